@@ -1,0 +1,47 @@
+package credentials
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Value returns the first of these keys that is not blank, trimmed. An empty key never hides its alternate.
+func Value(data map[string][]byte, keys ...string) string {
+	for _, key := range keys {
+		if value := strings.TrimSpace(string(data[key])); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
+// Fingerprint identifies a Secret's content without revealing it.
+func Fingerprint(data map[string][]byte) [sha256.Size]byte {
+	var parts []string
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		parts = append(parts, key, string(data[key]))
+	}
+	return hash(parts)
+}
+
+func hash(parts []string) [sha256.Size]byte {
+	return sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+}
+
+var sensitiveKey = regexp.MustCompile(`(?i)secret|accesskey|token$|userdata|json$|^credentials`)
+
+// Redact removes a Secret's sensitive values from a text, since a cloud's error may echo them.
+func Redact(text string, data map[string][]byte) string {
+	// Shorter values would match ordinary words.
+	const shortest = 8
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		if value := Value(data, key); len(value) >= shortest && sensitiveKey.MatchString(key) {
+			text = strings.ReplaceAll(text, value, "<"+key+">")
+		}
+	}
+	return text
+}

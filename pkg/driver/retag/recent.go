@@ -1,0 +1,87 @@
+package retag
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+)
+
+// staleness is how long a cloud may take to show a write.
+const staleness = 5 * time.Minute
+
+// recentWrites remembers what was just written. When an edit is reverted at once, a stale read still shows
+// the first value, and the revert would otherwise look as if it were in place.
+type recentWrites struct {
+	mu        sync.Mutex
+	byMachine map[string]*machineWrites
+}
+
+type machineWrites struct {
+	writes writes
+	expiry *time.Timer
+}
+
+// writes holds the last value sent per resource and key. Nil means removed, or that the outcome is unknown.
+type writes map[place]*string
+
+type place struct {
+	kind      driver.Kind
+	name, key string
+}
+
+func (r *recentWrites) get(providerID string) writes {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if m := r.byMachine[providerID]; m != nil {
+		return maps.Clone(m.writes)
+	}
+	return nil
+}
+
+func (r *recentWrites) note(providerID string, steps []*step) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range steps {
+		if driver.AsFault(s.err) != nil || driver.AsDeferred(s.err) != nil {
+			continue
+		}
+		for _, key := range s.keys() {
+			var sent *string
+			if value, ok := s.Set[key]; ok && s.err == nil {
+				sent = &value
+			}
+			r.of(providerID)[place{s.Resource.Kind, s.Resource.Name, s.target.rules.Fold(key)}] = sent
+		}
+	}
+}
+
+func (r *recentWrites) of(providerID string) writes {
+	if m := r.byMachine[providerID]; m != nil {
+		m.expiry.Reset(staleness)
+		return m.writes
+	}
+	if r.byMachine == nil {
+		r.byMachine = map[string]*machineWrites{}
+	}
+	r.byMachine[providerID] = &machineWrites{writes: writes{}, expiry: time.AfterFunc(staleness, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.byMachine, providerID)
+	})}
+	return r.byMachine[providerID].writes
+}
+
+// insist adds the wanted tags that the read shows in place although we last sent something else.
+func (w writes) insist(t *target, want map[string]string) {
+	if len(w) == 0 {
+		return
+	}
+	for key, value := range want {
+		sent, written := w[place{t.Kind, t.Name, t.rules.Fold(key)}]
+		if spelling, seen, ok := t.rules.Lookup(t.Tags, key); written && ok && seen == value && (sent == nil || *sent != value) {
+			t.Set[spelling] = value
+		}
+	}
+}

@@ -1,0 +1,67 @@
+// Package awstags holds EC2's tag rules. It needs no SDK.
+package awstags
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+// MCM finds a cluster's VMs by tag keys that contain these.
+const (
+	ClusterKeyPart = "kubernetes.io/cluster/"
+	RoleKeyPart    = "kubernetes.io/role/"
+)
+
+// Rules are EC2's tag rules.
+var Rules = &tags.Rules{
+	Provider:        "AWS",
+	MaxTags:         50,
+	MaxKey:          128,
+	MaxValue:        256,
+	NameKey:         "Name",
+	CheckCharacters: checkCharacters,
+	Identity:        identity,
+	Uncounted:       reservedByAWS,
+	ReadClass:       readClass,
+}
+
+var (
+	identityKeys     = []string{"Name", "KubernetesCluster", "CSIVolumeName", "CSIVolumeSnapshotName"}
+	identityPrefixes = []string{
+		"ebs.csi.aws.com/", "kubernetes.io/created-for/",
+		"node.k8s.amazonaws.com/", "cluster.k8s.amazonaws.com/",
+		"eks:", "karpenter.sh/",
+	}
+)
+
+func identity(key string) bool {
+	return reservedByAWS(key) || slices.Contains(identityKeys, key) ||
+		strings.Contains(key, ClusterKeyPart) || strings.Contains(key, RoleKeyPart) ||
+		slices.ContainsFunc(identityPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+func reservedByAWS(key string) bool {
+	return len(key) >= 4 && strings.EqualFold(key[:4], "aws:")
+}
+
+// checkCharacters refuses what EC2's XML replies cannot carry: such a tag would never read back as written.
+func checkCharacters(key, value string) error {
+	if strings.ContainsFunc(key+value, func(r rune) bool {
+		return r < ' ' && r != '\t' && r != '\n' || r == 0xFFFE || r == 0xFFFF
+	}) {
+		return errors.New("it holds a control character; remove that")
+	}
+	return nil
+}
+
+func readClass(providerSpec []byte) (tags.Class, error) {
+	var spec struct {
+		Tags map[string]string `json:"tags"`
+	}
+	err := json.Unmarshal(providerSpec, &spec)
+	return tags.Class{Tags: spec.Tags}, err
+}

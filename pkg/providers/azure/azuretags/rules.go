@@ -1,0 +1,75 @@
+// Package azuretags holds Azure's tag rules. It needs no SDK.
+package azuretags
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+// MCM finds a cluster's resources by tag keys that start with these.
+const (
+	ClusterKeyPrefix = "kubernetes.io-cluster-"
+	RoleKeyPrefix    = "kubernetes.io-role-"
+)
+
+// Rules are Azure's tag rules.
+var Rules = &tags.Rules{
+	Provider:        "Azure",
+	MaxTags:         50,
+	MaxKey:          512,
+	MaxValue:        256,
+	FoldCase:        true,
+	MapKey:          mapKey,
+	CheckCharacters: checkCharacters,
+	Identity:        identity,
+	EchoKey:         func(key string) string { return strings.ToLower(mapKey(key)) },
+	ReadClass:       readClass,
+}
+
+// These are in lower case, as keys are compared.
+var (
+	identityKeys     = []string{"name", "cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva"}
+	identityPrefixes = []string{
+		ClusterKeyPrefix, RoleKeyPrefix, "kubernetes.io-created-for-", "k8s-azure-",
+		"k8s.io_cluster-autoscaler_", "machineset.azure.extensions.gardener.cloud", "aks-managed-", "hidden-",
+	}
+)
+
+func identity(key string) bool {
+	key = strings.ToLower(key)
+	return slices.Contains(identityKeys, key) ||
+		slices.ContainsFunc(identityPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+func forbidden(r rune) bool {
+	return strings.ContainsRune(`<>%&\?/`, r) || unicode.IsControl(r)
+}
+
+func mapKey(key string) string {
+	return strings.Map(func(r rune) rune {
+		if forbidden(r) {
+			return '_'
+		}
+		return r
+	}, key)
+}
+
+func checkCharacters(key, _ string) error {
+	if strings.ContainsFunc(key, forbidden) {
+		return errors.New(`the key holds a control character or one of <>%&\?/`)
+	}
+	return nil
+}
+
+func readClass(providerSpec []byte) (tags.Class, error) {
+	var spec struct {
+		Tags map[string]string `json:"tags"`
+	}
+	err := json.Unmarshal(providerSpec, &spec)
+	return tags.Class{Tags: spec.Tags}, err
+}

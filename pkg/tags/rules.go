@@ -1,0 +1,128 @@
+package tags
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// Rules describe one cloud's tags. A nil function changes or refuses nothing.
+type Rules struct {
+	// Provider is the value of MachineClass.provider.
+	Provider string
+	// MaxTags is the limit per resource. MaxKey and MaxValue count characters.
+	MaxTags, MaxKey, MaxValue int
+	// FoldCase makes keys that differ only in case one key.
+	FoldCase bool
+	// NameKey, if set, is the tag that carries the machine's name from launch on.
+	NameKey string
+
+	// MapKey and MapValue replace the characters that the cloud forbids. They never cut.
+	MapKey, MapValue func(string) string
+	// CheckCharacters says why the cloud would refuse the characters of a tag.
+	CheckCharacters func(key, value string) error
+	// Identity reports keys by which MCM, the cloud, CSI or CNI identify or steer a resource.
+	Identity func(key string) bool
+	// Uncounted reports keys that take no slot of MaxTags.
+	Uncounted func(key string) bool
+	// EchoKey spells a worker label's key as Gardener copies it into the class.
+	EchoKey func(string) string
+	// ReadClass takes the tags out of a providerSpec.
+	ReadClass func(providerSpec []byte) (Class, error)
+
+	// Network holds the rules of network tags, which are keys without values. Nil means the cloud has none.
+	Network *Rules
+}
+
+// Class is what a providerSpec says about tags.
+type Class struct {
+	Tags    map[string]string
+	Network []string
+}
+
+// Fold returns the form in which the cloud compares key.
+func (r *Rules) Fold(key string) string {
+	if r.FoldCase {
+		return strings.ToLower(key)
+	}
+	return key
+}
+
+// Sanitize maps a tag to the cloud's characters, and says why the result is refused if it is.
+func (r *Rules) Sanitize(key, value string) (cloudKey, cloudValue string, err error) {
+	cloudKey, cloudValue = mapped(r.MapKey, key), mapped(r.MapValue, value)
+	if r.isIdentity(cloudKey) {
+		return cloudKey, cloudValue, fmt.Errorf("the key is reserved on %s, where it identifies or steers the resource; choose another", r.Provider)
+	}
+	return cloudKey, cloudValue, r.check(cloudKey, cloudValue)
+}
+
+func (r *Rules) check(key, value string) error {
+	if key == "" {
+		return errors.New("the key is empty, or has no character that the cloud allows")
+	}
+	if n := utf8.RuneCountInString(key); n > r.MaxKey {
+		return fmt.Errorf("the key has %d characters and %s allows %d; shorten it", n, r.Provider, r.MaxKey)
+	}
+	if n := utf8.RuneCountInString(value); n > r.MaxValue {
+		return fmt.Errorf("the value has %d characters and %s allows %d; shorten it", n, r.Provider, r.MaxValue)
+	}
+	if r.CheckCharacters != nil {
+		return r.CheckCharacters(key, value)
+	}
+	return nil
+}
+
+func (r *Rules) isIdentity(key string) bool {
+	return r.Identity != nil && r.Identity(key)
+}
+
+// isEcho reports a class key that is Gardener's copy of a tag label. It goes by the prefix alone, because
+// the class and the Machines change in separate writes.
+func (r *Rules) isEcho(key string) bool {
+	for _, prefix := range prefixes {
+		if strings.HasPrefix(r.Fold(key), mapped(r.EchoKey, prefix)) {
+			return true
+		}
+	}
+	return false
+}
+
+// Slots counts the tags that take a slot of MaxTags.
+func (r *Rules) Slots(tags map[string]string) int {
+	n := 0
+	for key := range tags {
+		if r.Uncounted == nil || !r.Uncounted(key) {
+			n++
+		}
+	}
+	return n
+}
+
+// spellings indexes the keys of tags by their folded form.
+func (r *Rules) spellings(tags map[string]string) map[string]string {
+	index := make(map[string]string, len(tags))
+	for key := range tags {
+		if other, ok := index[r.Fold(key)]; !ok || key < other {
+			index[r.Fold(key)] = key
+		}
+	}
+	return index
+}
+
+func mapped(f func(string) string, s string) string {
+	if f == nil {
+		return s
+	}
+	return f(s)
+}
+
+// Lookup finds key among tags as the cloud would, and returns its spelling there.
+func (r *Rules) Lookup(tags map[string]string, key string) (spelling, value string, ok bool) {
+	if value, ok := tags[key]; ok || !r.FoldCase {
+		return key, value, ok
+	}
+	spelling, ok = r.spellings(tags)[r.Fold(key)]
+	return spelling, tags[spelling], ok
+}

@@ -1,0 +1,186 @@
+package sim
+
+import (
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// CallKind groups API actions across clouds.
+type CallKind string
+
+// The kinds of calls.
+const (
+	Read CallKind = "read"
+	// TagWrite changes the tags of existing resources.
+	TagWrite CallKind = "tag write"
+	// Create and Delete make and remove VMs, disks and NICs.
+	Create CallKind = "create"
+	Delete CallKind = "delete"
+	// Poll asks after a long-running operation.
+	Poll  CallKind = "poll"
+	Login CallKind = "login"
+	Other CallKind = "other"
+)
+
+// Call is one API request.
+type Call struct {
+	Kind CallKind
+	// Action is the cloud's name for it, such as CreateTags.
+	Action string
+}
+
+// Quota is a token bucket that the cloud enforces.
+type Quota struct {
+	Name      string
+	Burst     int
+	PerSecond float64
+}
+
+// Fault is what goes wrong with a call.
+type Fault int
+
+// The faults.
+const (
+	None Fault = iota
+	// Throttle, ServerError and Denied refuse the call, in the cloud's own way.
+	Throttle
+	ServerError
+	Denied
+	// LostReply applies the call and then breaks the connection.
+	LostReply
+	// StaleRead makes a read that can be stale miss each resource's last tag change.
+	StaleRead
+)
+
+// Hook watches calls. Its functions run outside the World's lock, so they may use the World and may block.
+type Hook struct {
+	// Before chooses a fault.
+	Before func(Call) Fault
+	// After runs between applying a call and replying.
+	After func(Call)
+}
+
+// Intercept adds a hook and returns the function that removes it.
+func (w *World) Intercept(hook Hook) (remove func()) {
+	w.Do(func(*State) { w.hooks = append(slices.Clone(w.hooks), &hook) })
+	return func() {
+		w.Do(func(*State) {
+			w.hooks = slices.DeleteFunc(slices.Clone(w.hooks), func(h *Hook) bool { return h == &hook })
+		})
+	}
+}
+
+// Handler is a cloud's answer to one call.
+type Handler struct {
+	Call   Call
+	Quotas []Quota
+	// Refuse writes the cloud's reply for Throttle, ServerError or Denied.
+	Refuse func(w http.ResponseWriter, fault Fault, retryAfter time.Duration)
+	// Apply runs under the World's lock.
+	Apply func(w http.ResponseWriter, s *State, stale bool)
+}
+
+// Serve counts a call, applies hooks and quotas, and replies.
+func (w *World) Serve(out http.ResponseWriter, h Handler) {
+	var hooks []*Hook
+	w.Do(func(*State) {
+		w.counts[h.Call]++
+		hooks = w.hooks
+	})
+	fault := None
+	for _, hook := range hooks {
+		if hook.Before != nil && fault == None {
+			fault = hook.Before(h.Call)
+		}
+	}
+	reply := httptest.NewRecorder()
+	applied := false
+	w.Do(func(s *State) {
+		retryAfter := time.Second
+		if wait := w.spend(h.Quotas); wait > 0 {
+			fault, retryAfter = Throttle, wait
+		}
+		if fault == Throttle {
+			w.throttled++
+		}
+		if applied = fault == None || fault == LostReply || fault == StaleRead; applied {
+			h.Apply(reply, s, fault == StaleRead)
+		} else {
+			h.Refuse(reply, fault, retryAfter)
+		}
+	})
+	for _, hook := range hooks {
+		if hook.After != nil && applied {
+			hook.After(h.Call)
+		}
+	}
+	if fault == LostReply {
+		panic(http.ErrAbortHandler)
+	}
+	maps.Copy(out.Header(), reply.Header())
+	out.WriteHeader(reply.Code)
+	_, _ = out.Write(reply.Body.Bytes())
+}
+
+// spend takes a token from each quota, or none, and then says how long until there is one.
+func (w *World) spend(quotas []Quota) (wait time.Duration) {
+	now := time.Now()
+	for _, q := range quotas {
+		if w.buckets[q] == nil {
+			w.buckets[q] = rate.NewLimiter(rate.Limit(q.PerSecond*w.quotaScale), max(1, int(float64(q.Burst)*w.quotaScale)))
+		}
+		if missing := 1 - w.buckets[q].TokensAt(now); missing > 0 {
+			wait = max(wait, time.Duration(missing/float64(w.buckets[q].Limit())*float64(time.Second)), time.Millisecond)
+		}
+	}
+	if wait == 0 {
+		for _, q := range quotas {
+			w.buckets[q].AllowN(now, 1)
+		}
+	}
+	return wait
+}
+
+// ScaleQuotas multiplies every quota's burst and rate, and refills the buckets.
+func (w *World) ScaleQuotas(factor float64) {
+	w.Do(func(*State) {
+		w.quotaScale = factor
+		clear(w.buckets)
+	})
+}
+
+// Counts is the calls so far, refused ones included.
+type Counts struct {
+	Calls     map[Call]int
+	Throttled int
+}
+
+// Of sums the calls of these kinds, or of all kinds if none is given.
+func (c Counts) Of(kinds ...CallKind) int {
+	sum := 0
+	for call, n := range c.Calls {
+		if len(kinds) == 0 || slices.Contains(kinds, call.Kind) {
+			sum += n
+		}
+	}
+	return sum
+}
+
+// Counts returns the calls since the last ResetCounts.
+func (w *World) Counts() (c Counts) {
+	w.Do(func(*State) { c = Counts{Calls: maps.Clone(w.counts), Throttled: w.throttled} })
+	return c
+}
+
+// ResetCounts starts counting afresh.
+func (w *World) ResetCounts() {
+	w.Do(func(*State) {
+		clear(w.counts)
+		w.throttled = 0
+	})
+}

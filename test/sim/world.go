@@ -1,0 +1,200 @@
+package sim
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/time/rate"
+)
+
+// Kind is the kind of a Resource.
+type Kind int
+
+// The kinds, in the order in which resources are listed.
+const (
+	VM Kind = iota
+	Disk
+	NIC
+)
+
+func (k Kind) String() string {
+	return [...]string{"VM", "disk", "NIC"}[k]
+}
+
+// Resource is something that exists in the cloud and carries tags.
+type Resource struct {
+	ID   string
+	Kind Kind
+	// Machine is the machine that it was made for, or empty for CSI volumes and the like.
+	Machine string
+	// Tags and NetworkTags are replaced, never changed in place, so a copy of a Resource stays valid.
+	Tags        map[string]string
+	NetworkTags []string
+	// Version counts tag changes.
+	Version int
+	// Hidden VMs are missing from the lookups that can lag.
+	Hidden bool
+
+	previous map[string]string
+}
+
+// SetTags replaces the tags.
+func (r *Resource) SetTags(tags map[string]string) {
+	r.previous, r.Tags = r.Tags, tags
+	r.Version++
+}
+
+// View returns the tags that a read shows. A stale read misses the last change.
+func (r *Resource) View(stale bool) map[string]string {
+	if stale && r.Version > 0 {
+		return r.previous
+	}
+	return r.Tags
+}
+
+// Refusal is how the cloud refuses a tag key that breaks none of its general rules.
+type Refusal int
+
+// The refusals.
+const (
+	Accepted Refusal = iota
+	// Invalid is an undocumented rule about keys.
+	Invalid
+	// Policy is an organisation's tag policy.
+	Policy
+)
+
+// State is the cloud's content. It is reached only under the World's lock, which also guards what a
+// cloud's package keeps beside it.
+type State struct {
+	resources map[string]*Resource
+	byMachine map[string][]*Resource
+	refusals  map[string]Refusal
+	hideNew   bool
+	launches  map[string]int
+}
+
+// Add stores a resource and returns it.
+func (s *State) Add(r Resource) *Resource {
+	if r.Kind == VM {
+		r.Hidden = s.hideNew
+		s.launches[r.Machine]++
+	}
+	s.resources[r.ID] = &r
+	s.byMachine[r.Machine] = append(s.byMachine[r.Machine], &r)
+	return &r
+}
+
+// Get returns a resource, or nil.
+func (s *State) Get(id string) *Resource {
+	return s.resources[id]
+}
+
+// Delete removes a resource if it exists.
+func (s *State) Delete(id string) {
+	if r := s.resources[id]; r != nil {
+		delete(s.resources, id)
+		s.byMachine[r.Machine] = slices.DeleteFunc(s.byMachine[r.Machine], func(other *Resource) bool { return other == r })
+	}
+}
+
+// Refused returns the first of these keys that may not be written, at launch or later, and why.
+// A write that replaces the whole set passes only the tags that it adds or changes.
+func (s *State) Refused(tags map[string]string) (string, Refusal) {
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		if refusal := s.refusals[key]; refusal != Accepted {
+			return key, refusal
+		}
+	}
+	return "", Accepted
+}
+
+// World is one cloud account.
+type World struct {
+	mu    sync.Mutex
+	state State
+
+	counts     map[Call]int
+	throttled  int
+	quotaScale float64
+	buckets    map[Quota]*rate.Limiter
+	hooks      []*Hook
+}
+
+// NewWorld returns an empty account that enforces the documented quotas.
+func NewWorld() *World {
+	return &World{
+		state: State{
+			resources: map[string]*Resource{},
+			byMachine: map[string][]*Resource{},
+			refusals:  map[string]Refusal{},
+			launches:  map[string]int{},
+		},
+		counts:     map[Call]int{},
+		quotaScale: 1,
+		buckets:    map[Quota]*rate.Limiter{},
+	}
+}
+
+// Do runs f under the lock.
+func (w *World) Do(f func(*State)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f(&w.state)
+}
+
+// Resources returns a machine's VM, disks and NICs, in that order.
+func (w *World) Resources(machine string) (found []Resource) {
+	w.Do(func(s *State) { found = snapshot(s.byMachine[machine]) })
+	return found
+}
+
+// All returns every resource.
+func (w *World) All() (found []Resource) {
+	w.Do(func(s *State) { found = snapshot(slices.Collect(maps.Values(s.resources))) })
+	return found
+}
+
+func snapshot(resources []*Resource) []Resource {
+	copies := make([]Resource, len(resources))
+	for i, r := range resources {
+		copies[i] = *r
+	}
+	slices.SortFunc(copies, func(a, b Resource) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
+	return copies
+}
+
+// Launches returns how many VMs were ever made for a machine.
+func (w *World) Launches(machine string) (n int) {
+	w.Do(func(s *State) { n = s.launches[machine] })
+	return n
+}
+
+// EditTags changes a resource's tags as another writer would.
+func (w *World) EditTags(id string, edit func(tags map[string]string)) {
+	w.Do(func(s *State) {
+		if r := s.Get(id); r != nil {
+			tags := map[string]string{}
+			maps.Copy(tags, r.Tags)
+			edit(tags)
+			r.SetTags(tags)
+		}
+	})
+}
+
+// Refuse makes the cloud refuse a key, or accept it again.
+func (w *World) Refuse(key string, refusal Refusal) {
+	w.Do(func(s *State) { s.refusals[key] = refusal })
+}
+
+// HideNewVMs hides the VMs launched from now on. False reveals them all.
+func (w *World) HideNewVMs(hide bool) {
+	w.Do(func(s *State) {
+		s.hideNew = hide
+		for _, r := range s.resources {
+			r.Hidden = r.Hidden && hide
+		}
+	})
+}

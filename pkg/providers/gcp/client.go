@@ -1,0 +1,84 @@
+package gcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	compute "cloud.google.com/go/compute/apiv1"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	"google.golang.org/api/option"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+const (
+	computeEndpoint = "https://compute.googleapis.com"
+	// requestTimeout is all that ends a hung list, to whose request the SDK attaches no context.
+	requestTimeout = time.Minute
+	// waitTimeout outlasts the two minutes for which a wait on an operation may block.
+	waitTimeout = 150 * time.Second
+)
+
+// client is one account's access to its project.
+type client struct {
+	project    string
+	instances  *compute.InstancesClient
+	disks      *compute.DisksClient
+	operations *compute.ZoneOperationsClient
+}
+
+// connect returns the API of a class's zone, without calling it.
+func (p *Provider) connect(where placement, secret *corev1.Secret) (zone, error) {
+	if !resourceName.MatchString(where.Zone) {
+		return zone{}, driver.Errorf(codes.Internal, "providerSpec.zone is %s and must be the name of a zone", tags.Quote(where.Zone))
+	}
+	identity := []string{credentials.Value(secret.Data, documentKeys...), credentials.Value(secret.Data, projectKey)}
+	c, err := p.clients.Get(identity, func() (*client, error) { return newClient(secret.Data, p.options) })
+	if err != nil {
+		return zone{}, driver.Errorf(codes.Internal, "%v", err)
+	}
+	return zone{client: c, name: where.Zone}, nil
+}
+
+func newClient(secret map[string][]byte, options driver.ProviderOptions) (*client, error) {
+	account, err := readAccount(secret, options.Allow)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{account: account, base: options.Transport}
+	endpoint := strings.TrimSuffix(options.Endpoint, "/")
+	if endpoint != "" {
+		if s.endpoint, err = url.Parse(endpoint); err != nil || s.endpoint.Host == "" {
+			return nil, fmt.Errorf("--gcp-endpoint is %s and must be a URL with a scheme and a host", tags.Quote(endpoint))
+		}
+	}
+	with := func(timeout time.Duration) []option.ClientOption {
+		return []option.ClientOption{
+			option.WithEndpoint(cmp.Or(endpoint, computeEndpoint)),
+			// With a client of ours the SDK looks for no credentials. A redirect would take the token along.
+			option.WithHTTPClient(&http.Client{Transport: s, Timeout: timeout, CheckRedirect: func(*http.Request, []*http.Request) error {
+				return http.ErrUseLastResponse
+			}}),
+			// The SDK's debug log, which an environment variable turns on, holds user data.
+			option.WithLogger(slog.New(slog.DiscardHandler)),
+		}
+	}
+	ctx := context.Background()
+	instances, instancesErr := compute.NewInstancesRESTClient(ctx, with(requestTimeout)...)
+	disks, disksErr := compute.NewDisksRESTClient(ctx, with(requestTimeout)...)
+	operations, operationsErr := compute.NewZoneOperationsRESTClient(ctx, with(waitTimeout)...)
+	if err := errors.Join(instancesErr, disksErr, operationsErr); err != nil {
+		return nil, fmt.Errorf("setting up the Compute client: %w", err)
+	}
+	return &client{project: account.project, instances: instances, disks: disks, operations: operations}, nil
+}

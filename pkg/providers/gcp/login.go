@@ -1,0 +1,139 @@
+package gcp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/google/externalaccount"
+	"golang.org/x/sync/singleflight"
+)
+
+const (
+	loginTimeout  = 30 * time.Second
+	maxLoginReply = 1 << 16
+)
+
+// session is the transport that adds an account's access token. Unlike oauth2's own, it lets a caller give up
+// on a slow login, shares one failed login among all who wait for it, and drops a token that was revoked.
+type session struct {
+	account *account
+	base    http.RoundTripper
+	// endpoint, if set, stands in for Google's token hosts.
+	endpoint *url.URL
+
+	token  atomic.Pointer[oauth2.Token]
+	logins singleflight.Group
+}
+
+func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
+	token, err := s.validToken(req.Context())
+	if err != nil {
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, err
+	}
+	req = req.Clone(req.Context())
+	token.SetAuthHeader(req)
+	resp, err := s.base.RoundTrip(req)
+	if err == nil && resp.StatusCode == http.StatusUnauthorized {
+		s.token.CompareAndSwap(token, nil)
+	}
+	return resp, err
+}
+
+func (s *session) validToken(ctx context.Context) (*oauth2.Token, error) {
+	if token := s.token.Load(); token.Valid() {
+		return token, nil
+	}
+	select {
+	case result := <-s.logins.DoChan("", func() (any, error) { return s.login() }):
+		return result.Val.(*oauth2.Token), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *session) login() (*oauth2.Token, error) {
+	if token := s.token.Load(); token.Valid() {
+		return token, nil
+	}
+	attempt := &loginAttempt{session: s}
+	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Transport: attempt, Timeout: loginTimeout})
+	var source oauth2.TokenSource
+	if key := s.account.key; key != nil {
+		attempt.failure = &cloudError{login: true, message: "private_key is not an RSA key in PEM form"}
+		source = key.TokenSource(ctx)
+	} else {
+		attempt.failure = &cloudError{login: true, message: "the file in credential_source.file cannot be read"}
+		var err error
+		if source, err = externalaccount.NewTokenSource(ctx, *s.account.federation); err != nil {
+			return nil, err
+		}
+	}
+	token, err := source.Token()
+	if err != nil {
+		return nil, attempt.failure
+	}
+	s.token.Store(token)
+	return token, nil
+}
+
+// loginAttempt carries the requests of one login. The oauth2 packages flatten errors into text that may
+// quote a reply or a key, so it keeps its own account of what a failure at this point means.
+type loginAttempt struct {
+	session *session
+	failure error
+}
+
+func (a *loginAttempt) RoundTrip(req *http.Request) (*http.Response, error) {
+	host := req.URL.Host
+	if to := a.session.endpoint; to != nil && (host == stsHost || host == impersonationHost || slices.Contains(keyTokenHosts, host)) {
+		req = req.Clone(req.Context())
+		req.URL.Scheme, req.URL.Host, req.URL.Path, req.Host = to.Scheme, to.Host, to.Path+req.URL.Path, ""
+	}
+	resp, err := a.session.base.RoundTrip(req)
+	switch {
+	case err != nil:
+		a.failure = err
+	case resp.StatusCode >= http.StatusMultipleChoices:
+		// Redirects end here too: following one would take the token past the allow-list.
+		defer resp.Body.Close()
+		a.failure = loginRefusal(resp)
+	default:
+		a.failure = errors.New("the reply of " + host + " holds no token")
+		return resp, nil
+	}
+	return nil, a.failure
+}
+
+var jsonWebToken = regexp.MustCompile(`eyJ[\w.-]+`)
+
+// loginRefusal reads OAuth's error format and that of Google's APIs, which impersonation uses.
+func loginRefusal(resp *http.Response) *cloudError {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxLoginReply))
+	var oauth struct {
+		Error       string `json:"error"`
+		Description string `json:"error_description"`
+	}
+	var api struct {
+		Error struct{ Status, Message string }
+	}
+	refusal := &cloudError{login: true, status: resp.StatusCode, retryAfter: retryAfter(resp.Header)}
+	if json.Unmarshal(body, &oauth) == nil && oauth.Error != "" {
+		refusal.reasons, refusal.message = []string{oauth.Error}, oauth.Description
+	} else if json.Unmarshal(body, &api) == nil && api.Error.Status != "" {
+		refusal.reasons, refusal.message = []string{api.Error.Status}, api.Error.Message
+	}
+	refusal.message = jsonWebToken.ReplaceAllString(refusal.message, "<token>")
+	return refusal
+}

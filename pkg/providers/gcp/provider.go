@@ -1,0 +1,65 @@
+// Package gcp is the provider for Google Compute Engine.
+package gcp
+
+import (
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/apimetrics"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/batch"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/providerspec"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+const (
+	metrics   apimetrics.Provider = "gcp"
+	csiDriver                     = "pd.csi.storage.gke.io"
+)
+
+// Provider implements driver.Provider.
+type Provider struct {
+	options  driver.ProviderOptions
+	clients  credentials.Cache[*client]
+	limiters *quota.Limiters
+	reads    *batch.Batcher[tagZone, string, sighting]
+}
+
+var _ driver.Provider = (*Provider)(nil)
+
+// New returns a Provider. It calls nothing.
+func New(options driver.ProviderOptions) *Provider {
+	if options.Transport == nil {
+		options.Transport = http.DefaultTransport
+	}
+	return &Provider{
+		options:  options,
+		limiters: quota.NewLimiters(string(metrics), options.QuotaShare),
+		reads:    batch.New(string(metrics), batch.Reads, readBatch),
+	}
+}
+
+// Rules returns Compute Engine's rules for labels and network tags.
+func (p *Provider) Rules() *tags.Rules {
+	return gcptags.Rules
+}
+
+// UnknownFields lists the paths in a providerSpec that are ignored.
+func (p *Provider) UnknownFields(providerSpec []byte) []string {
+	return providerspec.UnknownFields[spec](providerSpec)
+}
+
+// VolumeID returns the name of an in-tree volume's disk, or the whole handle of a CSI volume.
+func (p *Provider) VolumeID(volume *corev1.PersistentVolumeSpec) (string, bool) {
+	switch {
+	case volume.GCEPersistentDisk != nil:
+		return volume.GCEPersistentDisk.PDName, true
+	case volume.CSI != nil && volume.CSI.Driver == csiDriver && volume.CSI.VolumeHandle != "":
+		return volume.CSI.VolumeHandle, true
+	}
+	return "", false
+}

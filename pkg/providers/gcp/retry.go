@@ -1,0 +1,93 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	compute "cloud.google.com/go/compute/apiv1"
+	"github.com/google/uuid"
+	"github.com/googleapis/gax-go/v2"
+)
+
+const (
+	// operationTimeout bounds a create or delete, with all its requests and waits.
+	operationTimeout = 5 * time.Minute
+	// throttlePatience outlasts the minute after which a quota refills.
+	throttlePatience = 90 * time.Second
+	maxFailures      = 4
+)
+
+// retries paces the repeats of one request of a lifecycle call. Tag calls leave that to the controller.
+type retries struct {
+	backoff  gax.Backoff
+	start    time.Time
+	failures int
+}
+
+func newRetries() *retries {
+	return &retries{backoff: gax.Backoff{Initial: 250 * time.Millisecond, Max: 15 * time.Second, Multiplier: 2}, start: time.Now()}
+}
+
+// again reports whether to repeat a request that ended in err, and pauses first if so.
+func (r *retries) again(ctx context.Context, err error) bool {
+	_, unanswered := errors.AsType[*connectionError](err)
+	switch verdict := judge(err); {
+	case verdict == throttled && time.Since(r.start) < throttlePatience:
+	case (verdict == busy || unanswered) && r.failures+1 < maxFailures:
+		r.failures++
+	default:
+		return false
+	}
+	return gax.Sleep(ctx, max(r.backoff.Pause(), cloudsPause(err))) == nil
+}
+
+func cloudsPause(err error) time.Duration {
+	if refusal, ok := errors.AsType[*cloudError](err); ok {
+		return refusal.retryAfter
+	}
+	return 0
+}
+
+// persist returns a function that sends a request until it is answered or its retries are spent.
+func persist(ctx context.Context) func(request func() error) error {
+	return func(request func() error) error {
+		for r := newRetries(); ; {
+			if err := request(); !r.again(ctx, err) {
+				return err
+			}
+		}
+	}
+}
+
+// mutate starts an operation and waits for its outcome. A request that is sent again keeps its ID, so that
+// Google ignores it if the first one arrived. One whose operation was throttled needs a new ID.
+func (z zone) mutate(ctx context.Context, service string, start func(ctx context.Context, requestID *string) (*compute.Operation, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
+	defer cancel()
+	for r := newRetries(); ; {
+		var started *compute.Operation
+		requestID := uuid.NewString()
+		err := metrics.Call(service, func() error {
+			return persist(ctx)(func() (err error) {
+				started, err = start(ctx, &requestID)
+				return plain(err)
+			})
+		})
+		if err != nil {
+			return err
+		}
+		err = metrics.Call("operations_get", func() error {
+			op, err := z.await(ctx, started, persist(ctx))
+			if err != nil {
+				// Not wrapped: a refused poll, a 404 above all, must not pass for the operation's outcome.
+				return fmt.Errorf("waiting for %s: %s", started.Name(), err.Error())
+			}
+			return outcome(op)
+		})
+		if judge(err) != throttled || !r.again(ctx, err) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,184 @@
+package gcp
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
+)
+
+const (
+	// scratch is the disk type of a local SSD.
+	scratch     = "SCRATCH"
+	dualStack   = "IPV4_IPV6"
+	userDataKey = "user-data"
+)
+
+// placement is all that finding a class's VMs takes, so that no other field can block a deletion.
+type placement struct {
+	Zone string   `json:"zone"`
+	Tags []string `json:"tags"`
+}
+
+// spec is a MachineClass's providerSpec.
+type spec struct {
+	placement
+	APIVersion         string            `json:"apiVersion"`
+	Region             string            `json:"region"`
+	MachineType        string            `json:"machineType"`
+	MinCPUPlatform     string            `json:"minCpuPlatform"`
+	Description        string            `json:"description"`
+	CanIPForward       bool              `json:"canIpForward"`
+	DeletionProtection bool              `json:"deletionProtection"`
+	Labels             map[string]string `json:"labels"`
+	Disks              []diskSpec        `json:"disks"`
+	NetworkInterfaces  []nicSpec         `json:"networkInterfaces"`
+	Shielded           *shieldedSpec     `json:"shieldedInstanceConfiguration"`
+
+	Metadata []struct {
+		Key   string  `json:"key"`
+		Value *string `json:"value"`
+	} `json:"metadata"`
+	Scheduling struct {
+		AutomaticRestart  bool   `json:"automaticRestart"`
+		OnHostMaintenance string `json:"onHostMaintenance"`
+		Preemptible       bool   `json:"preemptible"`
+	} `json:"scheduling"`
+	ServiceAccounts []struct {
+		Email  string   `json:"email"`
+		Scopes []string `json:"scopes"`
+	} `json:"serviceAccounts"`
+	GPU *struct {
+		AcceleratorType string `json:"acceleratorType"`
+		Count           int32  `json:"count"`
+	} `json:"gpu"`
+	AdvancedMachineFeatures *struct {
+		EnableNestedVirtualization bool `json:"enableNestedVirtualization"`
+	} `json:"advancedMachineFeatures"`
+}
+
+// labelledDisk is the part of a disk's entry that tagging needs.
+type labelledDisk struct {
+	Type   string            `json:"type"`
+	Labels map[string]string `json:"labels"`
+}
+
+type diskSpec struct {
+	labelledDisk
+	AutoDelete            *bool  `json:"autoDelete"`
+	Boot                  bool   `json:"boot"`
+	Interface             string `json:"interface"`
+	Image                 string `json:"image"`
+	SizeGB                int64  `json:"sizeGb"`
+	ProvisionedIOPS       int64  `json:"provisionedIops"`
+	ProvisionedThroughput int64  `json:"provisionedThroughput"`
+	StoragePool           string `json:"storagePool"`
+	Encryption            *struct {
+		KMSKeyName           string `json:"kmsKeyName"`
+		KMSKeyServiceAccount string `json:"kmsKeyServiceAccount"`
+	} `json:"encryption"`
+}
+
+type nicSpec struct {
+	Network             string `json:"network"`
+	Subnetwork          string `json:"subnetwork"`
+	DisableExternalIP   bool   `json:"disableExternalIP"`
+	StackType           string `json:"stackType"`
+	IPv6AccessType      string `json:"ipv6accessType"`
+	UseAliasIPs         bool   `json:"useAliasIPs"`
+	IPCIDRRange         string `json:"ipCidrRange"`
+	SubnetworkRangeName string `json:"subnetworkRangeName"`
+}
+
+type shieldedSpec struct {
+	IntegrityMonitoring *bool `json:"integrityMonitoring"`
+	SecureBoot          *bool `json:"secureBoot"`
+	VTPM                *bool `json:"vtpm"`
+}
+
+// identity is the pair of network tags that makes a VM a cluster's.
+type identity struct {
+	cluster, role string
+}
+
+// identityOf picks as the upstream provider does, or the two would disagree about whose a VM is.
+func identityOf(networkTags []string) (id identity) {
+	for _, tag := range networkTags {
+		if strings.Contains(tag, gcptags.ClusterTagPart) {
+			id.cluster = tag
+		} else if strings.Contains(tag, gcptags.RoleTagPart) {
+			id.role = tag
+		}
+	}
+	return id
+}
+
+func (id identity) complete() bool {
+	return id.cluster != "" && id.role != ""
+}
+
+var (
+	// resourceName is what a VM or a zone can be called. It is safe in a URL path and in a filter, and it
+	// excludes numbers, which the API would take for IDs.
+	resourceName = regexp.MustCompile(`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	netmask      = regexp.MustCompile(`^/0*([12]?[0-9]|3[0-2])$`)
+)
+
+// complaints collects all that is wrong with a spec, so that one edit can mend it.
+type complaints []string
+
+func (c *complaints) require(ok bool, field, rule string) {
+	if !ok {
+		*c = append(*c, "providerSpec."+field+" "+rule)
+	}
+}
+
+func (s *spec) validate() error {
+	var c complaints
+	c.require(s.Region != "", "region", "is required")
+	c.require(s.Zone != "", "zone", "is required")
+	c.require(s.MachineType != "", "machineType", "is required")
+	maintenance := s.Scheduling.OnHostMaintenance
+	c.require(maintenance == "MIGRATE" || maintenance == "TERMINATE", "scheduling.onHostMaintenance", "must be MIGRATE or TERMINATE")
+	if s.GPU != nil {
+		c.require(s.GPU.AcceleratorType != "", "gpu.acceleratorType", "is required")
+		c.require(s.GPU.Count != 0, "gpu.count", "must not be 0")
+		c.require(maintenance != "MIGRATE", "scheduling.onHostMaintenance", "must be TERMINATE with a GPU")
+	}
+	for i, item := range s.Metadata {
+		c.require(item.Key != userDataKey, fmt.Sprintf("metadata[%d].key", i), "must not be user-data, which comes from the Secret")
+	}
+	c.require(len(s.Disks) > 0, "disks", "needs at least one entry")
+	for i, disk := range s.Disks {
+		disk.validate(&c, fmt.Sprintf("disks[%d].", i))
+	}
+	c.require(len(s.NetworkInterfaces) > 0, "networkInterfaces", "needs at least one entry")
+	for i, nic := range s.NetworkInterfaces {
+		nic.validate(&c, fmt.Sprintf("networkInterfaces[%d].", i))
+	}
+	if len(c) > 0 {
+		return driver.Errorf(codes.Internal, "%s", strings.Join(c, "; "))
+	}
+	return nil
+}
+
+func (d diskSpec) validate(c *complaints, at string) {
+	c.require(!d.Boot || d.Image != "", at+"image", "is required for a boot disk")
+	c.require(d.Type != scratch || d.Interface == "NVME" || d.Interface == "SCSI", at+"interface", "must be NVME or SCSI for a SCRATCH disk")
+	if e := d.Encryption; e != nil {
+		c.require(strings.TrimSpace(e.KMSKeyName) != "", at+"encryption.kmsKeyName", "is required")
+		c.require(e.KMSKeyServiceAccount == "" || strings.TrimSpace(e.KMSKeyServiceAccount) != "", at+"encryption.kmsKeyServiceAccount", "must not be blank")
+	}
+}
+
+func (n nicSpec) validate(c *complaints, at string) {
+	c.require(n.Network != "" || n.Subnetwork != "", at+"network", "or subnetwork is required")
+	c.require(slices.Contains([]string{"", "IPV4_ONLY", dualStack}, n.StackType), at+"stackType", "must be IPV4_ONLY or IPV4_IPV6")
+	c.require(slices.Contains([]string{"", "INTERNAL", "EXTERNAL"}, n.IPv6AccessType), at+"ipv6accessType", "must be INTERNAL or EXTERNAL")
+	c.require(n.IPCIDRRange == "" || netmask.MatchString(n.IPCIDRRange), at+"ipCidrRange", "must be a mask from /0 to /32")
+}

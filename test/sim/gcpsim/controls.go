@@ -1,0 +1,76 @@
+package gcpsim
+
+import "github.com/mcm-driver/mcm-driver/test/sim"
+
+const maxPageSize = 500
+
+// controls are the switches that only this cloud has.
+type controls struct {
+	denied                map[string]bool
+	failures              map[string][]Failure
+	conflictsInOperations bool
+	stalled               bool
+	pageSize              int
+}
+
+func newControls() controls {
+	return controls{denied: map[string]bool{}, failures: map[string][]Failure{}, pageSize: maxPageSize}
+}
+
+func (c *controls) nextFailure(action string) *Failure {
+	queue := c.failures[action]
+	if len(queue) == 0 {
+		return nil
+	}
+	c.failures[action] = queue[1:]
+	return &queue[0]
+}
+
+// Deny takes a permission, such as compute.disks.setLabels, from the credentials.
+func (s *Server) Deny(permission string) {
+	s.world.Do(func(*sim.State) { s.controls.denied[permission] = true })
+}
+
+// FailNext queues a failure for an action, such as instances.insert. The failed call changes nothing.
+func (s *Server) FailNext(action string, failure Failure) {
+	s.world.Do(func(*sim.State) { s.controls.failures[action] = append(s.controls.failures[action], failure) })
+}
+
+// ConflictsInOperations makes a stale fingerprint fail the operation instead of the request.
+func (s *Server) ConflictsInOperations(on bool) {
+	s.world.Do(func(*sim.State) { s.controls.conflictsInOperations = on })
+}
+
+// StallOperations makes operations read as unfinished.
+func (s *Server) StallOperations(on bool) {
+	s.world.Do(func(*sim.State) { s.controls.stalled = on })
+}
+
+// SetPageSize shortens the pages of lists.
+func (s *Server) SetPageSize(size int) {
+	s.world.Do(func(*sim.State) { s.controls.pageSize = size })
+}
+
+// Traffic is what reads have returned so far.
+type Traffic struct {
+	// Listed counts the items of all lists.
+	Listed int
+	// Metadata counts the instances that were sent with their metadata, and so with user data.
+	Metadata int
+}
+
+// Traffic shows the effect of filters and field masks.
+func (s *Server) Traffic() (t Traffic) {
+	s.world.Do(func(*sim.State) { t = s.traffic })
+	return t
+}
+
+// InsertRequest returns the body of the request that made a VM, or nil.
+func (s *Server) InsertRequest(machine string) (body []byte) {
+	s.world.Do(func(*sim.State) {
+		if vm := s.instances.byName[machine]; vm != nil {
+			body = vm.request
+		}
+	})
+	return body
+}

@@ -1,0 +1,85 @@
+package gcpsim
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+const diskIDPrefix = "disks/"
+
+type disk struct {
+	*sim.Resource
+	zone string
+	// attachedTo is set for volumes only.
+	attachedTo *instance
+}
+
+func (s *Server) addDisk(state *sim.State, zone, name, machine string, labels map[string]string) *disk {
+	d := &disk{zone: zone, Resource: state.Add(sim.Resource{ID: diskIDPrefix + name, Kind: sim.Disk, Machine: machine, Tags: ownCopy(labels)})}
+	s.disks.add(name, d)
+	return d
+}
+
+func (s *Server) removeDisk(state *sim.State, name string) {
+	state.Delete(diskIDPrefix + name)
+	s.disks.remove(name)
+}
+
+func (s *Server) disk(r *request) (*disk, *Failure) {
+	if d := s.disks.byName[r.name]; d != nil && d.zone == r.zone {
+		return d, nil
+	}
+	return nil, notFound(s.path(r.zone, "disks", r.name))
+}
+
+func (s *Server) getDisk(r *request) (object, *Failure) {
+	d, failure := s.disk(r)
+	if failure != nil {
+		return nil, failure
+	}
+	return s.masked(r, labelled(r.name, s.link(r.zone, "disks", r.name), d.Tags))
+}
+
+func (s *Server) listDisks(r *request) (object, *Failure) {
+	return s.list(r, s.disks.sorted, func(name string) object {
+		if d := s.disks.byName[name]; d != nil && d.zone == r.zone && !d.Hidden {
+			return labelled(name, s.link(r.zone, "disks", name), d.View(r.stale))
+		}
+		return nil
+	})
+}
+
+// AttachVolume attaches a new disk as the CSI driver does, and returns its Resource's ID.
+func (s *Server) AttachVolume(machine string) string {
+	name := "pv-" + randomName()
+	return s.AttachDisk(machine, name, name)
+}
+
+// AttachDisk attaches a new disk that is not the machine's own, and returns its Resource's ID.
+func (s *Server) AttachDisk(machine, name, deviceName string) (id string) {
+	s.world.Do(func(state *sim.State) {
+		vm := s.instances.byName[machine]
+		// Gardener's CSI driver sets this label too, so it does not mark a machine's disks.
+		labels := map[string]string{}
+		if cluster, ok := vm.Tags["k8s-cluster-name"]; ok {
+			labels["k8s-cluster-name"] = cluster
+		}
+		d := s.addDisk(state, vm.zone, name, "", labels)
+		d.attachedTo, id = vm, d.ID
+		vm.attachments = append(vm.attachments, attachment{disk: name, deviceName: deviceName})
+	})
+	return id
+}
+
+// DetachVolume detaches and deletes a volume.
+func (s *Server) DetachVolume(id string) {
+	name := strings.TrimPrefix(id, diskIDPrefix)
+	s.world.Do(func(state *sim.State) {
+		if d := s.disks.byName[name]; d != nil && d.attachedTo != nil {
+			d.attachedTo.attachments = slices.DeleteFunc(d.attachedTo.attachments, func(a attachment) bool { return a.disk == name })
+		}
+		s.removeDisk(state, name)
+	})
+}

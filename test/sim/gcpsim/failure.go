@@ -1,0 +1,59 @@
+package gcpsim
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// Failure is an error of the Compute API.
+type Failure struct {
+	Status int
+	// Reason is spelt as in notFound in an HTTP reply, and as in RESOURCE_NOT_FOUND in an operation.
+	Reason  string
+	Message string
+	// InOperation accepts the request and fails its operation.
+	InOperation bool
+	// Earlier are errors that an operation lists before this one.
+	Earlier []Failure
+}
+
+func (f *Failure) write(w http.ResponseWriter) {
+	item := object{"domain": "global", "reason": f.Reason, "message": f.Message}
+	body := object{"code": f.Status, "message": f.Message, "errors": []object{item}}
+	if f.Reason == "rateLimitExceeded" {
+		item["domain"] = "usageLimits"
+		body["details"] = []object{{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "RATE_LIMIT_EXCEEDED", "domain": "googleapis.com"}}
+	}
+	writeJSON(w, f.Status, object{"error": body})
+}
+
+// refusal sends no Retry-After, since Compute Engine documents none.
+func (s *Server) refusal(m method, fault sim.Fault) *Failure {
+	switch fault {
+	case sim.Throttle:
+		return &Failure{Status: http.StatusForbidden, Reason: "rateLimitExceeded",
+			Message: fmt.Sprintf("Quota exceeded for quota metric '%s' of service 'compute.googleapis.com'.", m.quota.Name)}
+	case sim.Denied:
+		return s.forbidden(m.permission())
+	}
+	return &Failure{Status: http.StatusServiceUnavailable, Reason: "backendError",
+		Message: fmt.Sprintf("Internal error. Please try again or contact Google Support. (Code: '%s')", randomName())}
+}
+
+func (s *Server) forbidden(permission string) *Failure {
+	return &Failure{Status: http.StatusForbidden, Reason: "forbidden", Message: fmt.Sprintf("Required '%s' permission for 'projects/%s'", permission, s.project)}
+}
+
+func notFound(path string) *Failure {
+	return &Failure{Status: http.StatusNotFound, Reason: "notFound", Message: fmt.Sprintf("The resource '%s' was not found", path)}
+}
+
+func alreadyExists(path string) *Failure {
+	return &Failure{Status: http.StatusConflict, Reason: "alreadyExists", Message: fmt.Sprintf("The resource '%s' already exists", path)}
+}
+
+func invalid(field, value, why string) *Failure {
+	return &Failure{Status: http.StatusBadRequest, Reason: "invalid", Message: fmt.Sprintf("Invalid value for field '%s': '%s'. %s", field, value, why)}
+}

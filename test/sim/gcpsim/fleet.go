@@ -1,0 +1,72 @@
+package gcpsim
+
+import (
+	"encoding/json"
+	"maps"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// Spec returns a providerSpec as Gardener writes it, with the class's labels repeated on each disk.
+func (s *Server) Spec(cluster string, classTags map[string]string) []byte {
+	labels := map[string]string{"name": cluster, "k8s-cluster-name": cluster}
+	maps.Copy(labels, classTags)
+	return must(json.Marshal(object{
+		"region": "europe-west3", "zone": "europe-west3-a", "machineType": "n2-standard-4", "canIpForward": true,
+		"labels": labels,
+		"tags":   []string{cluster, "kubernetes-io-cluster-" + cluster, "kubernetes-io-role-node"},
+		"disks": []object{
+			{"boot": true, "autoDelete": true, "type": "pd-balanced", "sizeGb": 50, "labels": labels, "image": "projects/example-images/global/images/example-linux"},
+			{"boot": false, "autoDelete": true, "type": "pd-balanced", "sizeGb": 100, "labels": labels},
+		},
+		"metadata":          []object{{"key": "block-project-ssh-keys", "value": "TRUE"}},
+		"networkInterfaces": []object{{"subnetwork": cluster + "-nodes", "disableExternalIP": true}},
+		"scheduling":        object{"automaticRestart": true, "onHostMaintenance": "MIGRATE", "preemptible": false},
+		"serviceAccounts":   []object{{"email": s.email(), "scopes": []string{"https://www.googleapis.com/auth/compute"}}},
+	}))
+}
+
+// AddUpstreamVM makes a VM as the upstream provider would: each disk has only its own labels.
+func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID, nodeName string) {
+	var spec struct {
+		instanceBody
+		Zone  string
+		Tags  []string
+		Disks []struct {
+			Type       string
+			Boot       bool
+			AutoDelete *bool
+			Labels     map[string]string
+		}
+	}
+	if err := json.Unmarshal(providerSpec, &spec); err != nil {
+		panic(err)
+	}
+	body := spec.instanceBody
+	body.Name, body.Tags.Items = machine, spec.Tags
+	body.Metadata = must(json.Marshal(object{"items": []object{{"key": "startup-script", "value": userData}}}))
+	for _, d := range spec.Disks {
+		attached := diskBody{Type: d.Type, Boot: d.Boot, AutoDelete: d.AutoDelete == nil || *d.AutoDelete}
+		attached.InitializeParams.Labels = d.Labels
+		body.Disks = append(body.Disks, attached)
+	}
+	s.world.Do(func(state *sim.State) { s.launch(state, spec.Zone, body) })
+	return "gce:///" + s.project + "/" + spec.Zone + "/" + machine, machine
+}
+
+// RemoveVM deletes a machine's VM and its own disks behind the driver's back.
+func (s *Server) RemoveVM(machine string) {
+	s.world.Do(func(state *sim.State) {
+		if vm := s.instances.byName[machine]; vm != nil {
+			s.terminate(state, vm, func(a attachment) bool {
+				d := s.disks.byName[a.disk]
+				return d != nil && d.Machine == machine
+			})
+		}
+	})
+}
+
+// StopVM leaves a machine's VM in place with the status TERMINATED.
+func (s *Server) StopVM(machine string) {
+	s.world.Do(func(*sim.State) { s.instances.byName[machine].status = "TERMINATED" })
+}

@@ -1,0 +1,207 @@
+package gcpsim
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// instanceBody is the part of an insert request that has an effect here.
+type instanceBody struct {
+	Name               string
+	MachineType        string
+	Labels             map[string]string
+	Tags               networkTags
+	Metadata           json.RawMessage
+	DeletionProtection bool
+	Scheduling         struct {
+		Preemptible       bool
+		ProvisioningModel string
+	}
+	Disks             []diskBody
+	NetworkInterfaces []struct{}
+}
+
+type networkTags struct {
+	Items       []string
+	Fingerprint string
+}
+
+type diskBody struct {
+	Type             string
+	Boot, AutoDelete bool
+	InitializeParams struct{ Labels map[string]string }
+}
+
+type instance struct {
+	*sim.Resource
+	zone, status string
+	body         instanceBody
+	request      []byte
+	attachments  []attachment
+
+	// formerNetworkTags were replaced by the change that made networkTagsVersion.
+	formerNetworkTags  []string
+	networkTagsVersion int
+}
+
+// attachment is an entry of an instance's disks. A local SSD has no disk.
+type attachment struct {
+	disk, deviceName string
+	boot, autoDelete bool
+}
+
+func (s *Server) instance(r *request) (*instance, *Failure) {
+	if !rfc1035.MatchString(r.name) {
+		return nil, invalid("instance", r.name, "Must be a match of regex '"+rfc1035.String()+"'")
+	}
+	if vm := s.instances.byName[r.name]; vm != nil && vm.zone == r.zone {
+		return vm, nil
+	}
+	return nil, notFound(s.path(r.zone, "instances", r.name))
+}
+
+func (s *Server) getInstance(r *request) (object, *Failure) {
+	vm, failure := s.instance(r)
+	if failure != nil {
+		return nil, failure
+	}
+	return s.masked(r, s.viewInstance(vm, false))
+}
+
+func (s *Server) listInstances(r *request) (object, *Failure) {
+	return s.list(r, s.instances.sorted, func(name string) object {
+		if vm := s.instances.byName[name]; vm != nil && vm.zone == r.zone && !vm.Hidden {
+			return s.viewInstance(vm, r.stale)
+		}
+		return nil
+	})
+}
+
+func (s *Server) viewInstance(vm *instance, stale bool) object {
+	view := labelled(vm.body.Name, s.link(vm.zone, "instances", vm.body.Name), vm.View(stale))
+	names := vm.NetworkTags
+	if stale && vm.Version > 0 && vm.Version == vm.networkTagsVersion {
+		names = vm.formerNetworkTags
+	}
+	var disks []object
+	for index, a := range vm.attachments {
+		entry := object{"type": "SCRATCH", "index": index, "deviceName": a.deviceName, "boot": a.boot, "autoDelete": a.autoDelete}
+		if a.disk != "" {
+			entry["type"], entry["source"] = "PERSISTENT", s.link(vm.zone, "disks", a.disk)
+		}
+		disks = append(disks, entry)
+	}
+	view["status"], view["disks"], view["metadata"] = vm.status, disks, vm.body.Metadata
+	view["tags"] = object{"items": names, "fingerprint": fingerprint(names)}
+	view["scheduling"] = object{"preemptible": vm.body.Scheduling.Preemptible, "provisioningModel": cmp.Or(vm.body.Scheduling.ProvisioningModel, "STANDARD")}
+	return view
+}
+
+func (s *Server) insertInstance(r *request) (object, *Failure) {
+	var body instanceBody
+	if err := json.Unmarshal(r.body, &body); err != nil {
+		return nil, invalid("resource", "", err.Error())
+	}
+	if failure := cmp.Or(checkInstance(r.state, body), s.checkLaunchPermissions(body), s.checkNamesFree(r.zone, body)); failure != nil {
+		return nil, failure
+	}
+	s.launch(r.state, r.zone, body).request = r.body
+	return nil, nil
+}
+
+func checkInstance(state *sim.State, body instanceBody) *Failure {
+	switch {
+	case !rfc1035.MatchString(body.Name):
+		return invalid("resource.name", body.Name, "Must be a match of regex '"+rfc1035.String()+"'")
+	case body.MachineType == "":
+		return invalid("resource.machineType", "", "A machine type is required.")
+	case len(body.Disks) == 0 || !body.Disks[0].Boot:
+		return invalid("resource.disks", "", "The first disk must be the boot disk.")
+	case len(body.NetworkInterfaces) == 0:
+		return invalid("resource.networkInterfaces", "", "At least one network interface is required.")
+	}
+	for i, d := range body.Disks {
+		field := fmt.Sprintf("resource.disks[%d].initializeParams.labels", i)
+		if d.Type == "SCRATCH" && len(d.InitializeParams.Labels) > 0 {
+			return invalid(field, "", "A local SSD cannot have labels.")
+		}
+		if failure := checkLabels(state, field, nil, d.InitializeParams.Labels); failure != nil {
+			return failure
+		}
+	}
+	return cmp.Or(checkLabels(state, "resource.labels", nil, body.Labels), checkNetworkTags(state, nil, body.Tags.Items))
+}
+
+// checkLaunchPermissions asks for the permissions of the later calls, as Compute Engine does.
+func (s *Server) checkLaunchPermissions(body instanceBody) *Failure {
+	for permission, needed := range map[string]bool{
+		"compute.instances.setLabels": len(body.Labels) > 0,
+		"compute.instances.setTags":   len(body.Tags.Items) > 0,
+		"compute.disks.setLabels":     slices.ContainsFunc(body.Disks, func(d diskBody) bool { return len(d.InitializeParams.Labels) > 0 }),
+	} {
+		if needed && s.controls.denied[permission] {
+			return s.forbidden(permission)
+		}
+	}
+	return nil
+}
+
+func (s *Server) checkNamesFree(zone string, body instanceBody) *Failure {
+	if s.instances.byName[body.Name] != nil {
+		return alreadyExists(s.path(zone, "instances", body.Name))
+	}
+	if s.disks.byName[body.Name] != nil {
+		return alreadyExists(s.path(zone, "disks", body.Name))
+	}
+	return nil
+}
+
+func (s *Server) launch(state *sim.State, zone string, body instanceBody) *instance {
+	vm := &instance{zone: zone, status: "RUNNING", body: body, Resource: state.Add(sim.Resource{
+		ID: "instances/" + body.Name, Kind: sim.VM, Machine: body.Name, Tags: ownCopy(body.Labels), NetworkTags: body.Tags.Items,
+	})}
+	ssds := 0
+	for index, d := range body.Disks {
+		if d.Type == "SCRATCH" {
+			vm.attachments = append(vm.attachments, attachment{deviceName: fmt.Sprint("local-ssd-", ssds), autoDelete: true})
+			ssds++
+			continue
+		}
+		name := body.Name
+		for n := index; s.disks.byName[name] != nil; n++ {
+			name = fmt.Sprint(body.Name, "-", n)
+		}
+		s.addDisk(state, zone, name, body.Name, d.InitializeParams.Labels)
+		vm.attachments = append(vm.attachments, attachment{name, fmt.Sprint("persistent-disk-", index), d.Boot, d.AutoDelete})
+	}
+	s.instances.add(body.Name, vm)
+	return vm
+}
+
+func (s *Server) deleteInstance(r *request) (object, *Failure) {
+	vm, failure := s.instance(r)
+	if failure != nil {
+		return nil, failure
+	}
+	if vm.body.DeletionProtection {
+		return nil, &Failure{Status: http.StatusBadRequest, Reason: "invalidResourceUsage",
+			Message: "Invalid resource usage: 'Resource cannot be deleted if it's protected against deletion.'."}
+	}
+	s.terminate(r.state, vm, func(a attachment) bool { return a.autoDelete })
+	return nil, nil
+}
+
+func (s *Server) terminate(state *sim.State, vm *instance, goesToo func(attachment) bool) {
+	for _, a := range vm.attachments {
+		if a.disk != "" && goesToo(a) {
+			s.removeDisk(state, a.disk)
+		}
+	}
+	state.Delete(vm.ID)
+	s.instances.remove(vm.body.Name)
+}

@@ -1,0 +1,170 @@
+// Package gcpsim simulates one Compute Engine project, and Google's token services, for the real SDK.
+package gcpsim
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"time"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// Each quota is 1,500 calls a minute, as a bucket whose burst and one minute's refill add up to that.
+var (
+	ReadQuota  = sim.Quota{Name: "Read requests", Burst: 120, PerSecond: 23}
+	WriteQuota = sim.Quota{Name: "Write requests", Burst: 240, PerSecond: 21}
+	PollQuota  = sim.Quota{Name: "Operation read requests", Burst: 240, PerSecond: 21}
+)
+
+// Server is the simulator. The World's lock guards all that changes.
+type Server struct {
+	world   *sim.World
+	http    *httptest.Server
+	project string
+
+	logins     logins
+	instances  collection[*instance]
+	disks      collection[*disk]
+	operations operations
+	controls   controls
+	traffic    Traffic
+}
+
+var _ sim.Cloud = (*Server)(nil)
+
+// New starts a simulator on loopback. Its project's name is unique, and so are its providerIDs.
+func New() *Server {
+	s := &Server{world: sim.NewWorld(), project: "sim-" + randomName(), logins: newLogins(), controls: newControls()}
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /token", s.login("oauth2.token", s.exchangeAssertion))
+	mux.HandleFunc("POST /v1/token", s.login("sts.token", s.exchangeSubjectToken))
+	mux.HandleFunc("POST /v1/projects/-/serviceAccounts/{account}", s.login("iamcredentials.generateAccessToken", s.impersonate))
+	for _, m := range []method{
+		{"GET", "instances", "instances.list", sim.Read, ReadQuota, s.listInstances},
+		{"GET", "instances/{name}", "instances.get", sim.Read, ReadQuota, s.getInstance},
+		{"POST", "instances", "instances.insert", sim.Create, WriteQuota, s.insertInstance},
+		{"DELETE", "instances/{name}", "instances.delete", sim.Delete, WriteQuota, s.deleteInstance},
+		{"POST", "instances/{name}/setLabels", "instances.setLabels", sim.TagWrite, WriteQuota, s.setInstanceLabels},
+		{"POST", "instances/{name}/setTags", "instances.setTags", sim.TagWrite, WriteQuota, s.setNetworkTags},
+		{"GET", "disks", "disks.list", sim.Read, ReadQuota, s.listDisks},
+		{"GET", "disks/{name}", "disks.get", sim.Read, ReadQuota, s.getDisk},
+		{"POST", "disks/{name}/setLabels", "disks.setLabels", sim.TagWrite, WriteQuota, s.setDiskLabels},
+		{"POST", "operations/{name}/wait", "zoneOperations.wait", sim.Poll, PollQuota, s.waitOperation},
+	} {
+		mux.HandleFunc(m.verb+" /compute/v1/projects/{project}/zones/{zone}/"+m.path, s.compute(m))
+	}
+	s.http = httptest.NewServer(mux)
+	return s
+}
+
+// World returns the project's resources, counts and hooks.
+func (s *Server) World() *sim.World { return s.world }
+
+// Provider returns the value for MachineClass.provider.
+func (s *Server) Provider() string { return "GCP" }
+
+// Project returns the project's ID.
+func (s *Server) Project() string { return s.project }
+
+// Args point a driver process at the simulator.
+func (s *Server) Args() []string { return []string{"--gcp-endpoint=" + s.http.URL} }
+
+// Env is empty, since Args suffice.
+func (s *Server) Env() []string { return nil }
+
+// Options point a provider in this process at the simulator.
+func (s *Server) Options() driver.ProviderOptions {
+	return driver.ProviderOptions{Endpoint: s.http.URL}
+}
+
+// Close stops the simulator.
+func (s *Server) Close() { s.http.Close() }
+
+// object is a JSON reply, in a form that a field mask can prune.
+type object = map[string]any
+
+// method is one call of the Compute API.
+type method struct {
+	verb, path, action string
+	kind               sim.CallKind
+	quota              sim.Quota
+	handle             func(*request) (object, *Failure)
+}
+
+func (m method) permission() string {
+	return "compute." + strings.NewReplacer("insert", "create", "wait", "get").Replace(m.action)
+}
+
+// request is a call that is being applied.
+type request struct {
+	*http.Request
+	state      *sim.State
+	stale      bool
+	zone, name string
+	body       []byte
+}
+
+func (s *Server) compute(m method) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return
+		}
+		s.world.Serve(w, sim.Handler{
+			Call:   sim.Call{Kind: m.kind, Action: m.action},
+			Quotas: []sim.Quota{m.quota},
+			Refuse: func(w http.ResponseWriter, fault sim.Fault, _ time.Duration) {
+				s.refusal(m, fault).write(w)
+			},
+			Apply: func(w http.ResponseWriter, state *sim.State, stale bool) {
+				reply, failure := s.apply(m, &request{r, state, stale, r.PathValue("zone"), r.PathValue("name"), body})
+				if failure != nil {
+					failure.write(w)
+					return
+				}
+				writeJSON(w, http.StatusOK, reply)
+			},
+		})
+	}
+}
+
+func (s *Server) apply(m method, r *request) (object, *Failure) {
+	switch {
+	case !s.logins.access[bearer(r.Request)]:
+		return nil, &Failure{Status: http.StatusUnauthorized, Reason: "authError", Message: "Request had invalid authentication credentials."}
+	case r.PathValue("project") != s.project:
+		return nil, notFound("projects/" + r.PathValue("project"))
+	case s.controls.denied[m.permission()]:
+		return nil, s.forbidden(m.permission())
+	}
+	if m.quota == WriteQuota {
+		return s.startOperation(m, r)
+	}
+	if failure := s.controls.nextFailure(m.action); failure != nil {
+		return nil, failure
+	}
+	return m.handle(r)
+}
+
+func (s *Server) path(zone, collection, name string) string {
+	return "projects/" + s.project + "/zones/" + zone + "/" + collection + "/" + name
+}
+
+func (s *Server) link(zone, collection, name string) string {
+	return "https://www.googleapis.com/compute/v1/" + s.path(zone, collection, name)
+}
+
+func writeJSON(w http.ResponseWriter, status int, reply object) {
+	w.Header().Set("Content-Type", "application/json; charset=UTF-8")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(reply)
+}
+
+func randomName() string {
+	return strings.ToLower(rand.Text()[:12])
+}

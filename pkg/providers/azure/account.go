@@ -1,0 +1,149 @@
+package azure
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resourcegraph/armresourcegraph"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+)
+
+const tokenFileKey = "workloadIdentityTokenFile"
+
+var clouds = map[string]cloud.Configuration{
+	"AzurePublic":     cloud.AzurePublic,
+	"AzureChina":      cloud.AzureChina,
+	"AzureGovernment": cloud.AzureGovernment,
+}
+
+// account is a subscription as one set of credentials sees it, and what has been learnt about it.
+type account struct {
+	subscription string
+
+	vms     *armcompute.VirtualMachinesClient
+	disks   *armcompute.DisksClient
+	images  *armcompute.VirtualMachineImagesClient
+	nics    *armnetwork.InterfacesClient
+	subnets *armnetwork.SubnetsClient
+	groups  *armresources.ResourceGroupsClient
+	tags    *armresources.TagsClient
+	graph   *armresourcegraph.Client
+	// raw makes the marketplace calls.
+	raw *arm.Client
+
+	tagsRight *tagsRight
+	listSizes listSizes
+	// tagCalls bounds the connections and stacks that a burst of tag calls needs.
+	tagCalls *semaphore.Weighted
+}
+
+// login is the credentials in a Secret.
+type login struct {
+	subscription, tenant, client string
+	secret, tokenFile            string
+}
+
+func readLogin(data map[string][]byte, allow credentials.Allowlist) (login, error) {
+	l := login{
+		subscription: credentials.Value(data, "subscriptionID", "azureSubscriptionId"),
+		tenant:       credentials.Value(data, "tenantID", "azureTenantId"),
+		client:       credentials.Value(data, "clientID", "azureClientId"),
+		secret:       credentials.Value(data, "clientSecret", "azureClientSecret"),
+		tokenFile:    credentials.Value(data, tokenFileKey),
+	}
+	var found problems
+	found.pathSegment("Secret key subscriptionID (or azureSubscriptionId)", l.subscription)
+	found.pathSegment("Secret key tenantID (or azureTenantId)", l.tenant)
+	found.required("Secret key clientID (or azureClientId)", l.client)
+	if countSet(l.secret, l.tokenFile) != 1 {
+		found.add("the Secret", "needs exactly one of clientSecret (or azureClientSecret) and %s", tokenFileKey)
+	} else if l.tokenFile != "" {
+		if err := allow.CheckFile("Secret key "+tokenFileKey, l.tokenFile); err != nil {
+			found = append(found, err.Error())
+		}
+	}
+	return l, found.err()
+}
+
+func (p *Provider) account(cloudName string, data map[string][]byte) (*account, error) {
+	l, err := readLogin(data, p.options.Allow)
+	if err != nil {
+		return nil, err
+	}
+	return p.accounts.Get([]string{cloudName, l.subscription, l.tenant, l.client, l.secret, l.tokenFile}, func() (*account, error) {
+		options := p.clientOptions(clouds[cloudName])
+		credential, err := l.credential(options, p.options.Endpoint != "")
+		if err != nil {
+			return nil, driver.Errorf(codes.InvalidArgument, "cannot log in with the Secret's tenantID and clientID: %v", err)
+		}
+		return newAccount(l.subscription, credential, &arm.ClientOptions{ClientOptions: options})
+	})
+}
+
+func (p *Provider) clientOptions(config cloud.Configuration) azcore.ClientOptions {
+	options := azcore.ClientOptions{Cloud: config}
+	if endpoint := p.options.Endpoint; endpoint != "" {
+		options.Cloud = cloud.Configuration{
+			ActiveDirectoryAuthorityHost: endpoint,
+			Services: map[cloud.ServiceName]cloud.ServiceConfiguration{
+				cloud.ResourceManager: {Endpoint: endpoint, Audience: config.Services[cloud.ResourceManager].Audience},
+			},
+		}
+	}
+	if p.options.Transport != nil {
+		options.Transport = &http.Client{Transport: p.options.Transport}
+	}
+	return options
+}
+
+// credential builds a credential from the Secret alone. Instance discovery would ask the public cloud
+// about a private authority.
+func (l login) credential(options azcore.ClientOptions, privateAuthority bool) (azcore.TokenCredential, error) {
+	if l.tokenFile == "" {
+		return azidentity.NewClientSecretCredential(l.tenant, l.client, l.secret,
+			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: privateAuthority})
+	}
+	return azidentity.NewClientAssertionCredential(l.tenant, l.client, l.readToken,
+		&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: privateAuthority})
+}
+
+var errTokenFile = azidentity.NewCredentialUnavailableError("cannot read the " + tokenFileKey)
+
+// readToken runs at each login, so a rotated token is used at once.
+func (l login) readToken(context.Context) (string, error) {
+	token, err := os.ReadFile(l.tokenFile)
+	if err != nil {
+		// The SDK flattens every error to text but one that holds its own type.
+		return "", errors.Join(errTokenFile, err)
+	}
+	return strings.TrimSpace(string(token)), nil
+}
+
+func newAccount(subscription string, credential azcore.TokenCredential, options *arm.ClientOptions) (*account, error) {
+	a := &account{subscription: subscription, tagsRight: newTagsRight(), tagCalls: semaphore.NewWeighted(maxTagCalls)}
+	var errs [9]error
+	a.vms, errs[0] = armcompute.NewVirtualMachinesClient(subscription, credential, options)
+	a.disks, errs[1] = armcompute.NewDisksClient(subscription, credential, options)
+	a.images, errs[2] = armcompute.NewVirtualMachineImagesClient(subscription, credential, options)
+	a.nics, errs[3] = armnetwork.NewInterfacesClient(subscription, credential, options)
+	a.subnets, errs[4] = armnetwork.NewSubnetsClient(subscription, credential, options)
+	a.groups, errs[5] = armresources.NewResourceGroupsClient(subscription, credential, options)
+	a.tags, errs[6] = armresources.NewTagsClient(subscription, credential, options)
+	a.graph, errs[7] = armresourcegraph.NewClient(credential, options)
+	a.raw, errs[8] = arm.NewClient("mcm-driver", "v1.0.0", credential, options)
+	return a, errors.Join(errs[:]...)
+}

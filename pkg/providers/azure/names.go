@@ -1,0 +1,46 @@
+package azure
+
+import (
+	"fmt"
+	"net/url"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+)
+
+const (
+	nicSuffix    = "-nic"
+	osDiskSuffix = "-os-disk"
+)
+
+func (d dataDisk) suffix() string {
+	if blank(d.Name) {
+		return fmt.Sprintf("-%d-data-disk", d.Lun)
+	}
+	return fmt.Sprintf("-%s-%d-data-disk", d.Name, d.Lun)
+}
+
+// providerID keeps the class's spelling of the location: MCM deletes a VM whose ID differs by one byte.
+func (s *spec) providerID(vm string) string {
+	return "azure:///" + s.Location + "/" + vm
+}
+
+// diskNames returns the disks that the class gives a VM. No other disk is ever deleted.
+func (s *spec) diskNames(vm string) []string {
+	names := []string{vm + osDiskSuffix}
+	for _, disk := range s.Properties.StorageProfile.DataDisks {
+		names = append(names, vm+disk.suffix())
+	}
+	return names
+}
+
+var resourceTypes = map[driver.Kind]string{
+	driver.VM:   "Microsoft.Compute/virtualMachines",
+	driver.Disk: "Microsoft.Compute/disks",
+	driver.NIC:  "Microsoft.Network/networkInterfaces",
+}
+
+// path returns a resource's ID, escaped for a URL.
+func (a *account) path(group string, kind driver.Kind, name string) string {
+	return fmt.Sprintf("subscriptions/%s/resourceGroups/%s/providers/%s/%s",
+		url.PathEscape(a.subscription), url.PathEscape(group), resourceTypes[kind], url.PathEscape(name))
+}

@@ -1,0 +1,129 @@
+// Package azure is the provider for Azure virtual machines.
+package azure
+
+import (
+	"context"
+	"strings"
+
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/apimetrics"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/batch"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/providerspec"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+const metrics apimetrics.Provider = "azure"
+
+// Provider implements driver.Provider.
+type Provider struct {
+	options  driver.ProviderOptions
+	accounts credentials.Cache[*account]
+	limiters *quota.Limiters
+	lists    *batch.Batcher[tagScope, ownNames, listing]
+}
+
+var _ driver.Provider = (*Provider)(nil)
+
+// New returns the Azure provider.
+func New(options driver.ProviderOptions) *Provider {
+	return &Provider{
+		options:  options,
+		limiters: quota.NewLimiters(string(metrics), options.QuotaShare),
+		lists:    batch.New(string(metrics), batch.Reads, listTogether),
+	}
+}
+
+// Rules returns Azure's tag rules.
+func (*Provider) Rules() *tags.Rules {
+	return azuretags.Rules
+}
+
+// UnknownFields lists the paths in a providerSpec that are ignored.
+func (*Provider) UnknownFields(raw []byte) []string {
+	return providerspec.UnknownFields[spec](raw)
+}
+
+// InitializeMachine is Unimplemented, since a created VM needs nothing more.
+func (*Provider) InitializeMachine(context.Context, *mcm.InitializeMachineRequest) (*mcm.InitializeMachineResponse, error) {
+	return nil, driver.Errorf(codes.Unimplemented, "Azure VMs need no initialization")
+}
+
+// GetMachineStatus finds the VM by name, whatever its state or tags.
+func (p *Provider) GetMachineStatus(ctx context.Context, req *mcm.GetMachineStatusRequest) (*mcm.GetMachineStatusResponse, error) {
+	m, err := p.machine(req.Machine.Name, req.MachineClass, req.Secret)
+	if err != nil {
+		return nil, err
+	}
+	vm, err := m.findVM(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if vm == nil {
+		return nil, driver.Errorf(codes.NotFound, "resource group %s has no VM %s", m.spec.ResourceGroup, m.name)
+	}
+	return &mcm.GetMachineStatusResponse{ProviderID: m.spec.providerID(m.name), NodeName: m.name}, nil
+}
+
+// VolumeID returns the name or handle of an Azure disk.
+func (*Provider) VolumeID(pv *corev1.PersistentVolumeSpec) (string, bool) {
+	switch {
+	case pv.AzureDisk != nil:
+		return pv.AzureDisk.DiskName, true
+	case pv.CSI != nil && pv.CSI.Driver == "disk.csi.azure.com" && !blank(pv.CSI.VolumeHandle):
+		return pv.CSI.VolumeHandle, true
+	}
+	return "", false
+}
+
+// machine is the subject of one call.
+type machine struct {
+	*account
+	spec *spec
+	name string
+}
+
+func (p *Provider) machine(name string, class *v1alpha1.MachineClass, secret *corev1.Secret) (*machine, error) {
+	var found problems
+	found.pathSegment("the Machine's name", name)
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	s, a, err := p.open(class, secret)
+	if err != nil {
+		return nil, err
+	}
+	return &machine{account: a, spec: s, name: name}, nil
+}
+
+// open checks only what it takes to find a class's VMs, so that a flaw elsewhere never blocks a deletion.
+func (p *Provider) open(class *v1alpha1.MachineClass, secret *corev1.Secret) (*spec, *account, error) {
+	s, err := providerspec.Decode[spec](class.ProviderSpec.Raw)
+	if err != nil {
+		return nil, nil, driver.Errorf(codes.InvalidArgument, "%s", driver.AsError(err).Message)
+	}
+	if err := s.validatePlace(); err != nil {
+		return nil, nil, err
+	}
+	a, err := p.account(s.cloudName(), secret.Data)
+	return s, a, err
+}
+
+func blank(text string) bool {
+	return strings.TrimSpace(text) == ""
+}
+
+// value reads an optional field of the SDK.
+func value[T any](field *T) (v T) {
+	if field != nil {
+		v = *field
+	}
+	return v
+}

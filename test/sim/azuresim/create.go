@@ -1,0 +1,237 @@
+package azuresim
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"path"
+	"strings"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// envelope is what every PUT has.
+type envelope struct {
+	Location string
+	Tags     map[string]string
+}
+
+// admitPut checks a PUT's location and tags. existing may be nil.
+func (c *exchange) admitPut(e envelope, existing *object) bool {
+	if e.Location == "" {
+		c.fail(http.StatusBadRequest, "LocationRequired", "The location property is required for this definition.")
+		return false
+	}
+	var before map[string]string
+	if existing != nil {
+		before = existing.Tags
+	}
+	return c.admitTags(before, e.Tags)
+}
+
+// putPart creates or replaces a disk or NIC.
+func (s *Server) putPart(c *exchange, e envelope, kind sim.Kind, machine string, status int) {
+	o := s.objects[c.URL.Path]
+	if !c.admitPut(e, o) {
+		return
+	}
+	if o == nil {
+		o = s.add(c.state, sim.Resource{ID: c.id(), Kind: kind, Machine: machine, Tags: e.Tags}, e.Location)
+	} else {
+		o.SetTags(e.Tags)
+	}
+	s.beginOperation(c, asyncHeader)
+	c.reply(status, o.render(false, "Updating"))
+}
+
+func (s *Server) putNIC(c *exchange) {
+	var nic struct {
+		envelope
+		Properties struct {
+			IPConfigurations []struct {
+				Properties struct{ Subnet struct{ ID string } }
+			}
+		}
+	}
+	if !c.decode(&nic) {
+		return
+	}
+	if configs := nic.Properties.IPConfigurations; len(configs) == 0 || configs[0].Properties.Subnet.ID == "" {
+		c.fail(http.StatusBadRequest, "SubnetIsRequired", "A network interface needs an IP configuration with a subnet.")
+		return
+	}
+	s.putPart(c, nic.envelope, sim.NIC, strings.TrimSuffix(path.Base(c.id()), "-nic"), http.StatusCreated)
+}
+
+func (s *Server) putDisk(c *exchange) {
+	var disk envelope
+	if !c.decode(&disk) {
+		return
+	}
+	// A disk's name does not show where the machine's ends, but the machine's NIC is there already.
+	machine := path.Base(c.id())
+	for machine != "" && s.object(resourceID(c.PathValue("group"), sim.NIC, machine+"-nic")) == nil {
+		machine = machine[:max(0, strings.LastIndex(machine, "-"))]
+	}
+	s.putPart(c, disk, sim.Disk, machine, http.StatusAccepted)
+}
+
+type vmRequest struct {
+	envelope
+	Plan       *struct{ Name, Product, Publisher string }
+	Properties struct {
+		OSProfile      json.RawMessage
+		StorageProfile struct {
+			OSDisk    diskRequest
+			DataDisks []diskRequest
+		}
+		NetworkProfile struct {
+			NetworkInterfaces []struct {
+				ID         string
+				Properties struct{ DeleteOption string }
+			}
+		}
+	}
+}
+
+type diskRequest struct {
+	Name, CreateOption, DeleteOption string
+	Lun                              int
+	ManagedDisk                      struct{ ID string }
+}
+
+func (v *vmRequest) disks() []diskRequest {
+	osDisk := v.Properties.StorageProfile.OSDisk
+	osDisk.Lun = -1
+	return append([]diskRequest{osDisk}, v.Properties.StorageProfile.DataDisks...)
+}
+
+func (s *Server) putVM(c *exchange) {
+	var request vmRequest
+	existing := s.objects[c.URL.Path]
+	if !c.decode(&request) || !c.admitPut(request.envelope, existing) {
+		return
+	}
+	if existing != nil {
+		s.replaceVM(c, existing, &request)
+		return
+	}
+	if refusal := s.checkParts(c.PathValue("group"), &request); refusal != nil {
+		c.failWith(*refusal)
+		return
+	}
+	name := path.Base(c.id())
+	vm := s.add(c.state, sim.Resource{ID: c.id(), Kind: sim.VM, Machine: name, Tags: request.Tags}, request.Location)
+	vm.osProfile = string(request.Properties.OSProfile)
+	for _, disk := range request.disks() {
+		part := s.object(disk.ManagedDisk.ID)
+		if disk.CreateOption != "Attach" {
+			part = s.add(c.state, sim.Resource{ID: resourceID(vm.group(), sim.Disk, disk.Name), Kind: sim.Disk, Machine: name, Tags: maps.Clone(request.Tags)}, request.Location)
+		}
+		vm.attach(part, disk.Lun, disk.DeleteOption == "Delete")
+	}
+	for _, nic := range request.Properties.NetworkProfile.NetworkInterfaces {
+		vm.attach(s.object(nic.ID), -1, nic.Properties.DeleteOption == "Delete")
+	}
+	if c.late != nil {
+		vm.ProvisioningState = "Failed"
+	}
+	s.beginOperation(c, asyncHeader)
+	c.reply(http.StatusCreated, vm.render(false, "Creating"))
+}
+
+func (s *Server) checkParts(group string, request *vmRequest) *Failure {
+	if plan := request.Plan; plan != nil && !s.agreements[planKey(plan.Publisher, plan.Product, plan.Name)] {
+		return &Failure{Status: http.StatusBadRequest, Code: "MarketplacePurchaseEligibilityFailed", Message: "The legal terms of this item have not been accepted."}
+	}
+	var attached []string
+	for _, nic := range request.Properties.NetworkProfile.NetworkInterfaces {
+		attached = append(attached, nic.ID)
+	}
+	if len(attached) == 0 {
+		return &Failure{Status: http.StatusBadRequest, Code: "InvalidParameter", Message: "A VM needs a network interface."}
+	}
+	for _, disk := range request.disks() {
+		if disk.CreateOption == "Attach" {
+			attached = append(attached, disk.ManagedDisk.ID)
+		} else if s.object(resourceID(group, sim.Disk, disk.Name)) != nil {
+			return &Failure{Status: http.StatusConflict, Code: "ConflictingUserInput", Message: "Disk " + disk.Name + " already exists and can only be attached."}
+		}
+	}
+	for _, id := range attached {
+		if part := s.object(id); part == nil || part.holder != nil {
+			return &Failure{Status: http.StatusBadRequest, Code: "InvalidResourceReference", Message: "Resource " + id + " was not found or is in use."}
+		}
+	}
+	return nil
+}
+
+// replaceVM is a PUT on a running VM, with the harm that it does: its tags are replaced, and the volumes
+// that it does not list are detached.
+func (s *Server) replaceVM(c *exchange, vm *object, request *vmRequest) {
+	switch {
+	case c.Request.Header.Get("If-None-Match") == "*":
+		c.fail(http.StatusPreconditionFailed, "PreconditionFailed", "The resource already exists.")
+	case vm.osProfile != string(request.Properties.OSProfile):
+		c.fail(http.StatusConflict, "PropertyChangeNotAllowed", "Changing property 'osProfile' is not allowed.")
+	default:
+		vm.SetTags(request.Tags)
+		listed := map[string]bool{}
+		for _, disk := range request.disks() {
+			listed[disk.Name] = true
+		}
+		for i := len(vm.parts) - 1; i >= 0; i-- {
+			if part := vm.parts[i]; part.Kind == sim.Disk && !listed[part.name()] {
+				part.detach()
+			}
+		}
+		s.beginOperation(c, asyncHeader)
+		c.reply(http.StatusOK, vm.render(false, "Updating"))
+	}
+}
+
+func getSubnet(c *exchange) {
+	c.reply(http.StatusOK, fields{"id": c.id(), "name": c.PathValue("name")})
+}
+
+// getImage gives every image a purchase plan, but for those of the publisher "free".
+func getImage(c *exchange) {
+	properties := fields{}
+	if publisher := c.PathValue("publisher"); publisher != "free" {
+		properties["plan"] = fields{"publisher": publisher, "product": c.PathValue("offer"), "name": c.PathValue("sku")}
+	}
+	c.reply(http.StatusOK, fields{"id": c.id(), "name": c.PathValue("name"), "location": c.PathValue("location"), "properties": properties})
+}
+
+func planKey(publisher, product, name string) string {
+	return strings.ToLower(publisher + "/" + product + "/" + name)
+}
+
+func (c *exchange) planKey() string {
+	return planKey(c.PathValue("publisher"), c.PathValue("offer"), c.PathValue("name"))
+}
+
+func (s *Server) getAgreement(c *exchange) {
+	c.reply(http.StatusOK, fields{"id": c.id(), "name": c.PathValue("name"), "properties": fields{
+		"publisher": c.PathValue("publisher"), "product": c.PathValue("offer"), "plan": c.PathValue("name"),
+		"accepted": s.agreements[c.planKey()], "signature": "signed " + c.planKey(),
+	}})
+}
+
+func (s *Server) putAgreement(c *exchange) {
+	var terms struct {
+		Properties struct {
+			Accepted  bool
+			Signature string
+		}
+	}
+	if !c.decode(&terms) {
+		return
+	}
+	if terms.Properties.Signature != "signed "+c.planKey() {
+		c.fail(http.StatusBadRequest, "BadRequest", "The signature of the terms is invalid.")
+		return
+	}
+	s.agreements[c.planKey()] = terms.Properties.Accepted
+	s.getAgreement(c)
+}

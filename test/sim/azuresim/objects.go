@@ -1,0 +1,185 @@
+package azuresim
+
+import (
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// object is a VM, disk or NIC.
+type object struct {
+	*sim.Resource
+	// key is the ID in lower case.
+	key      string
+	location string
+	// holder is the VM that a disk or NIC is attached to. lun is -1 but for data disks.
+	holder       *object
+	lun          int
+	deleteWithVM bool
+
+	VM
+	parts []*object
+	// revision counts a VM's changes other than of tags.
+	revision  int
+	osProfile string
+}
+
+// VM is what a test may change about a VM.
+type VM struct {
+	// Priority is empty, Regular or Spot.
+	Priority          string
+	ProvisioningState string
+}
+
+func resourceID(group string, kind sim.Kind, name string) string {
+	return "/subscriptions/" + Subscription + "/resourceGroups/" + group + "/providers/" + resourceTypes[kind] + "/" + name
+}
+
+func (o *object) name() string  { return path.Base(o.ID) }
+func (o *object) group() string { return strings.Split(o.ID, "/")[4] }
+func (o *object) etag() string  { return fmt.Sprintf(`"%d"`, 1+o.Version+o.revision) }
+
+func (s *Server) object(id string) *object {
+	return s.objects[strings.ToLower(id)]
+}
+
+func byKey(o *object, key string) int {
+	return strings.Compare(o.key, key)
+}
+
+func (s *Server) add(state *sim.State, r sim.Resource, location string) *object {
+	o := &object{Resource: state.Add(r), key: strings.ToLower(r.ID), lun: -1, VM: VM{ProvisioningState: "Succeeded"},
+		location: strings.ToLower(strings.ReplaceAll(location, " ", ""))}
+	s.objects[o.key] = o
+	list := path.Dir(o.key)
+	at, _ := slices.BinarySearchFunc(s.listed[list], o.key, byKey)
+	s.listed[list] = slices.Insert(s.listed[list], at, o)
+	if r.Kind == sim.VM {
+		s.vms[r.Machine] = o
+	}
+	return o
+}
+
+// remove deletes an object, and with a VM the parts that are marked for it.
+func (s *Server) remove(state *sim.State, o *object) {
+	for _, part := range slices.Clone(o.parts) {
+		if part.detach(); part.deleteWithVM {
+			s.remove(state, part)
+		}
+	}
+	o.detach()
+	state.Delete(o.ID)
+	delete(s.objects, o.key)
+	list := path.Dir(o.key)
+	if at, ok := slices.BinarySearchFunc(s.listed[list], o.key, byKey); ok {
+		s.listed[list] = slices.Delete(s.listed[list], at, at+1)
+	}
+	if s.vms[o.Machine] == o {
+		delete(s.vms, o.Machine)
+	}
+}
+
+func (o *object) attach(part *object, lun int, deleteWithVM bool) {
+	part.holder, part.lun, part.deleteWithVM = o, lun, deleteWithVM
+	o.parts = append(o.parts, part)
+	o.revision++
+}
+
+func (o *object) detach() {
+	if vm := o.holder; vm != nil {
+		vm.parts = slices.DeleteFunc(vm.parts, func(part *object) bool { return part == o })
+		vm.revision++
+		o.holder = nil
+	}
+}
+
+func (o *object) render(stale bool, provisioningState string) fields {
+	properties := fields{"provisioningState": provisioningState}
+	body := fields{"id": o.ID, "name": o.name(), "type": resourceTypes[o.Kind], "location": o.location, "properties": properties}
+	if tags := o.View(stale); len(tags) > 0 {
+		body["tags"] = tags
+	}
+	if o.Kind != sim.VM {
+		return body
+	}
+	body["etag"] = o.etag()
+	if o.Priority != "" {
+		properties["priority"] = o.Priority
+	}
+	var osDisk fields
+	dataDisks, nics := []fields{}, []fields{}
+	for _, part := range o.parts {
+		// Compute spells the group in upper case in its references.
+		id, deleteOption := resourceID(strings.ToUpper(part.group()), part.Kind, part.name()), "Detach"
+		if part.deleteWithVM {
+			deleteOption = "Delete"
+		}
+		disk := fields{"name": part.name(), "managedDisk": fields{"id": id}, "deleteOption": deleteOption}
+		switch {
+		case part.Kind == sim.NIC:
+			nics = append(nics, fields{"id": id, "properties": fields{"primary": true, "deleteOption": deleteOption}})
+		case part.lun < 0:
+			osDisk = disk
+		default:
+			disk["lun"] = part.lun
+			dataDisks = append(dataDisks, disk)
+		}
+	}
+	properties["storageProfile"] = fields{"osDisk": osDisk, "dataDisks": dataDisks}
+	properties["networkProfile"] = fields{"networkInterfaces": nics}
+	return body
+}
+
+// target returns the object at this lower-case path, or answers 404.
+func (s *Server) target(c *exchange, key string) *object {
+	o := s.objects[key]
+	if o == nil {
+		c.fail(http.StatusNotFound, "ResourceNotFound",
+			fmt.Sprintf("The Resource '%s' under resource group '%s' was not found.", c.PathValue("name"), c.PathValue("group")))
+	}
+	return o
+}
+
+func (s *Server) get(c *exchange) {
+	if o := s.target(c, c.URL.Path); o != nil {
+		c.reply(http.StatusOK, o.render(false, o.ProvisioningState))
+	}
+}
+
+func (s *Server) list(c *exchange) {
+	all := s.listed[c.URL.Path]
+	start, _ := slices.BinarySearchFunc(all, c.URL.Query().Get("$skiptoken"), byKey)
+	end := min(start+s.pageSize, len(all))
+	page := []fields{}
+	for _, o := range all[start:end] {
+		if !o.Hidden {
+			page = append(page, o.render(c.stale, o.ProvisioningState))
+		}
+	}
+	body := fields{"value": page}
+	if end < len(all) {
+		query := c.URL.Query()
+		query.Set("$skiptoken", all[end].key)
+		body["nextLink"] = "https://" + c.Host + c.URL.EscapedPath() + "?" + query.Encode()
+	}
+	c.reply(http.StatusOK, body)
+}
+
+func (s *Server) delete(c *exchange) {
+	switch o := s.objects[c.URL.Path]; {
+	case o == nil:
+		c.WriteHeader(http.StatusNoContent)
+	case o.holder != nil && o.Kind == sim.NIC:
+		c.fail(http.StatusBadRequest, "NicInUse", "Network Interface "+o.ID+" is used by existing resource "+o.holder.ID+".")
+	case o.holder != nil:
+		c.fail(http.StatusConflict, "OperationNotAllowed", "Disk "+o.name()+" is attached to VM "+o.holder.ID+".")
+	default:
+		s.remove(c.state, o)
+		s.beginOperation(c, asyncHeader)
+		c.WriteHeader(http.StatusAccepted)
+	}
+}

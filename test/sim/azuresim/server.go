@@ -1,0 +1,196 @@
+// Package azuresim simulates the parts of Azure that the driver uses: Entra ID's token endpoint, Resource
+// Manager, Compute, Network, the Tags API, Resource Graph and marketplace terms.
+package azuresim
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// The one principal that the simulator knows.
+const (
+	Subscription = "00000000-0000-0000-0000-000000000001"
+	Tenant       = "00000000-0000-0000-0000-000000000002"
+	Client       = "00000000-0000-0000-0000-000000000003"
+)
+
+// PageSize is the length of a page of VMs, disks or NICs. Azure documents none.
+const PageSize = 200
+
+// Server is one subscription. Every resource group, subnet and image exists unless a Failure says otherwise.
+type Server struct {
+	world    *sim.World
+	http     *httptest.Server
+	certFile string
+
+	// The World's lock guards the rest.
+	login
+	objects map[string]*object
+	// listed holds each collection's objects in the order of their keys.
+	listed     map[string][]*object
+	vms        map[string]*object
+	operations map[string]*operation
+	agreements map[string]bool
+	goneGroups map[string]bool
+	failures   map[string]Failure
+	requests   map[requestName]Request
+	serial     int
+	pageSize   int
+	slowPolls  int
+	denyTags   bool
+	asyncTags  bool
+}
+
+var _ sim.Cloud = (*Server)(nil)
+
+// New starts a simulator on loopback. Like httptest, it panics if it cannot.
+func New() *Server {
+	s := &Server{
+		world:      sim.NewWorld(),
+		objects:    map[string]*object{},
+		listed:     map[string][]*object{},
+		vms:        map[string]*object{},
+		operations: map[string]*operation{},
+		agreements: map[string]bool{},
+		goneGroups: map[string]bool{},
+		failures:   map[string]Failure{},
+		requests:   map[requestName]Request{},
+		pageSize:   PageSize,
+	}
+	s.rotate()
+	s.http = httptest.NewUnstartedServer(s.router())
+	s.http.EnableHTTP2 = true
+	s.http.Config.ErrorLog = log.New(io.Discard, "", 0)
+	s.http.StartTLS()
+
+	file, err := os.CreateTemp("", "azuresim-*.pem")
+	if err != nil {
+		panic(err)
+	}
+	defer file.Close()
+	if err := pem.Encode(file, &pem.Block{Type: "CERTIFICATE", Bytes: s.http.Certificate().Raw}); err != nil {
+		panic(err)
+	}
+	s.certFile = file.Name()
+	return s
+}
+
+// Close stops the simulator.
+func (s *Server) Close() {
+	s.http.CloseClientConnections()
+	s.http.Close()
+	_ = os.Remove(s.certFile)
+}
+
+// World returns the subscription's content.
+func (s *Server) World() *sim.World { return s.world }
+
+// Provider is the value for MachineClass.provider.
+func (*Server) Provider() string { return "Azure" }
+
+// Args point a driver process at the simulator.
+func (s *Server) Args() []string { return []string{"--azure-endpoint=" + s.http.URL} }
+
+// Env makes a driver process trust the simulator.
+func (s *Server) Env() []string { return []string{"SSL_CERT_FILE=" + s.certFile} }
+
+// Options point a provider in this process at the simulator.
+func (s *Server) Options() driver.ProviderOptions {
+	return driver.ProviderOptions{Endpoint: s.http.URL, Transport: s.http.Client().Transport}
+}
+
+// fields is a JSON object.
+type fields = map[string]any
+
+// Spec returns the providerSpec of a zonal pool, in a resource group named like the cluster.
+func (*Server) Spec(cluster string, classTags map[string]string) []byte {
+	tags := map[string]string{"Name": cluster, "kubernetes.io-cluster-" + cluster: "1", "kubernetes.io-role-node": "1"}
+	maps.Copy(tags, classTags)
+	spec, _ := json.Marshal(fields{
+		"cloudConfiguration": fields{"name": "AzurePublic"},
+		"location":           "northeurope",
+		"resourceGroup":      cluster,
+		"subnetInfo":         fields{"vnetName": cluster, "subnetName": cluster + "-nodes"},
+		"tags":               tags,
+		"properties": fields{
+			"zone":            1,
+			"hardwareProfile": fields{"vmSize": "Standard_D4s_v5"},
+			"networkProfile":  fields{"acceleratedNetworking": true},
+			"osProfile": fields{"adminUsername": "core", "linuxConfiguration": fields{
+				"disablePasswordAuthentication": true,
+				"ssh":                           fields{"publicKeys": fields{"path": "/home/core/.ssh/authorized_keys", "keyData": "ssh-rsa FAKEKEY"}},
+			}},
+			"storageProfile": fields{
+				"imageReference": fields{"urn": "examplecorp:examplelinux:stable:1.2.3", "skipMarketPlaceAgreement": true},
+				"osDisk":         fields{"caching": "None", "createOption": "FromImage", "diskSizeGB": 50, "managedDisk": fields{"storageAccountType": "StandardSSD_LRS"}},
+				"dataDisks":      []fields{{"name": "cache", "lun": 0, "caching": "None", "diskSizeGB": 100, "storageAccountType": "Premium_LRS"}},
+			},
+		},
+	})
+	return spec
+}
+
+func (s *Server) locked(f func()) {
+	s.world.Do(func(*sim.State) { f() })
+}
+
+// DenyTagsAPI takes away Microsoft.Resources/tags/write, which Gardener's documented role lacks.
+func (s *Server) DenyTagsAPI(deny bool) {
+	s.locked(func() { s.denyTags = deny })
+}
+
+// AsyncTagsAPI makes the Tags API answer 202 and a Location to poll.
+func (s *Server) AsyncTagsAPI(async bool) {
+	s.locked(func() { s.asyncTags = async })
+}
+
+// SetPageSize changes the length of the pages of lists and of Resource Graph.
+func (s *Server) SetPageSize(size int) {
+	s.locked(func() { s.pageSize = size })
+}
+
+// SlowOperations makes new operations answer this many polls with InProgress.
+func (s *Server) SlowOperations(polls int) {
+	s.locked(func() { s.slowPolls = polls })
+}
+
+// Failure is an error in Azure's terms.
+type Failure struct {
+	// Status is the HTTP status. For a VM's creation and for a PATCH of a VM or disk, 200 accepts the call
+	// and fails its operation.
+	Status        int
+	Code, Message string
+	// RetryAfter is in seconds.
+	RetryAfter int
+}
+
+// Fail makes every call of an action, such as VirtualMachines.Get, fail. The zero Failure ends that.
+func (s *Server) Fail(action string, failure Failure) {
+	s.locked(func() { s.failures[action] = failure })
+}
+
+// Request is a request as it arrived.
+type Request struct {
+	Header http.Header
+	Body   []byte
+}
+
+type requestName struct {
+	action, name string
+}
+
+// LastRequest returns the last request with a body for an action on the resource of this lower-case name.
+func (s *Server) LastRequest(action, name string) (r Request) {
+	s.locked(func() { r = s.requests[requestName{action, name}] })
+	return Request{Header: r.Header.Clone(), Body: slices.Clone(r.Body)}
+}

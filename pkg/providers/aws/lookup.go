@@ -1,0 +1,193 @@
+package aws
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
+)
+
+// pageSize is the most that all three Describe calls take.
+const pageSize int32 = 500
+
+// instance is what the lifecycle calls need of an EC2 instance.
+type instance struct {
+	id, name, nodeName string
+	gone               bool
+	stateReason        string
+	launchTime         time.Time
+	nics               []attachedNIC
+}
+
+type attachedNIC struct {
+	id, slot string
+	// checksSource is false for EFA interfaces, which have no such setting.
+	checksSource bool
+	prefixes     int32
+}
+
+func newInstance(in *types.Instance) *instance {
+	name, _ := tagValue(in.Tags, nameKey)
+	vm := &instance{
+		id: sdk.ToString(in.InstanceId), name: name, nodeName: sdk.ToString(in.PrivateDnsName),
+		gone: isGone(in), launchTime: sdk.ToTime(in.LaunchTime),
+	}
+	if in.StateReason != nil {
+		vm.stateReason = sdk.ToString(in.StateReason.Message)
+	}
+	for _, n := range in.NetworkInterfaces {
+		if n.Attachment == nil {
+			continue
+		}
+		kind := sdk.ToString(n.InterfaceType)
+		vm.nics = append(vm.nics, attachedNIC{
+			id:           sdk.ToString(n.NetworkInterfaceId),
+			slot:         nicSlot(n.Attachment.NetworkCardIndex, n.Attachment.DeviceIndex),
+			checksSource: *orDefault(n.SourceDestCheck, true) && kind != "efa" && kind != "efa-only",
+			prefixes:     int32(len(n.Ipv6Prefixes)),
+		})
+	}
+	return vm
+}
+
+func isGone(in *types.Instance) bool {
+	return in.State != nil && (in.State.Name == types.InstanceStateNameShuttingDown || in.State.Name == types.InstanceStateNameTerminated)
+}
+
+func tagValue(list []types.Tag, key string) (string, bool) {
+	for _, tag := range list {
+		if sdk.ToString(tag.Key) == key {
+			return sdk.ToString(tag.Value), true
+		}
+	}
+	return "", false
+}
+
+var wildcards = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)
+
+// filter matches any of the values literally.
+func filter(name string, values ...string) types.Filter {
+	f := types.Filter{Name: &name}
+	for _, value := range values {
+		f.Values = append(f.Values, wildcards.Replace(value))
+	}
+	return f
+}
+
+// describe returns the instances that the request finds and keep accepts. MCM terminates what lookups
+// return, so they check each result instead of trusting a filter.
+func (c *client) describe(ctx context.Context, in *ec2.DescribeInstancesInput, keep func(*types.Instance) bool) ([]*instance, error) {
+	var found []*instance
+	seen := map[string]bool{}
+	for pages := ec2.NewDescribeInstancesPaginator(c.api, in); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx, c.retrying)
+		if err != nil {
+			f := c.failed("DescribeInstances", err)
+			if f.code == codeNoInstance && len(in.InstanceIds) > 0 {
+				return nil, nil
+			}
+			return nil, f.as(codes.Internal)
+		}
+		eachInstance(page, func(in *types.Instance) {
+			if id := sdk.ToString(in.InstanceId); keep(in) && !seen[id] {
+				found, seen[id] = append(found, newInstance(in)), true
+			}
+		})
+	}
+	return found, nil
+}
+
+func eachInstance(page *ec2.DescribeInstancesOutput, visit func(*types.Instance)) {
+	for _, reservation := range page.Reservations {
+		for i := range reservation.Instances {
+			visit(&reservation.Instances[i])
+		}
+	}
+}
+
+// inCluster returns the live instances that have all of the class's cluster and role keys.
+func (c *client) inCluster(ctx context.Context, s *spec, filters ...types.Filter) ([]*instance, error) {
+	// The cluster keys go last, as the narrower ones: some EC2-compatible APIs heed only the last tag-key.
+	keys := append(s.keysWith(awstags.RoleKeyPart), s.keysWith(awstags.ClusterKeyPart)...)
+	for _, key := range keys {
+		filters = append(filters, filter("tag-key", key))
+	}
+	filters = append(filters, filter("instance-state-name", "pending", "running", "stopping", "stopped"))
+	return c.describe(ctx, &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(pageSize)}, func(in *types.Instance) bool {
+		return !isGone(in) && !slices.ContainsFunc(keys, func(key string) bool { _, ok := tagValue(in.Tags, key); return !ok })
+	})
+}
+
+func (c *client) byName(ctx context.Context, s *spec, name string) (found []*instance, err error) {
+	err = metrics.Call("instance_get_by_tag_and_status", func() error {
+		found, err = c.inCluster(ctx, s, filter("tag:"+nameKey, name))
+		return err
+	})
+	return slices.DeleteFunc(found, func(vm *instance) bool { return vm.name != name }), err
+}
+
+// byID returns nil if EC2 does not know the instance.
+func (c *client) byID(ctx context.Context, id string) (vm *instance, err error) {
+	err = metrics.Call("instance_get_by_id", func() error {
+		found, err := c.describe(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}},
+			func(in *types.Instance) bool { return sdk.ToString(in.InstanceId) == id })
+		if len(found) > 0 {
+			vm = found[0]
+		}
+		return err
+	})
+	return vm, err
+}
+
+// byToken returns the instance of a client token that EC2 says is used.
+func (c *client) byToken(ctx context.Context, token string) (*instance, error) {
+	found, err := c.describe(ctx, &ec2.DescribeInstancesInput{Filters: []types.Filter{filter("client-token", token)}},
+		func(in *types.Instance) bool { return sdk.ToString(in.ClientToken) == token })
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, driver.Errorf(codes.Unavailable,
+			"IdempotentParameterMismatch: an earlier attempt launched an instance for this Machine, and EC2 does not show it yet")
+	}
+	return found[0], nil
+}
+
+// byMachine returns at least one live instance, or NotFound. The providerID finds one that lost its tags.
+func (c *client) byMachine(ctx context.Context, s *spec, machine *v1alpha1.Machine) (found []*instance, err error) {
+	err = metrics.Call("instance_get_by_machine", func() error {
+		if found, err = c.byName(ctx, s, machine.Name); err != nil || len(found) > 0 {
+			return err
+		}
+		if machine.Spec.ProviderID != "" {
+			id, err := instanceID(machine.Spec.ProviderID)
+			if err != nil {
+				return err
+			}
+			if vm, err := c.byID(ctx, id); err != nil || vm != nil && !vm.gone {
+				found = []*instance{vm}
+				return err
+			}
+		}
+		return driver.Errorf(codes.NotFound, "EC2 shows no instance for machine %s", machine.Name)
+	})
+	return found, err
+}
+
+func ambiguous(machine string, found []*instance) error {
+	ids := make([]string, len(found))
+	for i, vm := range found {
+		ids[i] = vm.id
+	}
+	slices.Sort(ids)
+	return driver.Errorf(codes.OutOfRange, "machine %s has %d instances: %s", machine, len(ids), strings.Join(ids, ", "))
+}

@@ -1,0 +1,101 @@
+// Package aws is the provider for EC2.
+package aws
+
+import (
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/apimetrics"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/batch"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/providerspec"
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+const (
+	providerLabel = "aws"
+	metrics       = apimetrics.Provider(providerLabel)
+	nameKey       = "Name"
+)
+
+// Provider implements driver.Provider for EC2.
+type Provider struct {
+	options  driver.ProviderOptions
+	clients  credentials.Cache[*client]
+	limiters *quota.Limiters
+	reads    *batch.Batcher[*client, *resources, readResult]
+	writes   *batch.Batcher[writeKey, writeRequest, []error]
+	// pause is the first wait between two attempts of a lifecycle call.
+	pause time.Duration
+}
+
+var _ driver.Provider = (*Provider)(nil)
+
+// New returns a Provider.
+func New(options driver.ProviderOptions) *Provider {
+	reads := batch.Reads
+	reads.MaxCalls = maxFilterValues
+	return &Provider{
+		options:  options,
+		limiters: quota.NewLimiters(providerLabel, options.QuotaShare),
+		reads:    batch.New(providerLabel, reads, readBatch),
+		writes:   batch.New(providerLabel, batch.Writes, writeBatch),
+		pause:    250 * time.Millisecond,
+	}
+}
+
+// Rules returns EC2's tag rules.
+func (*Provider) Rules() *tags.Rules {
+	return awstags.Rules
+}
+
+// UnknownFields lists the paths in a providerSpec that are ignored.
+func (*Provider) UnknownFields(raw []byte) []string {
+	return providerspec.UnknownFields[spec](raw)
+}
+
+// VolumeID returns the ID of an EBS volume, whether in-tree or CSI.
+func (*Provider) VolumeID(pv *corev1.PersistentVolumeSpec) (string, bool) {
+	switch {
+	case pv.AWSElasticBlockStore != nil:
+		return inTreeVolumeID(pv.AWSElasticBlockStore.VolumeID)
+	case pv.CSI != nil && pv.CSI.Driver == "ebs.csi.aws.com" && pv.CSI.VolumeHandle != "":
+		return pv.CSI.VolumeHandle, true
+	}
+	return "", false
+}
+
+func inTreeVolumeID(name string) (string, bool) {
+	if !strings.HasPrefix(name, "aws://") {
+		return name, true
+	}
+	u, err := url.Parse(name)
+	if err != nil {
+		return "", false
+	}
+	id := strings.Trim(u.Path, "/")
+	return id, strings.HasPrefix(id, "vol-") && !strings.Contains(id, "/")
+}
+
+// providerID holds the region where Kubernetes' own has the zone. MCM compares it byte by byte.
+func providerID(region, instanceID string) string {
+	return "aws:///" + region + "/" + instanceID
+}
+
+func instanceID(providerID string) (string, error) {
+	// Far above any real ID, and below the length at which one value would fail a shared filter.
+	const longest = 100
+	slash := strings.LastIndex(providerID, "/")
+	id := providerID[slash+1:]
+	if slash < 0 || id == "" || len(id) > longest {
+		return "", driver.Errorf(codes.InvalidArgument, "spec.providerID is %s and must be aws:///<region>/<instance ID>", tags.Quote(providerID))
+	}
+	return id, nil
+}

@@ -1,0 +1,202 @@
+package awssim
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// What the simulated account offers. Every instance lands in ZoneID.
+const (
+	Region = "eu-west-1"
+	ZoneID = "euw1-az1"
+	Image  = "ami-12c6146b"
+	// UserData holds MCM's placeholder.
+	UserData = "#!/bin/bash\necho '<<BOOTSTRAP_TOKEN>>' > /run/bootstrap-token\n"
+)
+
+var _ sim.Cloud = (*Server)(nil)
+
+// Infrastructure is what a class refers to.
+type Infrastructure struct {
+	Subnet, SecurityGroup, InstanceProfile string
+}
+
+// Spec returns a providerSpec as Gardener writes it, for a VM with two disks and a NIC.
+func (i Infrastructure) Spec(cluster string, classTags map[string]string) []byte {
+	tags := map[string]string{"kubernetes.io/cluster/" + cluster: "1", "kubernetes.io/role/node": "1"}
+	maps.Copy(tags, classTags)
+	tagsJSON, err := json.Marshal(tags)
+	if err != nil {
+		panic(err)
+	}
+	return fmt.Appendf(nil, `{"ami":%q,"region":%q,"machineType":"m5.large","iam":{"name":%q},"srcAndDstChecksEnabled":false,`+
+		`"blockDevices":[`+
+		`{"deviceName":"/root","ebs":{"volumeSize":50,"volumeType":"gp3","encrypted":true,"deleteOnTermination":true}},`+
+		`{"deviceName":"/dev/sdf","ebs":{"volumeSize":100,"volumeType":"gp3","encrypted":true,"deleteOnTermination":true}}],`+
+		`"networkInterfaces":[{"subnetID":%q,"securityGroupIDs":[%q]}],`+
+		`"instanceMetadataOptions":{"httpTokens":"required","httpPutResponseHopLimit":2},"tags":%s}`,
+		Image, Region, i.InstanceProfile, i.Subnet, i.SecurityGroup, tagsJSON)
+}
+
+// World returns the account's resources, counts and faults.
+func (s *Server) World() *sim.World { return s.world }
+
+// Provider returns the value for MachineClass.provider.
+func (s *Server) Provider() string { return "AWS" }
+
+// Spec returns a providerSpec for this account.
+func (s *Server) Spec(cluster string, classTags map[string]string) []byte {
+	return Infrastructure{"subnet-00000000000000001", "sg-00000000000000001", "nodes"}.Spec(cluster, classTags)
+}
+
+// Secret returns the valid access key, and user data.
+func (s *Server) Secret() (data map[string][]byte) {
+	s.world.Do(func(*sim.State) {
+		data = map[string][]byte{
+			"accessKeyID": []byte(s.static.AccessKeyID), "secretAccessKey": []byte(s.static.SecretAccessKey), "userData": []byte(UserData),
+		}
+	})
+	return data
+}
+
+// WebIdentity returns the role that STS grants, and the token that it takes now.
+func (s *Server) WebIdentity() (role, token string) {
+	s.world.Do(func(*sim.State) { token = s.webToken })
+	return roleARN, token
+}
+
+// SecretValues returns all secret keys and tokens so far.
+func (s *Server) SecretValues() (values []string) {
+	s.world.Do(func(*sim.State) { values = slices.Clone(s.secrets) })
+	return values
+}
+
+// RotateCredentials replaces the access key and the web identity token, and revokes all sessions.
+func (s *Server) RotateCredentials() {
+	s.world.Do(func(*sim.State) { s.rotate() })
+}
+
+// Args is empty: the environment redirects AWS.
+func (s *Server) Args() []string { return nil }
+
+// Env points a driver process at the simulator.
+func (s *Server) Env() []string { return []string{"AWS_ENDPOINT_URL=" + s.http.URL} }
+
+// Options point a provider at the simulator.
+func (s *Server) Options() driver.ProviderOptions {
+	return driver.ProviderOptions{Endpoint: s.http.URL}
+}
+
+// AddUpstreamVM makes an initialized instance, with the class's tags and the machine's Name on all parts.
+func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID, nodeName string) {
+	var spec struct {
+		Region                 string
+		Tags                   map[string]string
+		SrcAndDstChecksEnabled *bool
+		BlockDevices           []struct{ DeviceName string }
+		NetworkInterfaces      []struct{ IPv6PrefixCount int }
+	}
+	if err := json.Unmarshal(providerSpec, &spec); err != nil {
+		panic(fmt.Errorf("decoding the providerSpec of %s: %w", machine, err))
+	}
+	tags := map[string]string{}
+	maps.Copy(tags, spec.Tags)
+	tags["Name"] = machine
+	s.world.Do(func(state *sim.State) {
+		in := s.addInstance(state, tags)
+		for _, d := range spec.BlockDevices {
+			if len(spec.BlockDevices) == 1 || d.DeviceName == "/root" {
+				d.DeviceName = rootDevice
+			}
+			s.attach(state, in, sim.Resource{Kind: sim.Disk, Machine: machine, Tags: tags}, part{device: d.DeviceName})
+		}
+		for i, nic := range spec.NetworkInterfaces {
+			s.attach(state, in, sim.Resource{Kind: sim.NIC, Machine: machine, Tags: tags}, part{
+				index: i, prefixes: nic.IPv6PrefixCount, skipsCheck: spec.SrcAndDstChecksEnabled != nil && !*spec.SrcAndDstChecksEnabled,
+			})
+		}
+		providerID, nodeName = "aws:///"+spec.Region+"/"+in.ID, in.nodeName()
+	})
+	return providerID, nodeName
+}
+
+// RemoveVM terminates a machine's instances so long ago that EC2 no longer lists them.
+func (s *Server) RemoveVM(machine string) {
+	s.world.Do(func(state *sim.State) {
+		for _, in := range s.byName[machine] {
+			s.terminate(state, in)
+			delete(s.instances, in.ID)
+		}
+		delete(s.byName, machine)
+	})
+}
+
+// AttachVolume attaches a volume as the EBS CSI driver does.
+func (s *Server) AttachVolume(machine string) string {
+	claim := newID("pvc")
+	tags := map[string]string{"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": claim, "Name": "dynamic-" + claim}
+	return s.attachForeign(machine, sim.Resource{Kind: sim.Disk, Tags: tags}, func(in *instance) part {
+		for n := 0; ; n++ {
+			device := fmt.Sprintf("/dev/xvd%c%c", 'a'+n/26, 'a'+n%26)
+			if !slices.ContainsFunc(in.parts, func(p *part) bool { return p.device == device }) {
+				return part{device: device, keep: true}
+			}
+		}
+	})
+}
+
+// AttachInterface attaches a network interface as the VPC CNI plugin does, and returns its ID.
+func (s *Server) AttachInterface(machine string) string {
+	return s.attachForeign(machine, sim.Resource{Kind: sim.NIC}, func(in *instance) part {
+		last := slices.MaxFunc(in.parts, func(a, b *part) int { return a.index - b.index })
+		return part{index: last.index + 1, description: "aws-K8S-" + in.ID}
+	})
+}
+
+func (s *Server) attachForeign(machine string, resource sim.Resource, place func(*instance) part) (id string) {
+	s.world.Do(func(state *sim.State) {
+		i := slices.IndexFunc(s.byName[machine], func(in *instance) bool { return !in.terminated })
+		if i < 0 {
+			panic("machine " + machine + " has no instance")
+		}
+		in := s.byName[machine][i]
+		id = s.attach(state, in, resource, place(in))
+	})
+	return id
+}
+
+// DetachVolume detaches and deletes a volume.
+func (s *Server) DetachVolume(id string) {
+	s.world.Do(func(state *sim.State) {
+		if p := s.parts[id]; p != nil {
+			p.owner.parts = slices.DeleteFunc(p.owner.parts, func(other *part) bool { return other == p })
+			delete(s.parts, id)
+		}
+		state.Delete(id)
+	})
+}
+
+// DenyTagging refuses tag writes on these resources, as an IAM statement about them would.
+func (s *Server) DenyTagging(ids ...string) {
+	s.world.Do(func(*sim.State) {
+		for _, id := range ids {
+			s.denied[id] = true
+		}
+	})
+}
+
+// SetPageSize makes pages shorter than the caller asks for, as EC2 may.
+func (s *Server) SetPageSize(size int) {
+	s.world.Do(func(*sim.State) { s.pageSize = size })
+}
+
+// Close stops the simulator.
+func (s *Server) Close() {
+	s.http.CloseClientConnections()
+	s.http.Close()
+}

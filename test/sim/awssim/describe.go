@@ -1,0 +1,184 @@
+package awssim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+type tagXML struct {
+	Key   string `xml:"key"`
+	Value string `xml:"value"`
+}
+
+type reservationXML struct {
+	Instances []instanceXML `xml:"instancesSet>item"`
+}
+
+type instanceXML struct {
+	ID         string         `xml:"instanceId"`
+	State      string         `xml:"instanceState>name"`
+	DNSName    string         `xml:"privateDnsName"`
+	LaunchTime time.Time      `xml:"launchTime"`
+	ZoneID     string         `xml:"placement>availabilityZoneId"`
+	Lifecycle  string         `xml:"instanceLifecycle,omitempty"`
+	Token      string         `xml:"clientToken"`
+	RootDevice string         `xml:"rootDeviceName"`
+	Mappings   []mappingXML   `xml:"blockDeviceMapping>item"`
+	Interfaces []interfaceXML `xml:"networkInterfaceSet>item"`
+	Tags       []tagXML       `xml:"tagSet>item"`
+}
+
+type mappingXML struct {
+	Device string `xml:"deviceName"`
+	Volume string `xml:"ebs>volumeId"`
+}
+
+type volumeXML struct {
+	ID       string   `xml:"volumeId"`
+	Instance string   `xml:"attachmentSet>item>instanceId"`
+	Device   string   `xml:"attachmentSet>item>device"`
+	Status   string   `xml:"attachmentSet>item>status"`
+	Tags     []tagXML `xml:"tagSet>item"`
+}
+
+type interfaceXML struct {
+	ID          string      `xml:"networkInterfaceId"`
+	Type        string      `xml:"interfaceType"`
+	Description string      `xml:"description"`
+	Check       bool        `xml:"sourceDestCheck"`
+	Instance    string      `xml:"attachment>instanceId"`
+	Card        int         `xml:"attachment>networkCardIndex"`
+	Index       int         `xml:"attachment>deviceIndex"`
+	Prefixes    []prefixXML `xml:"ipv6PrefixSet>item"`
+	Tags        []tagXML    `xml:"tagSet>item"`
+}
+
+type prefixXML struct {
+	Prefix string `xml:"ipv6Prefix"`
+}
+
+// tagsXML keeps the map's order, since EC2 promises none.
+func tagsXML(tags map[string]string) []tagXML {
+	list := make([]tagXML, 0, len(tags))
+	for key, value := range tags {
+		list = append(list, tagXML{key, value})
+	}
+	return list
+}
+
+func (in *instance) xml(stale bool) instanceXML {
+	x := instanceXML{
+		ID: in.ID, State: in.stateName(), DNSName: in.nodeName(), LaunchTime: in.launchTime.UTC(), ZoneID: ZoneID,
+		Token: in.token, RootDevice: rootDevice, Tags: tagsXML(in.View(stale)),
+	}
+	if in.spot {
+		x.Lifecycle = "spot"
+	}
+	for _, p := range in.parts {
+		if p.Kind == sim.Disk {
+			x.Mappings = append(x.Mappings, mappingXML{p.device, p.ID})
+		} else {
+			x.Interfaces = append(x.Interfaces, p.interfaceXML(nil))
+		}
+	}
+	return x
+}
+
+func (p *part) interfaceXML(tags map[string]string) interfaceXML {
+	x := interfaceXML{
+		ID: p.ID, Type: cmp.Or(p.interfaceType, "interface"), Description: p.description, Check: !p.skipsCheck,
+		Instance: p.owner.ID, Card: p.card, Index: p.index, Tags: tagsXML(tags),
+	}
+	for i := range p.prefixes {
+		x.Prefixes = append(x.Prefixes, prefixXML{fmt.Sprintf("2001:db8:0:0:%x::/80", i+1)})
+	}
+	return x
+}
+
+// page returns the items after the request's NextToken, in the order of their IDs.
+func page[Item any](s *Server, r request, items []Item, id func(Item) string) (part []Item, next string, refusal *apiError) {
+	size := s.pageSize
+	if r.Has("MaxResults") {
+		most := r.number("MaxResults")
+		if most < 5 || most > 1000 {
+			return nil, "", refuse("InvalidParameterValue", "Value ( %d ) for parameter maxResults is invalid.", most)
+		}
+		size = min(size, most)
+	}
+	items = slices.DeleteFunc(items, func(item Item) bool { return id(item) <= r.Get("NextToken") })
+	slices.SortFunc(items, func(a, b Item) int { return cmp.Compare(id(a), id(b)) })
+	if len(items) <= size {
+		return items, "", nil
+	}
+	return items[:size], id(items[size-1]), nil
+}
+
+func (s *Server) describeInstances(r request) (any, *apiError) {
+	found, refusal := s.find(r, "instance-id", "client-token", "instance-state-name", "tag-key", "tag:")
+	if refusal != nil {
+		return nil, refusal
+	}
+	var reply struct {
+		Reservations []reservationXML `xml:"reservationSet>item"`
+		Next         string           `xml:"nextToken,omitempty"`
+	}
+	found, reply.Next, refusal = page(s, r, found, func(in *instance) string { return in.ID })
+	for _, in := range found {
+		reply.Reservations = append(reply.Reservations, reservationXML{[]instanceXML{in.xml(r.stale)}})
+	}
+	return reply, refusal
+}
+
+// attached returns a page of the volumes or network interfaces of the instances that the request filters for.
+func (s *Server) attached(r request, kind sim.Kind) (parts []*part, next string, refusal *apiError) {
+	found, refusal := s.find(r, "attachment.instance-id")
+	if refusal != nil {
+		return nil, "", refusal
+	}
+	for _, in := range found {
+		for _, p := range in.parts {
+			if p.Kind == kind && !p.Hidden {
+				parts = append(parts, p)
+			}
+		}
+	}
+	return page(s, r, parts, func(p *part) string { return p.ID })
+}
+
+func (s *Server) describeVolumes(r request) (any, *apiError) {
+	parts, next, refusal := s.attached(r, sim.Disk)
+	volumes := make([]volumeXML, len(parts))
+	for i, p := range parts {
+		volumes[i] = volumeXML{p.ID, p.owner.ID, p.device, "attached", tagsXML(p.View(r.stale))}
+	}
+	return struct {
+		Volumes []volumeXML `xml:"volumeSet>item"`
+		Next    string      `xml:"nextToken,omitempty"`
+	}{volumes, next}, refusal
+}
+
+func (s *Server) describeInterfaces(r request) (any, *apiError) {
+	parts, next, refusal := s.attached(r, sim.NIC)
+	interfaces := make([]interfaceXML, len(parts))
+	for i, p := range parts {
+		interfaces[i] = p.interfaceXML(p.View(r.stale))
+	}
+	return struct {
+		Interfaces []interfaceXML `xml:"networkInterfaceSet>item"`
+		Next       string         `xml:"nextToken,omitempty"`
+	}{interfaces, next}, refusal
+}
+
+func (s *Server) describeImages(r request) (any, *apiError) {
+	if id := r.Get("ImageId.1"); id != Image {
+		return nil, noImage(id)
+	}
+	return struct {
+		ID         string `xml:"imagesSet>item>imageId"`
+		RootDevice string `xml:"imagesSet>item>rootDeviceName"`
+	}{Image, rootDevice}, nil
+}

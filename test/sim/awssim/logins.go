@@ -1,0 +1,90 @@
+package awssim
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+)
+
+const (
+	account = "000000000000"
+	roleARN = "arn:aws:iam::" + account + ":role/driver"
+)
+
+// logins holds the credentials that are valid now, and all secrets ever handed out.
+type logins struct {
+	static   aws.Credentials
+	webToken string
+	valid    map[string]aws.Credentials
+	secrets  []string
+}
+
+func (l *logins) rotate() {
+	l.valid = map[string]aws.Credentials{}
+	l.static, l.webToken = l.issue(""), l.newSecret()
+}
+
+func (l *logins) issue(sessionToken string) aws.Credentials {
+	c := aws.Credentials{AccessKeyID: "FAKE" + rand.Text()[:16], SecretAccessKey: l.newSecret(), SessionToken: sessionToken}
+	l.valid[c.AccessKeyID] = c
+	return c
+}
+
+func (l *logins) newSecret() string {
+	secret := "fake-" + rand.Text()
+	l.secrets = append(l.secrets, secret)
+	return secret
+}
+
+var authorization = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/ec2/aws4_request, SignedHeaders=([^,]+),`)
+
+// signed checks a request's signature by signing it again.
+func (l *logins) signed(r *http.Request, body []byte) bool {
+	match := authorization.FindStringSubmatch(r.Header.Get("Authorization"))
+	at, err := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date"))
+	if match == nil || err != nil {
+		return false
+	}
+	credentials, ok := l.valid[match[1]]
+	again := &http.Request{
+		Method: r.Method, URL: &url.URL{Scheme: "http", Host: r.Host, Path: r.URL.Path}, Header: http.Header{}, ContentLength: r.ContentLength,
+	}
+	for name := range strings.SplitSeq(match[3], ";") {
+		if name != "host" && name != "content-length" {
+			again.Header[http.CanonicalHeaderKey(name)] = r.Header.Values(name)
+		}
+	}
+	digest := sha256.Sum256(body)
+	return ok && v4.NewSigner().SignHTTP(r.Context(), credentials, again, hex.EncodeToString(digest[:]), "ec2", match[2], at) == nil &&
+		again.Header.Get("Authorization") == r.Header.Get("Authorization")
+}
+
+func roleDenied() *apiError {
+	return &apiError{http.StatusForbidden, "AccessDenied", "Not authorized to perform sts:AssumeRoleWithWebIdentity"}
+}
+
+func (s *Server) assumeRole(r request) (any, *apiError) {
+	if r.Get("WebIdentityToken") != s.webToken {
+		return nil, refuse("InvalidIdentityToken", "Couldn't verify the web identity token")
+	}
+	if r.Get("RoleArn") != roleARN {
+		return nil, roleDenied()
+	}
+	type session struct {
+		AccessKeyID                   string `xml:"AccessKeyId"`
+		SecretAccessKey, SessionToken string
+		Expiration                    time.Time
+	}
+	c := s.issue(s.newSecret())
+	return struct {
+		Session session `xml:"AssumeRoleWithWebIdentityResult>Credentials"`
+	}{session{c.AccessKeyID, c.SecretAccessKey, c.SessionToken, time.Now().Add(time.Hour).UTC()}}, nil
+}

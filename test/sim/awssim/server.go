@@ -1,0 +1,197 @@
+// Package awssim simulates the parts of EC2 and STS that the AWS provider uses.
+package awssim
+
+import (
+	"encoding/xml"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+// Server is one AWS account in one region, on loopback.
+type Server struct {
+	world *sim.World
+	http  *httptest.Server
+
+	// The rest is guarded by the World's lock.
+	logins
+	instances map[string]*instance
+	// byName goes by the Name tag at launch.
+	byName  map[string][]*instance
+	byToken map[string]*instance
+	// parts holds the attached volumes and network interfaces.
+	parts    map[string]*part
+	denied   map[string]bool
+	pageSize int
+}
+
+// New starts a Server.
+func New() *Server {
+	s := &Server{
+		world:     sim.NewWorld(),
+		instances: map[string]*instance{},
+		byName:    map[string][]*instance{},
+		byToken:   map[string]*instance{},
+		parts:     map[string]*part{},
+		denied:    map[string]bool{},
+		pageSize:  1000,
+	}
+	s.rotate()
+	s.http = httptest.NewServer(http.HandlerFunc(s.serve))
+	return s
+}
+
+// request is one call while it is applied.
+type request struct {
+	form
+	state *sim.State
+	stale bool
+}
+
+// action is one API action. Its reply is a struct for encoding/xml.
+type action struct {
+	kind      sim.CallKind
+	burst     int
+	perSecond float64
+	apply     func(*Server, request) (any, *apiError)
+}
+
+const assumeRole = "AssumeRoleWithWebIdentity"
+
+var actions = map[string]action{
+	"RunInstances":                    {sim.Create, 5, 2, (*Server).runInstances},
+	"TerminateInstances":              {sim.Delete, 100, 5, (*Server).terminateInstances},
+	"ModifyNetworkInterfaceAttribute": {sim.Other, 100, 5, (*Server).modifyInterface},
+	"AssignIpv6Addresses":             {sim.Other, 100, 5, (*Server).assignPrefixes},
+	"DescribeImages":                  {sim.Read, 100, 20, (*Server).describeImages},
+	"DescribeInstances":               {sim.Read, 100, 20, (*Server).describeInstances},
+	"DescribeVolumes":                 {sim.Read, 100, 20, (*Server).describeVolumes},
+	"DescribeNetworkInterfaces":       {sim.Read, 100, 20, (*Server).describeInterfaces},
+	"CreateTags":                      {sim.TagWrite, 100, 10, (*Server).createTags},
+	"DeleteTags":                      {sim.TagWrite, 100, 10, (*Server).deleteTags},
+	assumeRole:                        {sim.Login, 600, 600, (*Server).assumeRole},
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	values, err := url.ParseQuery(string(body))
+	name := values.Get("Action")
+	a, known := actions[name]
+	if err != nil || !known {
+		a = action{sim.Other, 100, 20, func(*Server, request) (any, *apiError) {
+			return nil, refuse("InvalidAction", "The action %s is not valid for this web service.", name)
+		}}
+	}
+	s.world.Serve(w, sim.Handler{
+		Call:   sim.Call{Kind: a.kind, Action: name},
+		Quotas: []sim.Quota{{Name: name, Burst: a.burst, PerSecond: a.perSecond}},
+		Refuse: func(w http.ResponseWriter, fault sim.Fault, _ time.Duration) { injected(name, fault).write(w, name) },
+		Apply: func(w http.ResponseWriter, state *sim.State, stale bool) {
+			if name != assumeRole && !s.signed(r, body) {
+				(&apiError{http.StatusUnauthorized, "AuthFailure", "AWS was not able to validate the provided access credentials"}).write(w, name)
+				return
+			}
+			reply, refusal := a.apply(s, request{form{values}, state, stale})
+			if refusal != nil {
+				refusal.write(w, name)
+				return
+			}
+			writeXML(w, http.StatusOK, name+"Response", reply)
+		},
+	})
+}
+
+func writeXML(w http.ResponseWriter, status int, root string, body any) {
+	w.Header().Set("Content-Type", "text/xml;charset=UTF-8")
+	w.WriteHeader(status)
+	if err := xml.NewEncoder(w).EncodeElement(body, xml.StartElement{Name: xml.Name{Local: root}}); err != nil {
+		panic(err)
+	}
+}
+
+type apiError struct {
+	status  int
+	Code    string
+	Message string
+}
+
+func refuse(code, format string, args ...any) *apiError {
+	return &apiError{http.StatusBadRequest, code, fmt.Sprintf(format, args...)}
+}
+
+// injected sends no Retry-After with a throttle, as EC2 sends none.
+func injected(action string, fault sim.Fault) *apiError {
+	switch {
+	case fault == sim.ServerError:
+		return &apiError{http.StatusInternalServerError, "InternalError", "An internal error has occurred"}
+	case fault == sim.Throttle && action == assumeRole:
+		return refuse("Throttling", "Rate exceeded")
+	case fault == sim.Throttle:
+		return &apiError{http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded."}
+	case action == assumeRole:
+		return roleDenied()
+	}
+	return unauthorized(action, "*")
+}
+
+func unauthorized(action, resource string) *apiError {
+	return &apiError{http.StatusForbidden, "UnauthorizedOperation", fmt.Sprintf(
+		"You are not authorized to perform this operation. User: arn:aws:iam::%s:user/driver is not authorized to perform: ec2:%s "+
+			"on resource: %s. Encoded authorization failure message: %s", account, action, resource, newID("blob"))}
+}
+
+func (e *apiError) write(w http.ResponseWriter, action string) {
+	if action == assumeRole {
+		writeXML(w, e.status, "ErrorResponse", struct {
+			Error     *apiError
+			RequestID string `xml:"RequestId"`
+		}{e, newID("request")})
+		return
+	}
+	writeXML(w, e.status, "Response", struct {
+		Error     *apiError `xml:"Errors>Error"`
+		RequestID string
+	}{e, newID("request")})
+}
+
+// newID is random, so that node names differ between simulators that share a cluster.
+func newID(prefix string) string {
+	return fmt.Sprintf("%s-0%016x", prefix, rand.Uint64())
+}
+
+// form reads the query protocol, in which lists are numbered from 1.
+type form struct{ url.Values }
+
+func (f form) list(name string) (values []string) {
+	for i := 1; f.Has(name + "." + strconv.Itoa(i)); i++ {
+		values = append(values, f.Get(name+"."+strconv.Itoa(i)))
+	}
+	return values
+}
+
+// members returns the prefixes of a list's structures, each of which must have the given field.
+func (f form) members(name, field string) (prefixes []string) {
+	for i := 1; ; i++ {
+		prefix := name + "." + strconv.Itoa(i) + "."
+		if !f.Has(prefix + field) {
+			return prefixes
+		}
+		prefixes = append(prefixes, prefix)
+	}
+}
+
+// number returns 0 for an absent parameter.
+func (f form) number(name string) int {
+	n, _ := strconv.Atoi(f.Get(name))
+	return n
+}

@@ -81,3 +81,6 @@ const (
 	Paused           Reason = "Paused"
 	CloudError       Reason = "CloudError"
 )
+
+// Troubles lists the reasons other than Synced. When several apply, the first names the condition.
+var Troubles = []Reason{VMNotFound, PermissionDenied, PolicyDenied, InvalidTag, TagLimitExceeded, CloudError, Contended, Paused, Pending}

@@ -11,12 +11,6 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// precedence picks the condition's reason when there are several. The message names them all.
-var precedence = []driver.Reason{
-	driver.VMNotFound, driver.PermissionDenied, driver.PolicyDenied, driver.InvalidTag,
-	driver.TagLimitExceeded, driver.CloudError, driver.Contended, driver.Paused, driver.Pending,
-}
-
 var remedies = map[driver.Reason]string{
 	driver.VMNotFound:       "if the VM is gone, delete the Machine",
 	driver.PermissionDenied: "check the credentials and grant them this right",
@@ -102,7 +96,7 @@ func (r *report) response(plan *tags.Plan, inventory *driver.Inventory) *driver.
 		return resp
 	}
 	slices.SortStableFunc(r.problems, func(a, b *problem) int {
-		return slices.Index(precedence, a.reason) - slices.Index(precedence, b.reason)
+		return slices.Index(driver.Troubles, a.reason) - slices.Index(driver.Troubles, b.reason)
 	})
 	sentences := make([]string, len(r.problems))
 	for i, p := range r.problems {

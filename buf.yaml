@@ -1,0 +1,5 @@
+version: v2
+modules:
+  - path: pkg/driver/api
+lint:
+  use: [STANDARD]

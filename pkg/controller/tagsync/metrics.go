@@ -1,0 +1,46 @@
+package tagsync
+
+import (
+	"cmp"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+)
+
+var (
+	syncDuration = promauto.NewHistogram(prometheus.HistogramOpts{
+		Name:    "mcm_tag_sync_duration_seconds",
+		Help:    "Time from an edit reaching a Machine until its tags were in the cloud.",
+		Buckets: prometheus.ExponentialBuckets(0.5, 2, 13),
+	})
+	driftRepairs = promauto.NewCounter(prometheus.CounterOpts{
+		Name: "mcm_tag_sync_drift_repairs_total",
+		Help: "Times that a sweep corrected a machine's tags.",
+	})
+	sweeps = promauto.NewCounter(prometheus.CounterOpts{
+		Name: "mcm_tag_sync_sweeps_total",
+		Help: "Drift sweeps that were started.",
+	})
+	machinesByReason = prometheus.NewDesc("mcm_tag_sync_machines",
+		"Machines by the outcome for their current tags.", []string{"reason"}, nil)
+)
+
+// Describe implements prometheus.Collector.
+func (c *Controller) Describe(out chan<- *prometheus.Desc) {
+	out <- machinesByReason
+}
+
+// Collect implements prometheus.Collector.
+func (c *Controller) Collect(out chan<- prometheus.Metric) {
+	counts := map[driver.Reason]int{}
+	c.mu.Lock()
+	for _, s := range c.states {
+		counts[cmp.Or(driver.Reason(s.verdict.Reason), driver.Pending)]++
+	}
+	c.mu.Unlock()
+	for _, reason := range append([]driver.Reason{driver.Synced}, driver.Troubles...) {
+		out <- prometheus.MustNewConstMetric(machinesByReason, prometheus.GaugeValue, float64(counts[reason]), string(reason))
+	}
+}

@@ -1,0 +1,135 @@
+package rpc
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	driverv1 "github.com/mcm-driver/mcm-driver/pkg/driver/api/mcmdriver/v1"
+)
+
+func machineToWire(m *v1alpha1.Machine) *driverv1.Machine {
+	if m == nil {
+		return nil
+	}
+	return &driverv1.Machine{
+		Name:                    m.Name,
+		Namespace:               m.Namespace,
+		Uid:                     string(m.UID),
+		Labels:                  m.Labels,
+		Annotations:             m.Annotations,
+		ProviderId:              m.Spec.ProviderID,
+		NodeTemplateLabels:      m.Spec.NodeTemplateSpec.Labels,
+		NodeTemplateAnnotations: m.Spec.NodeTemplateSpec.Annotations,
+		LastKnownState:          m.Status.LastKnownState,
+	}
+}
+
+func machineFromWire(w *driverv1.Machine) *v1alpha1.Machine {
+	if w == nil {
+		return nil
+	}
+	m := &v1alpha1.Machine{}
+	m.Name, m.Namespace, m.UID = w.Name, w.Namespace, types.UID(w.Uid)
+	m.Labels, m.Annotations = w.Labels, w.Annotations
+	m.Spec.ProviderID = w.ProviderId
+	m.Spec.NodeTemplateSpec.Labels, m.Spec.NodeTemplateSpec.Annotations = w.NodeTemplateLabels, w.NodeTemplateAnnotations
+	m.Status.LastKnownState = w.LastKnownState
+	return m
+}
+
+func classToWire(c *v1alpha1.MachineClass) *driverv1.MachineClass {
+	if c == nil {
+		return nil
+	}
+	return &driverv1.MachineClass{Name: c.Name, Namespace: c.Namespace, Provider: c.Provider, ProviderSpec: c.ProviderSpec.Raw}
+}
+
+func classFromWire(w *driverv1.MachineClass) *v1alpha1.MachineClass {
+	if w == nil {
+		return nil
+	}
+	c := &v1alpha1.MachineClass{Provider: w.Provider}
+	c.Name, c.Namespace, c.ProviderSpec.Raw = w.Name, w.Namespace, w.ProviderSpec
+	return c
+}
+
+func secretToWire(s *corev1.Secret) *driverv1.Secret {
+	if s == nil {
+		return nil
+	}
+	return &driverv1.Secret{Data: s.Data}
+}
+
+func secretFromWire(w *driverv1.Secret) *corev1.Secret {
+	if w == nil {
+		return nil
+	}
+	return &corev1.Secret{Data: w.Data}
+}
+
+func withoutUserData(w *driverv1.Secret) *driverv1.Secret {
+	if _, ok := w.GetData()[driver.UserDataKey]; !ok {
+		return w
+	}
+	data := maps.Clone(w.Data)
+	delete(data, driver.UserDataKey)
+	return &driverv1.Secret{Data: data}
+}
+
+func vmToWire(providerID, nodeName string, addresses []corev1.NodeAddress) *driverv1.VM {
+	vm := &driverv1.VM{ProviderId: providerID, NodeName: nodeName}
+	for _, a := range addresses {
+		vm.Addresses = append(vm.Addresses, &driverv1.NodeAddress{Type: string(a.Type), Address: a.Address})
+	}
+	return vm
+}
+
+func vmFromWire(vm *driverv1.VM) (providerID, nodeName string, addresses []corev1.NodeAddress) {
+	for _, a := range vm.GetAddresses() {
+		addresses = append(addresses, corev1.NodeAddress{Type: corev1.NodeAddressType(a.Type), Address: a.Address})
+	}
+	return vm.GetProviderId(), vm.GetNodeName(), addresses
+}
+
+func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineResponse {
+	w := &driverv1.UpdateMachineResponse{
+		Reason:     string(r.Reason),
+		Message:    validText(r.Message),
+		Record:     r.Record,
+		Transient:  r.Transient,
+		RetryAfter: durationpb.New(r.RetryAfter),
+		NodeLabels: r.NodeLabels,
+		Warnings:   r.Warnings,
+	}
+	for _, c := range r.Changes {
+		w.Changes = append(w.Changes, &driverv1.TagChange{Resource: c.Resource, Key: c.Key, OldValue: c.Old, NewValue: c.New})
+	}
+	return w
+}
+
+func updateFromWire(w *driverv1.UpdateMachineResponse) *driver.UpdateMachineResponse {
+	r := &driver.UpdateMachineResponse{
+		Reason:     driver.Reason(w.Reason),
+		Message:    w.Message,
+		Record:     w.Record,
+		Transient:  w.Transient,
+		RetryAfter: w.RetryAfter.AsDuration(),
+		NodeLabels: w.NodeLabels,
+		Warnings:   w.Warnings,
+	}
+	for _, c := range w.Changes {
+		r.Changes = append(r.Changes, driver.TagChange{Resource: c.Resource, Key: c.Key, Old: c.OldValue, New: c.NewValue})
+	}
+	return r
+}
+
+// validText mends a cloud's words, since protobuf refuses a whole message over one bad byte.
+func validText(text string) string {
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

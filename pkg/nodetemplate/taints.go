@@ -1,0 +1,80 @@
+package nodetemplate
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+const (
+	// StartupTaint is removed from a Node once the pool's labels and taints are on it.
+	StartupTaint = "provider.gardener.cloud/uninitialized"
+	// CreatedWithTaintsAnnotation notes on a Machine the initial taints that were set when its VM was created.
+	CreatedWithTaintsAnnotation = "provider.gardener.cloud/created-with-taints"
+	// TaintsAppliedAnnotation marks a Node that has had its initial taints.
+	TaintsAppliedAnnotation = "provider.gardener.cloud/initial-taints-applied"
+)
+
+var effects = []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
+
+// InitialTaints reads a list of key=value:Effect. It returns the taints that can apply once, and one
+// complaint for each other entry. pool holds the pool's ordinary taints.
+func InitialTaints(text string, pool []corev1.Taint) (taints []corev1.Taint, complaints []string) {
+	// Line breaks separate too, since long lists are written as YAML blocks.
+	for entry := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
+		if entry = strings.TrimSpace(entry); entry == "" {
+			continue
+		}
+		taint, err := parseTaint(entry)
+		switch {
+		case err != nil:
+		case taint.Key == StartupTaint:
+			err = errors.New("a Node must register with the startup taint")
+		case HasTaint(pool, taint):
+			err = errors.New("it is also an ordinary taint of the pool, which MCM would put back")
+		case HasTaint(taints, taint):
+			err = errors.New("an earlier entry has the same key and effect")
+		}
+		if err != nil {
+			complaints = append(complaints, fmt.Sprintf("initial taint %s is ignored: %v", tags.Quote(entry), err))
+			continue
+		}
+		taints = append(taints, taint)
+	}
+	return taints, complaints
+}
+
+func parseTaint(entry string) (corev1.Taint, error) {
+	pair, effect, _ := strings.Cut(entry, ":")
+	key, value, _ := strings.Cut(pair, "=")
+	taint := corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)}
+	switch {
+	case !slices.Contains(effects, taint.Effect):
+		return taint, errors.New("it must end in :NoSchedule, :PreferNoSchedule or :NoExecute")
+	case len(validation.IsQualifiedName(key)) > 0:
+		return taint, errors.New("its key is not a legal label key")
+	case len(validation.IsValidLabelValue(value)) > 0:
+		return taint, errors.New("its value is not a legal label value")
+	}
+	return taint, nil
+}
+
+// FormatTaints is the reverse of InitialTaints.
+func FormatTaints(taints []corev1.Taint) string {
+	entries := make([]string, len(taints))
+	for i := range taints {
+		entries[i] = taints[i].ToString()
+	}
+	return strings.Join(entries, ",")
+}
+
+// HasTaint reports whether taints holds one with the same key and effect.
+func HasTaint(taints []corev1.Taint, taint corev1.Taint) bool {
+	return slices.ContainsFunc(taints, func(other corev1.Taint) bool { return taint.MatchTaint(&other) })
+}

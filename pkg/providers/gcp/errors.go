@@ -28,9 +28,12 @@ type cloudError struct {
 	inOperation, login bool
 }
 
-// Error keeps the SDK's wording, which Gardener matches on.
+// Error keeps the status, words and reasons, which Gardener matches on.
 func (e *cloudError) Error() string {
-	text := strings.Join(append([]string{cmp.Or(e.message, http.StatusText(e.status))}, e.reasons...), ", ")
+	text := cmp.Or(e.message, http.StatusText(e.status))
+	if len(e.reasons) > 0 {
+		text += " (" + strings.Join(e.reasons, ", ") + ")"
+	}
 	if e.status != 0 {
 		text = fmt.Sprintf("Error %d: %s", e.status, text)
 	}

@@ -38,16 +38,29 @@ type tagSet struct {
 
 // Write waits for the rate limits first, so that no pause falls between a read and the write that rests on it.
 func (r *resources) Write(ctx context.Context, changes []driver.Change) []error {
+	var gone error
 	return driver.WriteEach(changes, func() error { return r.admit(ctx, len(changes)) }, func(change driver.Change) error {
-		for conflicts := 1; ; conflicts++ {
-			if err := r.rewrite(ctx, change); !errors.Is(err, errConflict) || conflicts == maxConflicts {
-				return err
-			}
-			if err := r.admit(ctx, 1); err != nil {
-				return err
-			}
+		// If the VM is no longer the class's, neither are its disks.
+		if gone != nil {
+			return gone
 		}
+		err := r.write(ctx, change)
+		if fault := driver.AsFault(err); fault != nil && fault.Reason == driver.VMNotFound {
+			gone = err
+		}
+		return err
 	})
+}
+
+func (r *resources) write(ctx context.Context, change driver.Change) error {
+	for conflicts := 1; ; conflicts++ {
+		if err := r.rewrite(ctx, change); !errors.Is(err, errConflict) || conflicts == maxConflicts {
+			return err
+		}
+		if err := r.admit(ctx, 1); err != nil {
+			return err
+		}
+	}
 }
 
 func (r *resources) admit(ctx context.Context, writes int) error {

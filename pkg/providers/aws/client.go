@@ -113,7 +113,7 @@ func (p *Provider) newClient(region string, l login) *client {
 	var source sdk.CredentialsProvider = sdkcredentials.NewStaticCredentialsProvider(l.keyID, l.secretKey, "")
 	if l.tokenFile != "" {
 		tokens := sts.New(sts.Options{Region: region, BaseEndpoint: p.endpoint("STS"), HTTPClient: httpClient, Retryer: sdk.NopRetryer{}})
-		source = assumedRole{stscreds.NewWebIdentityRoleProvider(tokens, l.roleARN, stscreds.IdentityTokenFile(l.tokenFile),
+		source = assumedRole{stscreds.NewWebIdentityRoleProvider(tokens, l.roleARN, tokenFile(l.tokenFile),
 			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = sessionName })}
 	}
 	cache := sdk.NewCredentialsCache(source, func(o *sdk.CredentialsCacheOptions) { o.ExpiryWindow = 5 * time.Minute })
@@ -142,6 +142,13 @@ func (p *Provider) retrying(retryables ...retry.IsErrorRetryable) func(*ec2.Opti
 		})
 	})
 	return func(o *ec2.Options) { o.Retryer = retryer }
+}
+
+// tokenFile is read at each login, since the token rotates. The SDK's reader hides the type of its error.
+type tokenFile string
+
+func (f tokenFile) GetIdentityToken() ([]byte, error) {
+	return os.ReadFile(string(f))
 }
 
 // assumedRole marks the errors of a login, which reach the caller as those of an EC2 call.

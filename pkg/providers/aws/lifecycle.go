@@ -103,7 +103,7 @@ func (p *Provider) GetMachineStatus(ctx context.Context, req *mcm.GetMachineStat
 		return nil, ambiguous(req.Machine.Name, found)
 	}
 	vm := found[0]
-	if vm.nodeName == "" && req.Machine.Spec.ProviderID == "" {
+	if vm.pending && vm.nodeName == "" {
 		// An empty node name would make MCM wait for minutes.
 		return nil, notReady(vm)
 	}

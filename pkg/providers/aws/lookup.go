@@ -16,13 +16,13 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 )
 
-// pageSize is the most that all three Describe calls take.
+// pageSize is within the limits of all three Describe calls.
 const pageSize int32 = 500
 
 // instance is what the lifecycle calls need of an EC2 instance.
 type instance struct {
 	id, name, nodeName string
-	gone               bool
+	pending, gone      bool
 	stateReason        string
 	launchTime         time.Time
 	nics               []attachedNIC
@@ -39,7 +39,7 @@ func newInstance(in *types.Instance) *instance {
 	name, _ := tagValue(in.Tags, nameKey)
 	vm := &instance{
 		id: sdk.ToString(in.InstanceId), name: name, nodeName: sdk.ToString(in.PrivateDnsName),
-		gone: isGone(in), launchTime: sdk.ToTime(in.LaunchTime),
+		pending: isPending(in), gone: isGone(in), launchTime: sdk.ToTime(in.LaunchTime),
 	}
 	if in.StateReason != nil {
 		vm.stateReason = sdk.ToString(in.StateReason.Message)
@@ -57,6 +57,10 @@ func newInstance(in *types.Instance) *instance {
 		})
 	}
 	return vm
+}
+
+func isPending(in *types.Instance) bool {
+	return in.State != nil && in.State.Name == types.InstanceStateNamePending
 }
 
 func isGone(in *types.Instance) bool {

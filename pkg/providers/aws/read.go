@@ -118,7 +118,7 @@ func (seen sightings) addInstance(in *types.Instance) {
 	s := &sighting{
 		tags:       tagMap(in.Tags),
 		nodeLabels: map[string]string{driver.CapacityTypeLabel: driver.OnDemand},
-		pending:    in.State != nil && in.State.Name == types.InstanceStateNamePending,
+		pending:    isPending(in),
 		root:       slot{driver.Disk, sdk.ToString(in.RootDeviceName)},
 		parts:      map[slot]part{},
 	}
@@ -141,7 +141,7 @@ func (seen sightings) addInstance(in *types.Instance) {
 
 func (seen sightings) addVolumes(page *ec2.DescribeVolumesOutput) {
 	for _, volume := range page.Volumes {
-		claimed := hasKeyWithPrefix(volume.Tags, "ebs.csi.aws.com/", "CSIVolumeName", "kubernetes.io/created-for/")
+		claimed := hasKeyWithPrefix(volume.Tags, "ebs.csi.aws.com/cluster", "CSIVolumeName", "kubernetes.io/created-for/")
 		for _, a := range volume.Attachments {
 			if s := seen[sdk.ToString(a.InstanceId)]; s != nil && a.State != types.VolumeAttachmentStateDetached {
 				s.add(slot{driver.Disk, sdk.ToString(a.Device)}, sdk.ToString(volume.VolumeId), volume.Tags, claimed)

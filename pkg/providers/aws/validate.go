@@ -92,10 +92,10 @@ func (s *spec) checkBlockDevices(f *findings) {
 		if !s.isEBS(d) {
 			continue
 		}
-		f.oneOf(at+"ebs.volumeType", d.EBS.VolumeType, "gp2", "gp3", "io1", "io2", "st1", "sc1", "standard")
+		f.oneOf(at+"ebs.volumeType", d.EBS.VolumeType, "gp2", "gp3", "io1", "st1", "sc1", "standard")
 		f.atLeast(at+"ebs.volumeSize", &d.EBS.VolumeSize, 1)
 		f.atLeast(at+"ebs.iops", &d.EBS.IOPS, 0)
-		f.require(d.EBS.IOPS != 0 || !strings.HasPrefix(d.EBS.VolumeType, "io"), at+"ebs.iops", "is required for "+d.EBS.VolumeType)
+		f.require(d.EBS.IOPS != 0 || d.EBS.VolumeType != "io1", at+"ebs.iops", "is required for io1")
 		f.atLeast(at+"ebs.throughput", d.EBS.Throughput, 1)
 	}
 }

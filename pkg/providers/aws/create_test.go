@@ -1,0 +1,262 @@
+package aws_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+)
+
+func TestCreateLaunchesOneTaggedVM(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	for range 3 {
+		resp, err := a.create(ask(machine("m"), map[string]string{"team": "R&D"}))
+		a.must(err)
+		equal(t, "providerID", resp.ProviderID, "aws:///eu-west-1/"+a.vmID("m"))
+		equal(t, "node name", resp.NodeName, a.vmID("m")+".eu-west-1.compute.internal")
+	}
+	equal(t, "launches", a.world.Launches("m"), 1)
+	equal(t, "team", valuesOf(a.world.Resources("m"), "team"), "R&D R&D R&D R&D")
+	equal(t, "Name", valuesOf(a.world.Resources("m"), "Name"), "m m m m")
+}
+
+func TestConcurrentCreatesShareOneVM(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	// No launch is applied before all calls are past their lookup.
+	var launching, calls sync.WaitGroup
+	launching.Add(4)
+	a.answer("RunInstances", func(url.Values) *http.Response {
+		launching.Done()
+		launching.Wait()
+		return nil
+	})
+	for i := range 4 {
+		calls.Go(func() {
+			if _, err := a.create(ask(machine("m"), map[string]string{"attempt": fmt.Sprint(i % 2)})); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	calls.Wait()
+	equal(t, "launches", a.world.Launches("m"), 1)
+}
+
+func TestCreateAfterALostReplyFindsTheVM(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.fail("RunInstances", sim.LostReply, 1)
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Unavailable)
+	a.restart(a.options)
+	a.launch(machine("m"))
+	equal(t, "RunInstances calls", len(a.sent("RunInstances")), 1)
+}
+
+func TestHiddenVMIsNeitherLaunchedTwiceNorLeftUninitialized(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.world.HideNewVMs(true)
+	m := ask(machine("m"), map[string]string{"a": "1", "b": "2", "c": "3"})
+	for range 5 {
+		a.wantCode(errorOf(a.create(m)), codes.Unavailable, a.vmID("m"))
+	}
+	a.restart(a.options)
+	a.secret.Data["userData"] = []byte("another bootstrap token")
+	a.wantCode(errorOf(a.create(ask(m, map[string]string{"a": "2"}))), codes.Unavailable, "IdempotentParameterMismatch")
+	a.wantCode(errorOf(a.status(m)), codes.NotFound)
+	a.wantCode(errorOf(a.initialize(m)), codes.Uninitialized)
+
+	a.world.HideNewVMs(false)
+	resp, err := a.status(m)
+	a.wantCode(err, codes.Uninitialized)
+	equal(t, "providerID", resp.ProviderID, "aws:///eu-west-1/"+a.vmID("m"))
+	equal(t, "launches", a.world.Launches("m"), 1)
+}
+
+func TestCreateWaitsForTheVMToShow(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.world.HideNewVMs(true)
+	a.answer("DescribeInstances", func(url.Values) *http.Response {
+		a.world.HideNewVMs(len(a.sent("DescribeInstances")) < 4)
+		return nil
+	})
+	a.launch(machine("m"))
+	equal(t, "lookups", len(a.sent("DescribeInstances")), 4)
+}
+
+func TestDeleteReachesAHiddenVM(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.world.HideNewVMs(true)
+	m := machine("m")
+	resp, err := a.create(m)
+	a.wantCode(err, codes.Unavailable)
+	m.Status.LastKnownState = resp.LastKnownState
+	a.must(a.delete(m))
+	equal(t, "resources", a.world.All(), nil)
+}
+
+func TestClientTokenFindsAVMThatLostItsName(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	first := a.launch(machine("m"))
+	a.world.EditTags(a.vmID("m"), func(tags map[string]string) { delete(tags, "Name") })
+	again := a.launch(ask(machine("m"), map[string]string{"changed": "yes"}))
+	equal(t, "providerID", again.Spec.ProviderID, first.Spec.ProviderID)
+}
+
+func TestCreateMovesOnFromTerminatedVMs(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.must(a.delete(a.launch(machine("m"))))
+	a.must(a.delete(a.launch(machine("m"))))
+	a.launch(ask(machine("m"), map[string]string{"changed": "yes"}))
+	a.cloud.RemoveVM("m")
+
+	a.world.HideNewVMs(true)
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Unavailable)
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Unavailable)
+	equal(t, "launches", a.world.Launches("m"), 4)
+	equal(t, "resources", len(a.world.All()), 4)
+}
+
+func TestClientTokenDiffersBetweenMachines(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.refuse("RunInstances", http.StatusBadRequest, "InvalidSubnetID.NotFound")
+	reborn, elsewhere, renamed := machine("m"), machine("m"), machine("m")
+	reborn.UID, elsewhere.Namespace, renamed.Name = "other", "other", "other"
+	for _, err := range []error{errorOf(a.create(machine("m"))), errorOf(a.create(reborn)), errorOf(a.create(elsewhere)), errorOf(a.create(renamed))} {
+		a.wantCode(err, codes.Internal)
+	}
+	tokens := map[string]bool{}
+	for _, form := range a.sent("RunInstances") {
+		tokens[form.Get("ClientToken")] = true
+	}
+	equal(t, "distinct tokens", len(tokens), 4)
+}
+
+func TestRefusedPoolTagDoesNotStopTheLaunch(t *testing.T) {
+	t.Parallel()
+	for name, refuse := range map[string]func(*account){
+		"tag policy":  func(a *account) { a.world.Refuse("team", sim.Policy) },
+		"invalid key": func(a *account) { a.world.Refuse("team", sim.Invalid) },
+		"IAM":         func(a *account) { a.fail("RunInstances", sim.Denied, 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAccount(t)
+			refuse(a)
+			a.launch(ask(machine("m"), map[string]string{"team": "blue"}))
+			runs := a.sent("RunInstances")
+			equal(t, "RunInstances calls", len(runs), 2)
+			equal(t, "second token", runs[1].Get("ClientToken"), runs[0].Get("ClientToken"))
+			equal(t, "team", valuesOf(a.world.Resources("m"), "team"), "- - - -")
+		})
+	}
+}
+
+func TestLaunchErrorsKeepTheirCodeAndAreNotRepeated(t *testing.T) {
+	t.Parallel()
+	type row struct {
+		status int
+		want   codes.Code
+	}
+	rows := map[string]row{
+		"InsufficientInstanceCapacity": {500, codes.ResourceExhausted},
+		"InvalidSubnetID.NotFound":     {400, codes.Internal},
+		"AuthFailure":                  {401, codes.Internal},
+		"InternalError":                {500, codes.Unavailable},
+	}
+	for code := range strings.FieldsSeq(`InsufficientCapacity InsufficientAddressCapacity InsufficientVolumeCapacity InstanceLimitExceeded
+		VcpuLimitExceeded VolumeLimitExceeded MaxIOPSLimitExceeded RouteLimitExceeded Unsupported`) {
+		rows[code] = row{400, codes.ResourceExhausted}
+	}
+	for code, row := range rows {
+		t.Run(code, func(t *testing.T) {
+			a := newAccount(t)
+			a.refuse("RunInstances", row.status, code)
+			a.wantCode(errorOf(a.create(ask(machine("m"), map[string]string{"team": "blue"}))), row.want, code)
+			equal(t, "RunInstances calls", len(a.sent("RunInstances")), 1)
+		})
+	}
+}
+
+func TestLifecycleCallsRetryThrottles(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	for _, action := range []string{"DescribeInstances", "DescribeImages", "RunInstances", "ModifyNetworkInterfaceAttribute", "TerminateInstances"} {
+		a.fail(action, sim.Throttle, 3)
+	}
+	m := a.launch(machine("m"))
+	a.must(errorOf(a.initialize(m)))
+	a.must(a.delete(m))
+	equal(t, "throttled calls", a.world.Counts().Throttled, 15)
+
+	a.fail("RunInstances", sim.Throttle, -1)
+	a.wantCode(errorOf(a.create(machine("other"))), codes.Internal, "RequestLimitExceeded")
+}
+
+func TestCreateChecksTheImage(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.setSpec(`"ami": "ami-00000000"`)
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Internal, "InvalidAMIID.NotFound")
+	a.reply("DescribeImages", "<imagesSet/>")
+	a.wantCode(errorOf(a.create(machine("m"))), codes.NotFound, "providerSpec.ami")
+	a.reply("DescribeImages", "<imagesSet><item><imageId>ami-00000000</imageId></item></imagesSet>")
+	a.wantCode(errorOf(a.create(machine("m"))), codes.InvalidArgument, "root device name")
+	equal(t, "RunInstances calls", len(a.sent("RunInstances")), 0)
+}
+
+// showAfterLaunch makes each launch return a pending instance, which lookups then show with these members.
+func (a *account) showAfterLaunch(members string) {
+	const start = `<instancesSet><item><instanceId>i-1</instanceId><tagSet><item><key>Name</key><value>m</value></item>
+		<item><key>kubernetes.io/cluster/orchard</key></item><item><key>kubernetes.io/role/node</key></item></tagSet>`
+	a.answer("RunInstances", func(url.Values) *http.Response {
+		a.reply("DescribeInstances", "<reservationSet><item>"+start+members+"</item></instancesSet></item></reservationSet>")
+		return response(http.StatusOK, "<Reply>"+start+"<instanceState><name>pending</name></instanceState></item></instancesSet></Reply>")
+	})
+}
+
+func TestVMWithoutANodeNameIsRetriedSoon(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.showAfterLaunch("<instanceState><name>pending</name></instanceState>")
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Unavailable, "private DNS name")
+	a.wantCode(errorOf(a.status(machine("m"))), codes.Unavailable, "private DNS name")
+}
+
+// MCM asks for the status before it deletes a Machine that has no node label.
+func TestRunningVMWithoutANodeNameHasAStatus(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.showAfterLaunch("<instanceState><name>running</name></instanceState>")
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Unavailable)
+	a.must(errorOf(a.status(machine("m"))))
+}
+
+func TestVMThatDiesAsItStartsIsReported(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.showAfterLaunch("<instanceState><name>terminated</name></instanceState><stateReason><message>Client.InvalidKMSKey</message></stateReason>" +
+		"<launchTime>" + time.Now().Add(time.Hour).UTC().Format(time.RFC3339) + "</launchTime>")
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Internal, "Client.InvalidKMSKey")
+	equal(t, "RunInstances calls", len(a.sent("RunInstances")), 1)
+}
+
+func TestCreateGivesUpAfterTwentyTerminatedVMs(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.showAfterLaunch("<instanceState><name>terminated</name></instanceState><launchTime>2020-01-01T00:00:00Z</launchTime>")
+	a.wantCode(errorOf(a.create(machine("m"))), codes.Internal, "delete the Machine")
+	equal(t, "RunInstances calls", len(a.sent("RunInstances")), 20)
+}

@@ -39,7 +39,6 @@ type account struct {
 	images  *armcompute.VirtualMachineImagesClient
 	nics    *armnetwork.InterfacesClient
 	subnets *armnetwork.SubnetsClient
-	groups  *armresources.ResourceGroupsClient
 	tags    *armresources.TagsClient
 	graph   *armresourcegraph.Client
 	// raw makes the marketplace calls.
@@ -135,15 +134,14 @@ func (l login) readToken(context.Context) (string, error) {
 
 func newAccount(subscription string, credential azcore.TokenCredential, options *arm.ClientOptions) (*account, error) {
 	a := &account{subscription: subscription, tagsRight: newTagsRight(), tagCalls: semaphore.NewWeighted(maxTagCalls)}
-	var errs [9]error
+	var errs [8]error
 	a.vms, errs[0] = armcompute.NewVirtualMachinesClient(subscription, credential, options)
 	a.disks, errs[1] = armcompute.NewDisksClient(subscription, credential, options)
 	a.images, errs[2] = armcompute.NewVirtualMachineImagesClient(subscription, credential, options)
 	a.nics, errs[3] = armnetwork.NewInterfacesClient(subscription, credential, options)
 	a.subnets, errs[4] = armnetwork.NewSubnetsClient(subscription, credential, options)
-	a.groups, errs[5] = armresources.NewResourceGroupsClient(subscription, credential, options)
-	a.tags, errs[6] = armresources.NewTagsClient(subscription, credential, options)
-	a.graph, errs[7] = armresourcegraph.NewClient(credential, options)
-	a.raw, errs[8] = arm.NewClient("mcm-driver", "v1.0.0", credential, options)
+	a.tags, errs[5] = armresources.NewTagsClient(subscription, credential, options)
+	a.graph, errs[6] = armresourcegraph.NewClient(credential, options)
+	a.raw, errs[7] = arm.NewClient("mcm-driver", "v1.0.0", credential, options)
 	return a, errors.Join(errs[:]...)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"strings"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"k8s.io/klog/v2"
 
@@ -18,17 +17,8 @@ func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequ
 	if err != nil {
 		return nil, err
 	}
-	var group armresources.ResourceGroupsClientCheckExistenceResponse
-	if f := call("resource_group_exists", func() (err error) {
-		group, err = m.groups.CheckExistence(ctx, m.spec.ResourceGroup, nil)
-		return err
-	}); f != nil {
-		return nil, internal("find resource group "+m.spec.ResourceGroup, f)
-	}
-	if group.Success {
-		if err := m.deleteAll(ctx); err != nil {
-			return nil, err
-		}
+	if err := m.deleteAll(ctx); err != nil {
+		return nil, err
 	}
 	return &mcm.DeleteMachineResponse{}, nil
 }

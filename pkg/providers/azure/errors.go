@@ -149,7 +149,7 @@ func (f *failure) unauthorized() bool {
 }
 
 var volatile = regexp.MustCompile(`(?i)` +
-	`\b((?:request|correlation|tracking|activity|operation|trace) ?(?:id)?\W{1,4})[0-9a-f]{8}-[0-9a-f-]{27}` +
+	`\b((?:request|correlation|tracking|activity|operation|trace)[ _-]?(?:id)?\W{1,4})[0-9a-f]{8}-[0-9a-f-]{27}` +
 	`|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?` +
 	`|\d{8}T\d{6}Z|\d\d?/\d\d?/\d{4} \d\d?:\d\d:\d\d` +
 	`|\b((?:tcp|udp) )\S+:\d+` +

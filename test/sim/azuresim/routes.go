@@ -84,8 +84,6 @@ func (s *Server) routes() []route {
 	routes := []route{
 		{pattern: "GET /{tenant}/v2.0/.well-known/openid-configuration", kind: sim.Login, action: "OpenIDConfiguration", apply: s.openIDConfiguration},
 		{pattern: "POST /{tenant}/oauth2/v2.0/token", kind: sim.Login, action: "Token", apply: s.issueToken},
-		{pattern: "HEAD " + groupPath, kind: sim.Read, action: "ResourceGroups.CheckExistence",
-			right: "Microsoft.Resources/subscriptions/resourceGroups/read", quotas: reads, apply: func(c *exchange) { c.WriteHeader(http.StatusNoContent) }},
 		{pattern: "GET " + groupPath + "/providers/microsoft.network/virtualnetworks/{vnet}/subnets/{name}", kind: sim.Read, action: "Subnets.Get",
 			right: "Microsoft.Network/virtualNetworks/subnets/read", quotas: []sim.Quota{armReads, networkReads}, apply: getSubnet},
 		{pattern: "GET " + imagePath, kind: sim.Read, action: "Images.Get",

@@ -1,0 +1,20 @@
+package azure
+
+import "testing"
+
+func TestStableTextDropsWhatDiffersBetweenTries(t *testing.T) {
+	t.Parallel()
+	const id = "0a1b2c3d-0000-4000-8000-0123456789ab"
+	for text, want := range map[string]string{
+		"read tcp 127.0.0.1:41234->127.0.0.1:443: connection reset by peer": "read tcp …: connection reset by peer",
+		"Current time: 2026-01-02T03:04:05.678Z":                            "Current time: …",
+		"expired at '1/2/2026 3:04:05 AM'":                                  "expired at '… AM'",
+		"Correlation ID: " + id:                                             "Correlation ID: …",
+		"x-ms-request-id=" + id:                                             "x-ms-request-id=…",
+		"The client '" + id + "' is unknown":                                "The client '" + id + "' is unknown",
+	} {
+		if got := (&failure{words: text}).stable(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -1,0 +1,298 @@
+package azure_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/azure"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/test/sim/azuresim"
+)
+
+const cluster = "shoot--demo--harbor"
+
+// The tests mostly wait for batches to close, so more of them run at once than there are cores.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// fixture is a driver in front of its own simulator.
+type fixture struct {
+	*testing.T
+	cloud  *azuresim.Server
+	world  *sim.World
+	driver *router.Router
+	class  *v1alpha1.MachineClass
+	secret *corev1.Secret
+}
+
+func setup(t *testing.T) *fixture {
+	t.Parallel()
+	return newFixture(t)
+}
+
+func newFixture(t *testing.T) *fixture {
+	cloud := azuresim.New()
+	t.Cleanup(cloud.Close)
+	f := &fixture{T: t, cloud: cloud, world: cloud.World(), secret: &corev1.Secret{Data: cloud.Secret()},
+		class: &v1alpha1.MachineClass{Provider: cloud.Provider()}}
+	f.class.ProviderSpec.Raw = cloud.Spec(cluster, nil)
+	f.start()
+	return f
+}
+
+// start replaces the driver by a new one that may read these token files.
+func (f *fixture) start(tokenFiles ...string) {
+	options := f.cloud.Options()
+	options.Allow.TokenFiles = tokenFiles
+	options.Transport = loopbackOnly{f.T, options.Transport}
+	f.driver = router.New(nil, azure.New(options))
+}
+
+type loopbackOnly struct {
+	t    *testing.T
+	next http.RoundTripper
+}
+
+func (l loopbackOnly) RoundTrip(req *http.Request) (*http.Response, error) {
+	if !net.ParseIP(req.URL.Hostname()).IsLoopback() {
+		l.t.Errorf("stopped a request to %s", req.URL.Host)
+		return nil, fmt.Errorf("%s is not the simulator", req.URL.Host)
+	}
+	return l.next.RoundTrip(req)
+}
+
+// onBothPaths runs a test with the Tags API and with Gardener's documented role.
+func onBothPaths(t *testing.T, test func(f *fixture, patching bool)) {
+	t.Parallel()
+	for name, patching := range map[string]bool{"Tags API": false, "PATCH": true} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			f.cloud.DenyTagsAPI(patching)
+			test(f, patching)
+		})
+	}
+}
+
+// set replaces the providerSpec's member at a dotted path by JSON.
+func (f *fixture) set(path, value string) {
+	var spec map[string]any
+	f.must(json.Unmarshal(f.class.ProviderSpec.Raw, &spec))
+	parent, names := spec, strings.Split(path, ".")
+	for _, name := range names[:len(names)-1] {
+		if parent[name] == nil {
+			parent[name] = map[string]any{}
+		}
+		parent = parent[name].(map[string]any)
+	}
+	parent[names[len(names)-1]] = json.RawMessage(value)
+	var err error
+	f.class.ProviderSpec.Raw, err = json.Marshal(spec)
+	f.must(err)
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) equal(what string, got, want any) {
+	f.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		f.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func (f *fixture) contains(text string, words ...string) {
+	f.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			f.Errorf("%q lacks %q", text, word)
+		}
+	}
+}
+
+func (f *fixture) wantError(err error, code codes.Code, words ...string) {
+	f.Helper()
+	if driver.CodeOf(err) != code {
+		f.Fatalf("got %v, want code %s", err, code)
+	}
+	f.contains(err.Error(), words...)
+}
+
+func newMachine(name string, poolTags map[string]string) *v1alpha1.Machine {
+	m := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}}
+	ask(m, poolTags)
+	return m
+}
+
+func ask(m *v1alpha1.Machine, poolTags map[string]string) {
+	text, _ := json.Marshal(poolTags)
+	m.Spec.NodeTemplateSpec.Annotations = nil
+	if poolTags != nil {
+		m.Spec.NodeTemplateSpec.Annotations = map[string]string{tags.MapAnnotation: string(text)}
+	}
+}
+
+// adopt returns a Machine whose VM the upstream provider made.
+func (f *fixture) adopt(name string, poolTags map[string]string) *v1alpha1.Machine {
+	m := newMachine(name, poolTags)
+	m.Spec.ProviderID, _ = f.cloud.AddUpstreamVM(name, f.class.ProviderSpec.Raw)
+	return m
+}
+
+func (f *fixture) fleet(size int, poolTags map[string]string) (machines []*v1alpha1.Machine) {
+	for i := range size {
+		machines = append(machines, f.adopt(fmt.Sprintf("vm%04d", i), poolTags))
+	}
+	return machines
+}
+
+func (f *fixture) create(m *v1alpha1.Machine) error {
+	resp, err := f.driver.CreateMachine(f.Context(), &mcm.CreateMachineRequest{Machine: m, MachineClass: f.class, Secret: f.secret})
+	if err == nil {
+		m.Spec.ProviderID = resp.ProviderID
+		f.equal("node name", resp.NodeName, m.Name)
+	}
+	return err
+}
+
+func (f *fixture) status(name string) (*mcm.GetMachineStatusResponse, error) {
+	return f.driver.GetMachineStatus(f.Context(), &mcm.GetMachineStatusRequest{Machine: newMachine(name, nil), MachineClass: f.class, Secret: f.secret})
+}
+
+func (f *fixture) delete(name string) error {
+	_, err := f.driver.DeleteMachine(f.Context(), &mcm.DeleteMachineRequest{Machine: newMachine(name, nil), MachineClass: f.class, Secret: f.secret})
+	return err
+}
+
+func (f *fixture) list() (map[string]string, error) {
+	resp, err := f.driver.ListMachines(f.Context(), &mcm.ListMachinesRequest{MachineClass: f.class, Secret: f.secret})
+	if err != nil {
+		return nil, err
+	}
+	return resp.MachineList, nil
+}
+
+// lifecycle returns the errors of the four calls that reach Azure.
+func (f *fixture) lifecycle(name string) []error {
+	created := f.create(newMachine(name, nil))
+	_, found := f.status(name)
+	_, listed := f.list()
+	return []error{created, found, listed, f.delete(name)}
+}
+
+// update is one pass, with the ownership record stored as the controller would.
+func (f *fixture) update(m *v1alpha1.Machine) *driver.UpdateMachineResponse {
+	secret := &corev1.Secret{Data: maps.Clone(f.secret.Data)}
+	delete(secret.Data, driver.UserDataKey)
+	for {
+		resp, err := f.driver.UpdateMachine(f.Context(), &driver.UpdateMachineRequest{Machine: m, MachineClass: f.class, Secret: secret})
+		if err != nil {
+			f.Error(err)
+			return &driver.UpdateMachineResponse{}
+		}
+		if resp.Record != "" {
+			m.Annotations[tags.RecordAnnotation] = resp.Record
+		}
+		if resp.Reason != driver.RecordNeeded {
+			return resp
+		}
+	}
+}
+
+func (f *fixture) wantReason(m *v1alpha1.Machine, reason driver.Reason, words ...string) *driver.UpdateMachineResponse {
+	f.Helper()
+	resp := f.update(m)
+	if resp.Reason != reason {
+		f.Errorf("%s is %s (%s), want %s", m.Name, resp.Reason, resp.Message, reason)
+	}
+	f.contains(resp.Message, words...)
+	return resp
+}
+
+func (f *fixture) syncTogether(machines ...*v1alpha1.Machine) {
+	var wg sync.WaitGroup
+	for _, m := range machines {
+		wg.Go(func() { f.wantReason(m, driver.Synced) })
+	}
+	wg.Wait()
+}
+
+const absent = "<absent>"
+
+// wantTag checks a key on the VM, both disks and the NIC.
+func (f *fixture) wantTag(machine, key, want string) {
+	f.Helper()
+	var got []string
+	for _, r := range f.world.Resources(machine) {
+		text, ok := r.Tags[key]
+		if !ok {
+			text = absent
+		}
+		got = append(got, text)
+	}
+	f.equal("tag "+key, got, []string{want, want, want, want})
+}
+
+// setEverywhere is another writer.
+func (f *fixture) setEverywhere(machine, key, text string) {
+	for _, r := range f.world.Resources(machine) {
+		f.world.EditTags(r.ID, func(tags map[string]string) { tags[key] = text })
+	}
+}
+
+func (f *fixture) calls(action string) (n int) {
+	for call, count := range f.world.Counts().Calls {
+		if call.Action == action {
+			n += count
+		}
+	}
+	return n
+}
+
+// before runs do ahead of the first call of an action, which then suffers the fault.
+func (f *fixture) before(action string, fault sim.Fault, do func()) {
+	var once sync.Once
+	f.world.Intercept(sim.Hook{Before: func(call sim.Call) (chosen sim.Fault) {
+		if call.Action == action {
+			once.Do(func() { chosen = fault; do() })
+		}
+		return chosen
+	}})
+}
+
+func (f *fixture) once(action string, fault sim.Fault) {
+	f.before(action, fault, func() {})
+}
+
+func (f *fixture) always(kind sim.CallKind, fault sim.Fault) (stop func()) {
+	return f.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
+		if call.Kind == kind {
+			return fault
+		}
+		return sim.None
+	}})
+}

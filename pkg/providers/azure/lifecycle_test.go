@@ -1,0 +1,313 @@
+package azure_test
+
+import (
+	"net/http"
+	"sync"
+	"testing"
+
+	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/test/sim/azuresim"
+)
+
+const imageDisk = `[{"name":"tools","diskSizeGB":8,"storageAccountType":"Premium_LRS","imageRef":{"urn":"corp:data:std:1"}}]`
+
+func failure(status int, code, message string) azuresim.Failure {
+	return azuresim.Failure{Status: status, Code: code, Message: message}
+}
+
+func TestCreateFailureCodes(t *testing.T) {
+	t.Parallel()
+	const vm = "VirtualMachines.Create"
+	for name, c := range map[string]struct {
+		action  string
+		failure azuresim.Failure
+		code    codes.Code
+		left    int
+	}{
+		"zone is full":      {vm, failure(200, "ZonalAllocationFailed", "no room"), codes.ResourceExhausted, 0},
+		"region is full":    {vm, failure(200, "AllocationFailed", "no room"), codes.ResourceExhausted, 0},
+		"size unavailable":  {vm, failure(409, "SkuNotAvailable", "not here"), codes.ResourceExhausted, 0},
+		"resource quota":    {vm, failure(400, "ResourceQuotaExceeded", "too much"), codes.ResourceExhausted, 0},
+		"core quota":        {vm, failure(409, "OperationNotAllowed", "It results in Exceeding approved cores Quota"), codes.ResourceExhausted, 0},
+		"size unsupported":  {vm, failure(400, "BadRequest", "The size is Not Supported here"), codes.ResourceExhausted, 0},
+		"no room for disk":  {"Disks.Create", failure(409, "SkuNotAvailable", "not here"), codes.ResourceExhausted, 0},
+		"other prohibition": {vm, failure(409, "OperationNotAllowed", "The quota is fine"), codes.Internal, 2},
+		"other bad request": {vm, failure(400, "BadRequest", "wrong"), codes.Internal, 2},
+		"failed boot":       {vm, failure(200, "OSProvisioningTimedOut", "no boot"), codes.Internal, 4},
+		"NIC refused":       {"NetworkInterfaces.Create", failure(400, "BadRequest", "not supported"), codes.Internal, 0},
+		"no subnet":         {"Subnets.Get", failure(404, "NotFound", "no subnet"), codes.Internal, 0},
+		"no OS image":       {"Images.Get", failure(404, "NotFound", "no image"), codes.NotFound, 0},
+		"no terms":          {"Agreements.Get", failure(404, "NotFound", "no terms"), codes.NotFound, 0},
+		"terms refused":     {"Agreements.Create", failure(403, "AuthorizationFailed", "no right"), codes.Internal, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			f.set("properties.storageProfile.imageReference", `{"urn":"corp:linux:stable:1"}`)
+			f.set("properties.storageProfile.dataDisks", imageDisk)
+			f.cloud.Fail(c.action, c.failure)
+			f.wantError(f.create(newMachine("vm", nil)), c.code, c.failure.Code+": "+c.failure.Message)
+			f.equal("resources after the failure", len(f.world.All()), c.left)
+			f.must(f.delete("vm"))
+			f.equal("resources after deletion", len(f.world.All()), 0)
+		})
+	}
+}
+
+func TestMissingDataDiskImageIsInternal(t *testing.T) {
+	f := setup(t)
+	f.set("properties.storageProfile.dataDisks", imageDisk)
+	f.cloud.Fail("Images.Get", failure(404, "NotFound", "no image"))
+	f.wantError(f.create(newMachine("vm", nil)), codes.Internal, "corp:data:std:1")
+}
+
+func TestFailedCleanupKeepsTheCode(t *testing.T) {
+	f := setup(t)
+	f.cloud.Fail("VirtualMachines.Create", failure(200, "AllocationFailed", "no room"))
+	f.cloud.Fail("VirtualMachines.Delete", failure(409, "ScopeLocked", "locked"))
+	f.wantError(f.create(newMachine("vm", nil)), codes.ResourceExhausted, "AllocationFailed")
+}
+
+func TestCleanupSparesAHealthyVM(t *testing.T) {
+	f := setup(t)
+	f.cloud.Fail("VirtualMachines.Create", failure(409, "SkuNotAvailable", "not here"))
+	f.before("VirtualMachines.Create", sim.None, func() { f.adopt("vm", nil) })
+	f.wantError(f.create(newMachine("vm", nil)), codes.ResourceExhausted)
+	f.equal("deletes", f.world.Counts().Of(sim.Delete), 0)
+}
+
+func TestOtherCloudFailuresAreInternal(t *testing.T) {
+	t.Parallel()
+	for _, refusal := range []azuresim.Failure{
+		failure(401, "ExpiredAuthenticationToken", "expired"),
+		failure(403, "AuthorizationFailed", "no right"),
+		{Status: 429, Code: "TooManyRequests", Message: "slow down", RetryAfter: 600},
+		failure(404, "SubscriptionNotFound", "no subscription"),
+	} {
+		t.Run(refusal.Code, func(t *testing.T) {
+			f := setup(t)
+			for _, action := range []string{"VirtualMachines.Get", "VirtualMachines.Delete", "ResourceGraph.Resources"} {
+				f.cloud.Fail(action, refusal)
+			}
+			for _, err := range f.lifecycle("vm") {
+				f.wantError(err, codes.Internal, refusal.Code)
+			}
+		})
+	}
+}
+
+func TestLifecycleRetriesAThrottleAndAwaitsOperations(t *testing.T) {
+	f := setup(t)
+	f.once("VirtualMachines.Create", sim.Throttle)
+	f.cloud.SlowOperations(1)
+	f.must(f.create(newMachine("vm", nil)))
+	f.equal("throttled calls", f.world.Counts().Throttled, 1)
+	f.equal("polls", f.world.Counts().Of(sim.Poll), 4)
+}
+
+func TestRepeatedCreateLeavesARunningVMAlone(t *testing.T) {
+	f := setup(t)
+	f.world.HideNewVMs(true)
+	first := newMachine("vm", map[string]string{"team": "blue"})
+	f.must(f.create(first))
+	f.wantTag("vm", "team", "blue")
+	f.cloud.AttachVolume("vm")
+	f.world.ResetCounts()
+
+	f.secret.Data["userData"] = []byte("another bootstrap token")
+	second := newMachine("vm", map[string]string{"team": "red"})
+	f.must(f.create(second))
+	f.equal("providerID", second.Spec.ProviderID, first.Spec.ProviderID)
+	f.equal("writes", f.world.Counts().Of(sim.Create, sim.TagWrite, sim.Delete), 0)
+}
+
+func TestCreateSurvivesALostReply(t *testing.T) {
+	t.Parallel()
+	for _, action := range []string{"NetworkInterfaces.Create", "VirtualMachines.Create"} {
+		t.Run(action, func(t *testing.T) {
+			f := setup(t)
+			f.once(action, sim.LostReply)
+			f.must(f.create(newMachine("vm", nil)))
+			f.equal("tries", f.calls(action), 2)
+			f.equal("launches", f.world.Launches("vm"), 1)
+			f.equal("rewrites of the VM", f.world.Resources("vm")[0].Version, 0)
+		})
+	}
+}
+
+func TestRacingCreatesMakeOneVM(t *testing.T) {
+	f := setup(t)
+	var arrived, done sync.WaitGroup
+	arrived.Add(2)
+	f.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
+		if call.Action == "VirtualMachines.Create" {
+			arrived.Done()
+			arrived.Wait()
+		}
+		return sim.None
+	}})
+	for _, team := range []string{"blue", "red"} {
+		done.Go(func() { f.equal("error", f.create(newMachine("vm", map[string]string{"team": team})), nil) })
+	}
+	done.Wait()
+	f.equal("launches", f.world.Launches("vm"), 1)
+	f.equal("rewrites of the VM", f.world.Resources("vm")[0].Version, 0)
+}
+
+func TestCreateDoesNotReturnAVMThatIsBeingDeleted(t *testing.T) {
+	f := setup(t)
+	m := f.adopt("vm", nil)
+	f.cloud.EditVM("vm", func(vm *azuresim.VM) { vm.ProvisioningState = "Deleting" })
+	f.wantError(f.create(m), codes.Internal, "Deleting")
+}
+
+func TestRefusedPoolTagDoesNotStopTheLaunch(t *testing.T) {
+	t.Parallel()
+	for name, refusal := range map[string]sim.Refusal{"policy": sim.Policy, "invalid": sim.Invalid} {
+		for _, action := range []string{"NetworkInterfaces.Create", "Disks.Create", "VirtualMachines.Create"} {
+			t.Run(name+" at "+action, func(t *testing.T) {
+				f := setup(t)
+				f.set("properties.storageProfile.dataDisks", imageDisk)
+				f.before(action, sim.None, func() { f.world.Refuse("team", refusal) })
+				f.must(f.create(newMachine("vm", map[string]string{"team": "blue"})))
+				f.equal("launches", f.world.Launches("vm"), 1)
+				f.equal("PUTs, of which one was refused", f.world.Counts().Of(sim.Create), 4)
+				f.equal("refused tag on the VM", f.world.Resources("vm")[0].Tags["team"], "")
+			})
+		}
+	}
+}
+
+func TestUpstreamVMsAreFoundByTheClassesSpelling(t *testing.T) {
+	f := setup(t)
+	f.set("location", `"NorthEurope"`)
+	_, err := f.status("vm")
+	f.wantError(err, codes.NotFound)
+
+	f.adopt("vm", nil)
+	f.cloud.EditVM("vm", func(vm *azuresim.VM) { vm.ProvisioningState = "Failed" })
+	status, err := f.status("vm")
+	f.must(err)
+	f.equal("status", status, &mcm.GetMachineStatusResponse{ProviderID: "azure:///NorthEurope/vm", NodeName: "vm"})
+	listed, err := f.list()
+	f.must(err)
+	f.equal("list", listed, map[string]string{"azure:///NorthEurope/vm": "vm"})
+}
+
+func TestListHoldsTheClustersVMsAndLeftovers(t *testing.T) {
+	f := setup(t)
+	f.cloud.SetPageSize(3)
+	f.adopt("running", nil)
+	f.cloud.AttachVolume("running")
+	for name, keep := range map[string]int{"data": 0, "os": 1, "nic": 2} {
+		f.adopt(name, nil)
+		f.cloud.KeepPartsOf(name)
+		f.cloud.RemoveVM(name)
+		for i, part := range f.world.Resources(name) {
+			if i != keep {
+				f.cloud.DetachVolume(part.ID)
+			}
+		}
+	}
+	own := f.class.ProviderSpec.Raw
+	f.set("properties.storageProfile.dataDisks", `[{"name":"big-cache"}]`)
+	f.adopt("otherpool", nil)
+	f.set("tags", `{"kubernetes.io-cluster-`+cluster+`-2":"1","kubernetes.io-role-node":"1"}`)
+	f.adopt("othercluster", nil)
+	f.set("tags", `{"kubernetes.io-cluster-`+cluster+`":"1"}`)
+	f.adopt("bastion", nil)
+	f.class.ProviderSpec.Raw = own
+	f.set("resourceGroup", `"elsewhere"`)
+	f.adopt("othergroup", nil)
+	f.class.ProviderSpec.Raw = own
+
+	listed, err := f.list()
+	f.must(err)
+	want := map[string]string{}
+	for _, name := range []string{"running", "data", "os", "nic", "otherpool"} {
+		want["azure:///northeurope/"+name] = name
+	}
+	f.equal("list", listed, want)
+	f.equal("pages", f.calls("ResourceGraph.Resources"), 4)
+}
+
+func TestUsersTextStaysText(t *testing.T) {
+	f := setup(t)
+	f.set("resourceGroup", `"o'brien\\ (é) #1?"`)
+	f.set("tags", `{"kubernetes.io-cluster-o'brien":"1","kubernetes.io-role-node":"1","kubernetes.io-role-extra":"1"}`)
+	m := newMachine("vm", nil)
+	f.must(f.create(m))
+	listed, err := f.list()
+	f.must(err)
+	f.equal("list", listed, map[string]string{m.Spec.ProviderID: "vm"})
+	ask(m, map[string]string{"team": "blue"})
+	f.syncTogether(m)
+	f.wantTag("vm", "team", "blue")
+}
+
+func TestDeleteLeavesOnlyPersistentVolumes(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*azuresim.Server){
+		"running VM":           func(*azuresim.Server) {},
+		"parts outlive the VM": func(s *azuresim.Server) { s.KeepPartsOf("vm") },
+		"only parts are left":  func(s *azuresim.Server) { s.KeepPartsOf("vm"); s.RemoveVM("vm") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			f.adopt("vm", nil)
+			volume := f.cloud.AttachVolume("vm")
+			prepare(f.cloud)
+			for range 2 {
+				f.must(f.delete("VM"))
+				left := f.world.All()
+				f.equal("resources left", len(left), 1)
+				f.equal("resource left", left[0].ID, volume)
+			}
+		})
+	}
+}
+
+func TestDeleteReportsWhatItCouldNotDelete(t *testing.T) {
+	f := setup(t)
+	f.adopt("vm", nil)
+	f.cloud.KeepPartsOf("vm")
+	f.cloud.Fail("NetworkInterfaces.Delete", failure(400, "NicReservedForAnotherVm", "wait"))
+	f.wantError(f.delete("vm"), codes.Internal, "vm-nic", "NicReservedForAnotherVm")
+	f.equal("resources left", len(f.world.All()), 1)
+}
+
+func TestLostOperationIsNoProofOfDeletion(t *testing.T) {
+	f := setup(t)
+	f.adopt("vm", nil)
+	f.cloud.Fail("Operations.Get", failure(http.StatusNotFound, "NotFound", "no such operation"))
+	f.wantError(f.delete("vm"), codes.Internal, "VM vm")
+}
+
+func TestGoneResourceGroup(t *testing.T) {
+	f := setup(t)
+	f.adopt("vm", nil)
+	f.cloud.RemoveGroup(cluster)
+	f.must(f.delete("vm"))
+	_, err := f.status("vm")
+	f.wantError(err, codes.NotFound)
+}
+
+func TestCallsThatNeedNoCloud(t *testing.T) {
+	f := setup(t)
+	_, err := f.driver.InitializeMachine(f.Context(), &mcm.InitializeMachineRequest{Machine: newMachine("vm", nil), MachineClass: f.class, Secret: f.secret})
+	f.wantError(err, codes.Unimplemented)
+
+	csi := func(driver, handle string) *corev1.PersistentVolumeSpec {
+		return &corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle}}}
+	}
+	resp, err := f.driver.GetVolumeIDs(f.Context(), &mcm.GetVolumeIDsRequest{PVSpecs: []*corev1.PersistentVolumeSpec{
+		{PersistentVolumeSource: corev1.PersistentVolumeSource{AzureDisk: &corev1.AzureDiskVolumeSource{DiskName: "in-tree"}}},
+		csi("disk.csi.azure.com", "/subscriptions/s/disks/pv"), csi("disk.csi.azure.com", " "), csi("file.csi.azure.com", "share"), {},
+	}})
+	f.must(err)
+	f.equal("volume IDs", resp.VolumeIDs, []string{"in-tree", "/subscriptions/s/disks/pv"})
+	f.equal("calls", f.world.Counts().Of(), 0)
+}

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"time"
 
@@ -106,20 +105,16 @@ func (l login) account() string {
 // newClient does without the SDK's config loader, which would bring in the process's own credentials,
 // profiles and the metadata service.
 func (p *Provider) newClient(region string, l login) *client {
-	var httpClient sdk.HTTPClient
-	if p.options.Transport != nil {
-		httpClient = &http.Client{Transport: p.options.Transport}
-	}
 	var source sdk.CredentialsProvider = sdkcredentials.NewStaticCredentialsProvider(l.keyID, l.secretKey, "")
 	if l.tokenFile != "" {
-		tokens := sts.New(sts.Options{Region: region, BaseEndpoint: p.endpoint("STS"), HTTPClient: httpClient, Retryer: sdk.NopRetryer{}})
+		tokens := sts.New(sts.Options{Region: region, BaseEndpoint: p.endpoint("STS"), HTTPClient: p.http, Retryer: sdk.NopRetryer{}})
 		source = assumedRole{stscreds.NewWebIdentityRoleProvider(tokens, l.roleARN, tokenFile(l.tokenFile),
 			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = sessionName })}
 	}
 	cache := sdk.NewCredentialsCache(source, func(o *sdk.CredentialsCacheOptions) { o.ExpiryWindow = 5 * time.Minute })
 	return &client{
 		api: ec2.New(ec2.Options{
-			Region: region, BaseEndpoint: p.endpoint("EC2"), HTTPClient: httpClient, Credentials: cache, Retryer: sdk.NopRetryer{},
+			Region: region, BaseEndpoint: p.endpoint("EC2"), HTTPClient: p.http, Credentials: cache, Retryer: sdk.NopRetryer{},
 		}),
 		retrying:          p.retrying(retry.DefaultRetryables...),
 		retryingThrottles: p.retrying(retry.RetryableErrorCode{Codes: retry.DefaultThrottleErrorCodes}),

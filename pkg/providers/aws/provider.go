@@ -28,6 +28,7 @@ const (
 // Provider implements driver.Provider for EC2.
 type Provider struct {
 	options  driver.ProviderOptions
+	http     httpClient
 	clients  credentials.Cache[*client]
 	limiters *quota.Limiters
 	reads    *batch.Batcher[*client, *resources, readResult]
@@ -44,6 +45,7 @@ func New(options driver.ProviderOptions) *Provider {
 	reads.MaxCalls = maxFilterValues
 	return &Provider{
 		options:  options,
+		http:     newHTTPClient(options.Transport),
 		limiters: quota.NewLimiters(providerLabel, options.QuotaShare),
 		reads:    batch.New(providerLabel, reads, readBatch),
 		writes:   batch.New(providerLabel, batch.Writes, writeBatch),

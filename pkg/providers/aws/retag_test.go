@@ -28,10 +28,10 @@ func (a *account) fleet(n int, requested map[string]string) []*v1alpha1.Machine 
 	return machines
 }
 
-// lacking returns the IDs of the resources without a key.
-func (a *account) lacking(key string) (ids []string) {
+// lackingTeam returns the IDs of the resources without the key team.
+func (a *account) lackingTeam() (ids []string) {
 	for _, r := range a.world.All() {
-		if _, ok := r.Tags[key]; !ok {
+		if _, ok := r.Tags["team"]; !ok {
 			ids = append(ids, r.ID)
 		}
 	}
@@ -169,10 +169,10 @@ func TestOwnPartThatLagsIsWaitedFor(t *testing.T) {
 	for _, resp := range a.updateAll(machines) {
 		a.wantReason(resp, driver.Pending, "to become visible")
 	}
-	equal(t, "resources without the tag", len(a.lacking("team")), 3)
+	equal(t, "resources without the tag", len(a.lackingTeam()), 3)
 	a.world.HideNewVMs(false)
 	equal(t, "reasons", reasons(a.updateAll(machines)), map[driver.Reason]int{driver.Synced: 3})
-	equal(t, "resources without the tag", a.lacking("team"), nil)
+	equal(t, "resources without the tag", a.lackingTeam(), nil)
 }
 
 func TestPendingVMWaitsForItsVolumes(t *testing.T) {
@@ -201,7 +201,7 @@ func TestFleetSharesItsCalls(t *testing.T) {
 	a := newAccount(t)
 	machines := a.fleet(300, team)
 	equal(t, "reasons", reasons(a.updateAll(machines)), map[driver.Reason]int{driver.Synced: 300})
-	equal(t, "resources without the tag", a.lacking("team"), nil)
+	equal(t, "resources without the tag", a.lackingTeam(), nil)
 	// Two batches do; a slow test machine may need more.
 	a.wantAtMost(sim.Read, 15)
 	a.wantAtMost(sim.TagWrite, 10)
@@ -231,7 +231,7 @@ func TestWriteSplitsAtAThousandResources(t *testing.T) {
 	a := newAccount(t)
 	m := a.fleet(251, nil)[0]
 	equal(t, "errors", a.resources(m).Write(t.Context(), a.changesFor()), make([]error, 1004))
-	equal(t, "resources without the tag", a.lacking("team"), nil)
+	equal(t, "resources without the tag", a.lackingTeam(), nil)
 	equal(t, "writes", a.world.Counts().Of(sim.TagWrite), 2)
 }
 
@@ -263,7 +263,7 @@ func TestGoneVMsFailOnlyThemselves(t *testing.T) {
 	responses := a.updateAll(machines)
 	equal(t, "gone", reasons(responses[:4]), map[driver.Reason]int{driver.VMNotFound: 4})
 	equal(t, "others", reasons(responses[4:]), map[driver.Reason]int{driver.Synced: 16})
-	equal(t, "resources without the tag", len(a.lacking("team")), len(a.world.Resources("m2")))
+	equal(t, "resources without the tag", len(a.lackingTeam()), len(a.world.Resources("m2")))
 	a.wantAtMost(sim.TagWrite, 8)
 }
 
@@ -300,7 +300,7 @@ func TestOneRefusedResourceFailsOnlyItself(t *testing.T) {
 					t.Errorf("%s: got %v; only %s should fail, with %s", id, err, bad, row.want)
 				}
 			}
-			equal(t, "resources without the tag", a.lacking("team"), []string{bad})
+			equal(t, "resources without the tag", a.lackingTeam(), []string{bad})
 			a.wantAtMost(sim.TagWrite, 25)
 		})
 	}
@@ -320,7 +320,7 @@ func TestRefusalOfOneKindSparesTheOthers(t *testing.T) {
 		texts[fmt.Sprint(err)]++
 	}
 	equal(t, "distinct results", len(texts), 2)
-	equal(t, "resources without the tag", a.lacking("team"), nics)
+	equal(t, "resources without the tag", a.lackingTeam(), nics)
 	a.wantAtMost(sim.TagWrite, 8)
 }
 
@@ -351,7 +351,7 @@ func TestRefusedKeyFailsOnlyItself(t *testing.T) {
 		for _, resp := range a.updateAll(a.fleet(100, map[string]string{"bad": "1", "team": "blue"})) {
 			a.wantReason(resp, want, "'bad'")
 		}
-		equal(t, "resources without the good tag", a.lacking("team"), nil)
+		equal(t, "resources without the good tag", a.lackingTeam(), nil)
 		// One batch takes 21.
 		a.wantAtMost(sim.TagWrite, 65)
 	}
@@ -367,7 +367,7 @@ func TestIAMConditionOnOneKeySparesTheOthers(t *testing.T) {
 		return nil
 	})
 	a.wantReason(a.update(ask(a.adopt("m"), map[string]string{"bad": "1", "team": "blue"})), driver.PermissionDenied, "ec2:CreateTags")
-	equal(t, "resources without the good tag", a.lacking("team"), nil)
+	equal(t, "resources without the good tag", a.lackingTeam(), nil)
 }
 
 func TestMissingPermissionIsNamedInStableWords(t *testing.T) {

@@ -199,8 +199,8 @@ func (f *fixture) launch(name string, pool labels) *v1alpha1.Machine {
 	return m
 }
 
-func (f *fixture) status(name string) (*mcm.GetMachineStatusResponse, error) {
-	return f.driver.GetMachineStatus(f.Context(), &mcm.GetMachineStatusRequest{Machine: machine(name, nil), MachineClass: f.class, Secret: f.secret})
+func (f *fixture) status() (*mcm.GetMachineStatusResponse, error) {
+	return f.driver.GetMachineStatus(f.Context(), &mcm.GetMachineStatusRequest{Machine: machine("node-a", nil), MachineClass: f.class, Secret: f.secret})
 }
 
 func (f *fixture) delete(name string) error {
@@ -245,9 +245,9 @@ func (f *fixture) expect(m *v1alpha1.Machine, reason driver.Reason, words ...str
 	return resp
 }
 
-// values returns a key's value on a machine's VM and disks, with "-" where it is absent.
-func (f *fixture) values(name, key string) (values []string) {
-	for _, r := range f.world.Resources(name) {
+// values returns a key's value on the VM and disks of node-a, with "-" where it is absent.
+func (f *fixture) values(key string) (values []string) {
+	for _, r := range f.world.Resources("node-a") {
 		value, ok := r.Tags[key]
 		if !ok {
 			value = "-"

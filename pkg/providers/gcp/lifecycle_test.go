@@ -19,7 +19,7 @@ import (
 func TestLifecycle(t *testing.T) {
 	f := parallel(t)
 	id := "gce:///" + f.cloud.Project() + "/europe-west3-a/node-a"
-	_, err := f.status("node-a")
+	_, err := f.status()
 	f.fails(err, codes.NotFound, "node-a")
 
 	for range 2 {
@@ -32,7 +32,7 @@ func TestLifecycle(t *testing.T) {
 	f.fails(err, codes.Unimplemented)
 
 	f.cloud.StopVM("node-a")
-	status, err := f.status("node-a")
+	status, err := f.status()
 	f.must(err)
 	equal(f, "status of a stopped VM", *status, mcm.GetMachineStatusResponse{ProviderID: id, NodeName: "node-a"})
 
@@ -84,11 +84,11 @@ func TestAnotherClustersVMIsNeverTouched(t *testing.T) {
 	m.Spec.ProviderID, _ = f.cloud.AddUpstreamVM("node-a", f.cloud.Spec("other", nil))
 	_, err := f.create(m)
 	f.fails(err, codes.Internal, "already exists", "left alone")
-	_, err = f.status("node-a")
+	_, err = f.status()
 	f.fails(err, codes.NotFound)
 	f.fails(f.delete("node-a"), codes.NotFound)
 	f.expect(m, driver.VMNotFound)
-	equal(f, "labels", f.values("node-a", "team"), []string{"-", "-", "-"})
+	equal(f, "labels", f.values("team"), []string{"-", "-", "-"})
 }
 
 func TestClassWithoutIdentityTagsFindsNothing(t *testing.T) {
@@ -123,11 +123,11 @@ func TestVMMissingFromListsIsStillFound(t *testing.T) {
 	f.launch("node-a", nil)
 	m := f.launch("node-a", nil)
 	equal(f, "inserts", f.calls()["instances.insert"], 1)
-	_, err := f.status("node-a")
+	_, err := f.status()
 	f.must(err)
 	ask(m, labels{"team": "blue"})
 	f.expect(m, driver.Synced)
-	equal(f, "labels", f.values("node-a", "team"), []string{"blue", "blue", "blue"})
+	equal(f, "labels", f.values("team"), []string{"blue", "blue", "blue"})
 	f.must(f.delete("node-a"))
 	equal(f, "left", f.remaining(), nil)
 }
@@ -272,8 +272,8 @@ func TestCreateEndsWithItsContextAndCanBeResumed(t *testing.T) {
 func TestVMIsBornWithItsTags(t *testing.T) {
 	f := parallel(t)
 	f.launch("node-a", labels{"team": "blue", "net:allow-web": "", "net:open-ssh": ""})
-	equal(f, "labels", f.values("node-a", "team"), []string{"blue", "blue", "blue"})
-	equal(f, "network tags", f.networkTags("node-a"), classTags("allow-web"))
+	equal(f, "labels", f.values("team"), []string{"blue", "blue", "blue"})
+	equal(f, "network tags", f.networkTags(), classTags("allow-web"))
 }
 
 func TestRefusedPoolTagDoesNotStopALaunch(t *testing.T) {
@@ -292,8 +292,8 @@ func TestRefusedPoolTagDoesNotStopALaunch(t *testing.T) {
 	}, func(f *fixture, refuse func(*fixture)) {
 		refuse(f)
 		f.launch("node-a", labels{"team": "blue", "net:allow-web": ""})
-		equal(f, "labels", f.values("node-a", "team"), []string{"-", "-", "-"})
-		equal(f, "network tags", f.networkTags("node-a"), classTags())
+		equal(f, "labels", f.values("team"), []string{"-", "-", "-"})
+		equal(f, "network tags", f.networkTags(), classTags())
 	})
 }
 

@@ -16,10 +16,9 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-const (
-	metrics   apimetrics.Provider = "gcp"
-	csiDriver                     = "pd.csi.storage.gke.io"
-)
+const metrics = apimetrics.Provider("gcp")
+
+const csiDriver = "pd.csi.storage.gke.io"
 
 // Provider implements driver.Provider.
 type Provider struct {

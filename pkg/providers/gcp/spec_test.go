@@ -135,7 +135,7 @@ func TestEveryCallNeedsAZone(t *testing.T) {
 		"a path":   {`{"zone":"europe-west3-a/instances/other"}`, "providerSpec.zone"},
 	}, func(f *fixture, c flaw) {
 		f.class.ProviderSpec.Raw = []byte(c.spec)
-		_, statusErr := f.status("node-a")
+		_, statusErr := f.status()
 		_, listErr := f.list()
 		_, tagErr := f.provider.Resources(machine("node-a", nil), f.class, f.secret)
 		for _, err := range []error{statusErr, listErr, tagErr, f.delete("node-a")} {

@@ -19,12 +19,12 @@ func classTags(more ...string) []string {
 	return append([]string{"demo", "kubernetes-io-cluster-demo", "kubernetes-io-role-node"}, more...)
 }
 
-func (f *fixture) networkTags(name string) []string {
-	return f.world.Resources(name)[0].NetworkTags
+func (f *fixture) networkTags() []string {
+	return f.world.Resources("node-a")[0].NetworkTags
 }
 
-func (f *fixture) setNetworkTags(name string, names ...string) {
-	f.world.Do(func(s *sim.State) { s.Get("instances/" + name).NetworkTags = names })
+func (f *fixture) setNetworkTags(names ...string) {
+	f.world.Do(func(s *sim.State) { s.Get("instances/node-a").NetworkTags = names })
 }
 
 // settle repeats passes, as the controller would, while a rate limit is in the way.
@@ -43,7 +43,7 @@ func TestLabelIsAddedChangedAndRemoved(t *testing.T) {
 	m := f.adopt("node-a", labels{"rel": "V2.4"})
 	f.world.EditTags("disks/node-a", func(have labels) { have["audit"] = "on" })
 	f.expect(m, driver.Synced, "2 disks", `"rel=V2.4" to "rel=v2_4"`)
-	equal(f, "added", f.values("node-a", "rel"), []string{"v2_4", "v2_4", "v2_4"})
+	equal(f, "added", f.values("rel"), []string{"v2_4", "v2_4", "v2_4"})
 	equal(f, "calls", f.calls(), map[string]int{
 		"instances.list": 1, "disks.list": 1, "instances.get": 1, "disks.get": 2, "instances.setLabels": 1, "disks.setLabels": 2, "zoneOperations.wait": 3,
 	})
@@ -52,12 +52,12 @@ func TestLabelIsAddedChangedAndRemoved(t *testing.T) {
 
 	ask(m, labels{"rel": ""})
 	f.expect(m, driver.Synced)
-	equal(f, "changed", f.values("node-a", "rel"), []string{"", "", ""})
+	equal(f, "changed", f.values("rel"), []string{"", "", ""})
 	ask(m, nil)
 	f.expect(m, driver.Synced)
-	equal(f, "removed", f.values("node-a", "rel"), []string{"-", "-", "-"})
-	equal(f, "another writer's label", f.values("node-a", "audit"), []string{"-", "on", "-"})
-	equal(f, "identity", f.values("node-a", "k8s-cluster-name"), []string{"demo", "demo", "demo"})
+	equal(f, "removed", f.values("rel"), []string{"-", "-", "-"})
+	equal(f, "another writer's label", f.values("audit"), []string{"-", "on", "-"})
+	equal(f, "identity", f.values("k8s-cluster-name"), []string{"demo", "demo", "demo"})
 	equal(f, "instances read with user data", f.cloud.Traffic().Metadata, 0)
 }
 
@@ -74,8 +74,8 @@ func TestOnlyTheMachinesOwnPersistentDisksAreLabelled(t *testing.T) {
 		f.cloud.AttachVolume("node-a"),
 	}
 	f.expect(m, driver.Synced, "2 disks", "4 attached volumes not ours")
-	equal(f, "pool label", f.values("node-a", "crew"), []string{"teal", "teal", "teal"})
-	equal(f, "each disk's own label", f.values("node-a", "role"), []string{"vm", "boot", "data"})
+	equal(f, "pool label", f.values("crew"), []string{"teal", "teal", "teal"})
+	equal(f, "each disk's own label", f.values("role"), []string{"vm", "boot", "data"})
 	for _, r := range f.world.All() {
 		equal(f, r.ID+" was written", r.Version > 0, !slices.Contains(foreign, r.ID))
 	}
@@ -88,11 +88,11 @@ func TestConflictIsMergedHoweverItArrives(t *testing.T) {
 		scan := func(have labels) { have["scan"] = "ok" }
 		f.before("instances.setLabels", func() { f.world.EditTags("instances/node-a", scan) })
 		f.before("disks.setLabels", func() { f.world.EditTags("disks/node-a", scan) })
-		f.before("instances.setTags", func() { f.setNetworkTags("node-a", classTags("bastion")...) })
+		f.before("instances.setTags", func() { f.setNetworkTags(classTags("bastion")...) })
 		f.expect(m, driver.Synced)
-		equal(f, "ours", f.values("node-a", "env"), []string{"qa", "qa", "qa"})
-		equal(f, "theirs", f.values("node-a", "scan"), []string{"ok", "ok", "-"})
-		equal(f, "network tags", f.networkTags("node-a"), classTags("bastion", "allow-web"))
+		equal(f, "ours", f.values("env"), []string{"qa", "qa", "qa"})
+		equal(f, "theirs", f.values("scan"), []string{"ok", "ok", "-"})
+		equal(f, "network tags", f.networkTags(), classTags("bastion", "allow-web"))
 		equal(f, "distinct request IDs", len(slices.Compact(f.wire.requestIDs())), 7)
 	})
 }
@@ -107,8 +107,8 @@ func TestEndlessConflictsAreLeftToTheController(t *testing.T) {
 		return sim.None
 	}})
 	equal(f, "transient", f.expect(m, driver.CloudError, "another writer").Transient, true)
-	equal(f, "attempts", f.values("node-a", "count")[0], "iiii")
-	equal(f, "labels", f.values("node-a", "env"), []string{"-", "qa", "qa"})
+	equal(f, "attempts", f.values("count")[0], "iiii")
+	equal(f, "labels", f.values("env"), []string{"-", "qa", "qa"})
 }
 
 func TestStaleListCausesNoWriteAndLosesNothing(t *testing.T) {
@@ -123,8 +123,8 @@ func TestStaleListCausesNoWriteAndLosesNothing(t *testing.T) {
 	f.world.EditTags("instances/node-a", func(have labels) { have["scan"] = "ok" })
 	ask(m, nil)
 	f.expect(m, driver.Synced)
-	equal(f, "ours", f.values("node-a", "env"), []string{"-", "-", "-"})
-	equal(f, "theirs", f.values("node-a", "scan"), []string{"ok", "-", "-"})
+	equal(f, "ours", f.values("env"), []string{"-", "-", "-"})
+	equal(f, "theirs", f.values("scan"), []string{"ok", "-", "-"})
 }
 
 func TestLimitReachedSinceTheListIsReported(t *testing.T) {
@@ -138,7 +138,7 @@ func TestLimitReachedSinceTheListIsReported(t *testing.T) {
 		})
 	})
 	f.expect(m, driver.TagLimitExceeded, `"env" on VM node-a`)
-	equal(f, "labels", f.values("node-a", "env"), []string{"-", "qa", "qa"})
+	equal(f, "labels", f.values("env"), []string{"-", "qa", "qa"})
 }
 
 func TestNetworkTagsKeepTheirOrder(t *testing.T) {
@@ -146,12 +146,12 @@ func TestNetworkTagsKeepTheirOrder(t *testing.T) {
 	m := f.adopt("node-a", labels{"net:allow-web": "", "net:allow-db": "ignored", "net:demo": ""})
 	// In sorted order the first would win, and the VM would become another cluster's.
 	existing := append([]string{"kubernetes-io-cluster-zeta"}, classTags("bastion")...)
-	f.setNetworkTags("node-a", existing...)
+	f.setNetworkTags(existing...)
 	f.expect(m, driver.Synced, "3 network tags")
-	equal(f, "added", f.networkTags("node-a"), slices.Concat(existing, []string{"allow-db", "allow-web"}))
+	equal(f, "added", f.networkTags(), slices.Concat(existing, []string{"allow-db", "allow-web"}))
 	ask(m, nil)
 	f.expect(m, driver.Synced)
-	equal(f, "removed", f.networkTags("node-a"), existing)
+	equal(f, "removed", f.networkTags(), existing)
 	equal(f, "writes", f.world.Counts().Of(sim.TagWrite), 2)
 }
 
@@ -164,7 +164,7 @@ func TestNetworkTagIsRefusedByName(t *testing.T) {
 	}, func(f *fixture, why string) {
 		_, name, _ := strings.Cut(f.Name(), "/")
 		f.expect(f.adopt("node-a", labels{"net:" + name: "", "net:allow-web": ""}), driver.InvalidTag, name, why)
-		equal(f, "network tags", f.networkTags("node-a"), classTags("allow-web"))
+		equal(f, "network tags", f.networkTags(), classTags("allow-web"))
 	})
 }
 
@@ -180,7 +180,7 @@ func TestKeyThatTheCloudRefusesFailsOnlyItself(t *testing.T) {
 		f.world.Refuse("bad", c.how)
 		resp := f.expect(f.adopt("node-a", labels{"bad": "x", "good": "y"}), c.reason, `key "bad" on VM node-a`)
 		equal(f, "transient", resp.Transient, false)
-		equal(f, "labels", f.values("node-a", "good"), []string{"y", "y", "y"})
+		equal(f, "labels", f.values("good"), []string{"y", "y", "y"})
 	})
 }
 
@@ -216,9 +216,9 @@ func TestThrottleIsNeverAPermissionFault(t *testing.T) {
 		m := f.adopt("node-a", labels{"env": "qa"})
 		f.cloud.FailNext(c.action, c.failure)
 		equal(f, "has a retry-after", f.expect(m, driver.Pending, "throttling").RetryAfter > 0, true)
-		equal(f, "labels while throttled", f.values("node-a", "env"), []string{"-", "-", "-"})
+		equal(f, "labels while throttled", f.values("env"), []string{"-", "-", "-"})
 		f.settle(m)
-		equal(f, "labels", f.values("node-a", "env"), []string{"qa", "qa", "qa"})
+		equal(f, "labels", f.values("env"), []string{"qa", "qa", "qa"})
 	})
 }
 
@@ -252,7 +252,7 @@ func TestPassingFaultsAreTransientAndWordedAlike(t *testing.T) {
 		equal(f, "holds an address", strings.Contains(first.Message, "127.0.0.1"), false)
 		stop()
 		f.expect(m, driver.Synced)
-		equal(f, "labels", f.values("node-a", "env"), []string{"prod"})
+		equal(f, "labels", f.values("env"), []string{"prod"})
 	})
 }
 
@@ -274,7 +274,7 @@ func TestUnacknowledgedRemovalStaysInTheRecord(t *testing.T) {
 	equal(f, "transient", f.expect(m, driver.CloudError, "RESOURCE_NOT_READY").Transient, true)
 	f.contains(m.Annotations[tags.RecordAnnotation], "env")
 	f.expect(m, driver.Synced)
-	equal(f, "labels", f.values("node-a", "env"), []string{"-", "-", "-"})
+	equal(f, "labels", f.values("env"), []string{"-", "-", "-"})
 	equal(f, "record", m.Annotations[tags.RecordAnnotation], `{"vm":[],"network":[]}`)
 }
 
@@ -283,13 +283,13 @@ func TestVMThatGoesOrChangesHandsDuringAnUpdate(t *testing.T) {
 		"gone before the read":  func(f *fixture) { f.before("instances.get", func() { f.cloud.RemoveVM("node-a") }) },
 		"gone before the write": func(f *fixture) { f.before("instances.setLabels", func() { f.cloud.RemoveVM("node-a") }) },
 		"another cluster's now": func(f *fixture) {
-			f.before("instances.get", func() { f.setNetworkTags("node-a", classTags("kubernetes-io-cluster-other")...) })
+			f.before("instances.get", func() { f.setNetworkTags(classTags("kubernetes-io-cluster-other")...) })
 		},
 	}, func(f *fixture, cause func(*fixture)) {
 		m := f.adopt("node-a", labels{"env": "qa"})
 		cause(f)
 		f.expect(m, driver.VMNotFound)
-		equal(f, "something was labelled", slices.Contains(f.values("node-a", "env"), "qa"), false)
+		equal(f, "something was labelled", slices.Contains(f.values("env"), "qa"), false)
 	})
 }
 
@@ -299,9 +299,9 @@ func TestDiskMissingFromTheList(t *testing.T) {
 	f.world.Do(func(s *sim.State) { s.Get("disks/node-a-1").Hidden = true })
 	f.cloud.FailNext("disks.get", gcpsim.Failure{Status: 404, Reason: "notFound"})
 	f.expect(m, driver.Pending, "disk node-a-1 to become visible")
-	equal(f, "labels", f.values("node-a", "env"), []string{"qa", "qa", "-"})
+	equal(f, "labels", f.values("env"), []string{"qa", "qa", "-"})
 	f.expect(m, driver.Synced)
-	equal(f, "labels", f.values("node-a", "env"), []string{"qa", "qa", "qa"})
+	equal(f, "labels", f.values("env"), []string{"qa", "qa", "qa"})
 }
 
 func TestSpotVMIsRecognisedByItsProvisioningModel(t *testing.T) {

@@ -1,0 +1,44 @@
+// Command driver is the provider sidecar of machine-controller-manager for AWS, Azure and GCP.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/mcm-driver/mcm-driver/pkg/sidecar"
+)
+
+// errReported ends a command with status 1 after its output has said why.
+var errReported = errors.New("reported")
+
+func main() {
+	klog.SetLogFilter(sidecar.LogFilter{})
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newRootCommand().ExecuteContext(ctx)
+	stop()
+	klog.Flush()
+	if err != nil {
+		if !errors.Is(err, errReported) {
+			fmt.Fprintln(os.Stderr, "driver:", strings.Join(strings.Fields(err.Error()), " "))
+		}
+		os.Exit(1)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := newSidecarCommand()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	root.AddCommand(newServeCommand(), newPlanCommand(), newStatusCommand(), newVersionCommand())
+	return root
+}

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Usage: test-env.sh CACHE_DIR [moto]
+# Installs etcd, kube-apiserver, kubectl and, if asked, moto under CACHE_DIR, and prints the exports that name them.
+set -euo pipefail
+
+cache=$1
+kubernetes_version=1.34.3
+moto_version=5.1.22
+setup_envtest_version=v0.25.3
+
+# conda NAME PACKAGE...: the marker keeps an interrupted install from counting as done.
+conda() {
+  local prefix=$cache/$1
+  shift
+  if [ ! -e "$prefix/.complete" ]; then
+    echo "Installing $* from conda-forge into $prefix" >&2
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+    touch "$prefix/.complete"
+  fi
+}
+
+if [ -n "${KUBEBUILDER_ASSETS:-}" ]; then
+  assets=$KUBEBUILDER_ASSETS
+elif command -v micromamba >/dev/null; then
+  conda "kubernetes-$kubernetes_version" "kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version" etcd
+  assets=$cache/kubernetes-$kubernetes_version/bin
+else
+  assets=$(go run "sigs.k8s.io/controller-runtime/tools/setup-envtest@$setup_envtest_version" \
+    use "${kubernetes_version%.*}.x" --bin-dir "$cache/envtest" --print path)
+fi
+printf 'export KUBEBUILDER_ASSETS=%q\n' "$assets"
+
+if [ "${2:-}" = moto ] && [ -z "${MOTO_SERVER:-}" ]; then
+  if command -v micromamba >/dev/null; then
+    conda "moto-$moto_version" "moto=$moto_version" flask flask-cors
+    printf 'export MOTO_SERVER=%q\n' "$cache/moto-$moto_version/bin/moto_server"
+  elif moto=$(command -v moto_server); then
+    printf 'export MOTO_SERVER=%q\n' "$moto"
+  else
+    echo "Neither micromamba nor moto_server was found, so the tests against moto cannot run." >&2
+  fi
+fi

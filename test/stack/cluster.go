@@ -1,0 +1,128 @@
+// Package stack runs the real parts on loopback: etcd, kube-apiserver, MCM's core and the sidecar. The tests,
+// the demo and the benchmark share it.
+package stack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	mcmcrds "github.com/gardener/machine-controller-manager/kubernetes"
+	machineclientset "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+)
+
+// ErrNoAssets says that etcd and kube-apiserver are not there.
+var ErrNoAssets = errors.New("KUBEBUILDER_ASSETS does not name a folder with etcd and kube-apiserver; the make targets set it")
+
+// Binaries are the programs that the stack runs.
+type Binaries struct {
+	Driver, MCM string
+}
+
+// Build compiles the driver and MCM's core into the module's bin folder, where Go keeps them up to date.
+func Build(ctx context.Context, race bool) (Binaries, error) {
+	goMod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
+	if err != nil {
+		return Binaries{}, fmt.Errorf("find the module: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(goMod)))
+	dir := filepath.Join(root, "bin", "stack")
+	built := Binaries{Driver: filepath.Join(dir, "driver"), MCM: filepath.Join(dir, "machine-controller-manager")}
+	if race {
+		built.Driver += "-race"
+	}
+	for _, args := range [][]string{
+		{"-o", built.Driver, fmt.Sprintf("-race=%t", race), "./cmd/driver"},
+		{"-o", built.MCM, "github.com/gardener/machine-controller-manager/cmd/machine-controller-manager"},
+	} {
+		build := exec.CommandContext(ctx, "go", append([]string{"build", "-ldflags=-w"}, args...)...)
+		build.Dir = root
+		if output, err := build.CombinedOutput(); err != nil {
+			return Binaries{}, fmt.Errorf("build %s: %w\n%s", args[len(args)-1], err, output)
+		}
+	}
+	return built, nil
+}
+
+// Cluster is an API server with MCM's CRDs. It is both the control and the target cluster of its Shoots.
+type Cluster struct {
+	Binaries
+	// Config, Core, Machines and Kubeconfig are an administrator's.
+	Config     *rest.Config
+	Core       kubernetes.Interface
+	Machines   machineclientset.Interface
+	Kubeconfig string
+	// Dir holds kubeconfigs and logs until Stop.
+	Dir string
+
+	env *envtest.Environment
+}
+
+// Start starts etcd and kube-apiserver.
+func Start(binaries Binaries) (_ *Cluster, err error) {
+	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
+		return nil, ErrNoAssets
+	}
+	c := &Cluster{Binaries: binaries, env: &envtest.Environment{
+		// Never a developer's own cluster, whatever the environment says.
+		UseExistingCluster:       new(false),
+		ControlPlaneStartTimeout: 3 * time.Minute,
+		CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: time.Minute},
+	}}
+	for _, crd := range mcmcrds.CRDs {
+		c.env.CRDs = append(c.env.CRDs, crd.DeepCopy())
+	}
+	// No kube-controller-manager runs that would take the not-ready taint off again.
+	c.env.ControlPlane.GetAPIServer().Configure().
+		Append("disable-admission-plugins", "TaintNodesByCondition").
+		Set("advertise-address", "127.0.0.1").
+		Set("endpoint-reconciler-type", "none")
+	if c.Dir, err = os.MkdirTemp("", "mcm-driver-"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, c.Stop())
+		}
+	}()
+	if c.Config, err = c.env.Start(); err != nil {
+		return nil, fmt.Errorf("start etcd and kube-apiserver: %w", err)
+	}
+	c.Config.QPS = -1
+	c.Core, c.Machines = kubernetes.NewForConfigOrDie(c.Config), machineclientset.NewForConfigOrDie(c.Config)
+	c.Kubeconfig = filepath.Join(c.Dir, "admin.kubeconfig")
+	return c, os.WriteFile(c.Kubeconfig, c.env.KubeConfig, 0o600)
+}
+
+// Kubectl returns the path of kubectl.
+func Kubectl() string {
+	return filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kubectl")
+}
+
+// Stop ends the servers and removes their files.
+func (c *Cluster) Stop() error {
+	return errors.Join(c.env.Stop(), os.RemoveAll(c.Dir))
+}
+
+// Wait polls check until it returns nil. When ctx ends first, it returns check's last complaint.
+func Wait(ctx context.Context, check func() error) error {
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}

@@ -157,11 +157,14 @@ func (p *Plan) Tags(own map[string]string) map[string]string {
 			want[e.CloudKey] = e.CloudValue
 		}
 		if e.Source != FromClass {
-			fromPool[e.CloudKey] = true
+			fromPool[p.Rules.Fold(e.CloudKey)] = true
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(own)) {
-		if e := p.Rules.classEntry(key, own[key]); e.Outcome == Applied && !fromPool[e.CloudKey] {
+		if e := p.Rules.classEntry(key, own[key]); e.Outcome == Applied && !fromPool[p.Rules.Fold(e.CloudKey)] {
+			if spelling, _, ok := p.Rules.Lookup(want, e.CloudKey); ok {
+				e.CloudKey = spelling
+			}
 			want[e.CloudKey] = e.CloudValue
 		}
 	}

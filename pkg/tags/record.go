@@ -46,7 +46,8 @@ func (r Record) Equal(other Record) bool {
 // Without returns the keys of r that other lacks.
 func (r Record) Without(other Record) Record {
 	without := func(keys, drop []string) []string {
-		return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return slices.Contains(drop, key) })
+		drop = slices.Sorted(slices.Values(drop))
+		return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { _, found := slices.BinarySearch(drop, key); return found })
 	}
 	return Record{VM: without(r.VM, other.VM), Network: without(r.Network, other.Network)}
 }

@@ -62,6 +62,10 @@ func (r *Rules) check(key, value string) error {
 	if key == "" {
 		return errors.New("the key is empty, or has no character that the cloud allows")
 	}
+	// The record is JSON, and could never hold such a key.
+	if !utf8.ValidString(key) || !utf8.ValidString(value) {
+		return errors.New("it is not UTF-8 text")
+	}
 	if n := utf8.RuneCountInString(key); n > r.MaxKey {
 		return fmt.Errorf("the key has %d characters and %s allows %d; shorten it", n, r.Provider, r.MaxKey)
 	}

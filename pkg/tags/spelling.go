@@ -25,12 +25,23 @@ func likelySpelling(key string) string {
 		}
 	}
 	for _, prefix := range prefixes {
-		edits := editsToPrefixes(prefix, head)
-		if least := slices.Min(edits); least <= maxEdits {
-			return prefix + strings.TrimPrefix(key[slices.Index(edits, least):], "/")
+		if edits := editsToPrefixes(prefix, head); slices.Min(edits) <= maxEdits {
+			return prefix + key[nameStart(head, edits):]
 		}
 	}
 	return withKnownKind(key)
+}
+
+// nameStart picks among the closest prefixes of a key the one that ends in a separator, so that
+// …/vms/team and …/vm-team both name team.
+func nameStart(head string, edits []int) int {
+	least := slices.Min(edits)
+	for i := len(head); i > 0; i-- {
+		if edits[i] == least && strings.IndexByte("/.-_:", head[i-1]) >= 0 {
+			return i
+		}
+	}
+	return slices.Index(edits, least)
 }
 
 // couldBeOurs spares most keys the edit distance. Two edits, swaps included, leave one of these five parts whole.
@@ -44,14 +55,18 @@ func couldBeOurs(key string) bool {
 // withKnownKind corrects keys such as provider.gardener.cloud/tag/disk/x and tag.vm.provider.gardener.cloud/x.
 func withKnownKind(key string) string {
 	if rest, ok := strings.CutPrefix(key, anyKind); ok {
-		if _, name, ok := strings.Cut(rest, "/"); ok {
-			rest = name
+		kind, name, ok := strings.Cut(rest, "/")
+		switch {
+		case !ok:
+			return VMPathPrefix + rest
+		case strings.Contains(kind, "net"):
+			return NetworkPathPrefix + name
 		}
-		return VMPathPrefix + rest
+		return VMPathPrefix + name
 	}
 	host, name, _ := strings.Cut(key, "/")
 	sub, ok := strings.CutSuffix(host, "."+domain)
-	if !ok || !slices.Contains(strings.Split(sub, "."), "tag") {
+	if !ok || !slices.ContainsFunc(strings.Split(sub, "."), func(part string) bool { return part == "tag" || part == "tags" }) {
 		return ""
 	}
 	if strings.Contains(sub, "net") {

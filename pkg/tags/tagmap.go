@@ -79,6 +79,10 @@ func parseYAMLMap(text string) ([]Entry, error) {
 		if hasProperties(key) || hasProperties(value) {
 			return nil, fmt.Errorf("line %d: text that starts with & or ! needs quotes", key.Line)
 		}
+		// YAML reads "color: #fff" as an empty value and a comment.
+		if value.Style == 0 && value.Value == "" && key.LineComment+value.LineComment != "" {
+			return nil, fmt.Errorf("line %d: text that starts with # needs quotes", key.Line)
+		}
 		// YAML reads {team:blue} as one key without a value.
 		if root.Style&yaml.FlowStyle != 0 && value.Style == 0 && value.Value == "" {
 			return nil, fmt.Errorf(`key %s has no value; put a space after the colon, or write ""`, Quote(key.Value))

@@ -28,10 +28,13 @@ func (e *Error) Error() string {
 	return status.Error(e.Code, balanced(e.Message)).Error()
 }
 
-// AsError returns the *Error in err's chain. Any other error is Internal.
+// AsError returns the *Error in err's chain, or converts MCM's own status. Any other error is Internal.
 func AsError(err error) *Error {
 	if found, ok := errors.AsType[*Error](err); ok {
 		return found
+	}
+	if found, ok := errors.AsType[*status.Status](err); ok {
+		return &Error{Code: found.Code(), Message: found.Message()}
 	}
 	return &Error{Code: codes.Internal, Message: err.Error()}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// Provider is one cloud. The router has checked that requests are complete and name this provider, has set
-// a deadline, and counts the call. Lifecycle calls return an *Error.
+// Provider is one cloud. The router has checked that requests are complete and name this provider, and
+// counts the call; the gRPC server has set a deadline. Lifecycle calls return an *Error.
 type Provider interface {
 	Rules() *tags.Rules
 

@@ -40,7 +40,7 @@ func (a Allowlist) CheckFile(field, name string) error {
 // CheckURL refuses a URL that is not plain https to one of cloudHosts or of the listed hosts.
 func (a Allowlist) CheckURL(field, address string, cloudHosts ...string) error {
 	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "https" || u.User != nil {
+	if err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil {
 		return fmt.Errorf("%s must be an https URL without a user name", field)
 	}
 	if !slices.Contains(cloudHosts, u.Host) && !slices.Contains(a.TokenHosts, u.Host) {

@@ -1,6 +1,8 @@
 package credentials
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -38,7 +40,11 @@ var sensitiveKey = regexp.MustCompile(`(?i)secret|accesskey|token$|userdata|json
 func Redact(text string, data map[string][]byte) string {
 	// Shorter values would match ordinary words.
 	const shortest = 8
-	for _, key := range slices.Sorted(maps.Keys(data)) {
+	// Longest first: user data may hold a key, and would not be found once that was replaced.
+	keys := slices.SortedFunc(maps.Keys(data), func(a, b string) int {
+		return cmp.Or(len(bytes.TrimSpace(data[b]))-len(bytes.TrimSpace(data[a])), strings.Compare(a, b))
+	})
+	for _, key := range keys {
 		if value := Value(data, key); len(value) >= shortest && sensitiveKey.MatchString(key) {
 			text = strings.ReplaceAll(text, value, "<"+key+">")
 		}

@@ -51,9 +51,12 @@ func (p *pass) apply(ctx context.Context) (released tags.Record) {
 }
 
 func (t *target) without(keys, drop []string) []string {
-	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
-		return slices.ContainsFunc(drop, func(other string) bool { return t.rules.Fold(key) == t.rules.Fold(other) })
-	})
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return t.lists(drop, key) })
+}
+
+// lists compares keys as the cloud does.
+func (t *target) lists(keys []string, key string) bool {
+	return slices.ContainsFunc(keys, func(other string) bool { return t.rules.Fold(key) == t.rules.Fold(other) })
 }
 
 func (p *pass) removals(keys func(*target) []string) []*step {
@@ -75,8 +78,9 @@ func (p *pass) write(ctx context.Context, steps []*step) []*step {
 	for i, s := range steps {
 		changes[i] = s.Change
 	}
-	for i, err := range p.Resources.Write(ctx, changes) {
-		steps[i].err = err
+	errs := p.Resources.Write(ctx, changes)
+	for i, s := range steps {
+		s.err = errs[i]
 	}
 	p.recent.note(p.ProviderID, steps)
 	return steps
@@ -125,6 +129,13 @@ func (p *pass) giveBack(ctx context.Context, room, additions []*step) {
 		steps = append(steps, &step{target: removed.target, Change: driver.Change{Resource: removed.Resource, Set: old}})
 	}
 	p.settle(p.write(ctx, steps))
+	// A tag that is back was not changed.
+	for _, s := range steps {
+		p.changes = slices.DeleteFunc(p.changes, func(c driver.TagChange) bool {
+			_, restored := s.Set[c.Key]
+			return restored && s.err == nil && c.Resource == s.Resource.String()
+		})
+	}
 }
 
 // settle reports the steps, and returns whether all succeeded.

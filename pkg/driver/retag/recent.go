@@ -58,19 +58,25 @@ func (r *recentWrites) note(providerID string, steps []*step) {
 }
 
 func (r *recentWrites) of(providerID string) writes {
-	if m := r.byMachine[providerID]; m != nil {
+	m := r.byMachine[providerID]
+	if m != nil && m.expiry.Stop() {
 		m.expiry.Reset(staleness)
 		return m.writes
 	}
 	if r.byMachine == nil {
 		r.byMachine = map[string]*machineWrites{}
 	}
-	r.byMachine[providerID] = &machineWrites{writes: writes{}, expiry: time.AfterFunc(staleness, func() {
+	m = &machineWrites{writes: writes{}}
+	m.expiry = time.AfterFunc(staleness, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.byMachine, providerID)
-	})}
-	return r.byMachine[providerID].writes
+		// A write may have come while this waited for the lock.
+		if r.byMachine[providerID] == m {
+			delete(r.byMachine, providerID)
+		}
+	})
+	r.byMachine[providerID] = m
+	return m.writes
 }
 
 // insist adds the wanted tags that the read shows in place although we last sent something else.

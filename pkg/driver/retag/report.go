@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -21,6 +22,7 @@ var remedies = map[driver.Reason]string{
 
 // report gathers the outcome of a pass.
 type report struct {
+	secret     map[string][]byte
 	problems   []*problem
 	changes    []driver.TagChange
 	transient  bool
@@ -56,11 +58,11 @@ func (r *report) failure(subject string, err error) {
 	}
 	fault := driver.AsFault(err)
 	if fault == nil {
-		r.problem(driver.CloudError, subject, oneLine(err.Error())+"; this is being retried")
+		r.problem(driver.CloudError, subject, r.oneLine(err.Error())+"; this is being retried")
 		r.transient = true
 		return
 	}
-	cause := oneLine(fault.Message)
+	cause := r.oneLine(fault.Message)
 	if remedy := remedies[fault.Reason]; remedy != "" {
 		cause += "; " + remedy
 	}
@@ -161,9 +163,11 @@ func list(items []string) string {
 	return strings.Join(items, ", ")
 }
 
-// oneLine bounds a cloud's words, so that one long error does not crowd out the others.
-func oneLine(text string) string {
+// oneLine bounds a cloud's words, so that one long error does not crowd out the others. It redacts first,
+// because a credential that has been cut or respaced can no longer be found.
+func (r *report) oneLine(text string) string {
 	const limit = 500
+	text = credentials.Redact(text, r.secret)
 	runes := []rune(strings.TrimRight(strings.Join(strings.Fields(text), " "), "."))
 	if len(runes) > limit {
 		return string(runes[:limit]) + "…"

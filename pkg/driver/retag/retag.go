@@ -19,6 +19,8 @@ type Job struct {
 	Record         string
 	Paused, DryRun bool
 	Contended      []string
+	// Secret is the data whose credentials are taken out of the cloud's words.
+	Secret map[string][]byte
 }
 
 // Reconciler runs Jobs. Those for one machine must not overlap.
@@ -50,7 +52,7 @@ type target struct {
 // Reconcile stores nothing itself. A key is in the record before it is written, and leaves only after its
 // removal was acknowledged everywhere, so a crash at any point strands no tag.
 func (r *Reconciler) Reconcile(ctx context.Context, job Job) *driver.UpdateMachineResponse {
-	p := &pass{Job: job, recent: r.recent}
+	p := &pass{Job: job, report: report{secret: job.Secret}, recent: r.recent}
 	for _, entry := range job.Plan.With(tags.Refused) {
 		p.problem(driver.InvalidTag, entry.Name(), entry.Why)
 	}
@@ -103,10 +105,10 @@ func (p *pass) compare(inventory *driver.Inventory) {
 		for _, key := range t.Overflow {
 			p.problem(driver.TagLimitExceeded, "key "+tags.Quote(key)+" on "+t.String(), "no slot is free, other writers' tags included; remove a tag")
 		}
-		p.holdContended(t)
 		if !p.Paused && !p.DryRun {
 			doubts.insist(t, want)
 		}
+		p.holdContended(t)
 		p.targets = append(p.targets, t)
 	}
 }
@@ -114,7 +116,7 @@ func (p *pass) compare(inventory *driver.Inventory) {
 // holdContended leaves alone the keys that another writer keeps reverting.
 func (p *pass) holdContended(t *target) {
 	for _, key := range slices.Sorted(maps.Keys(t.Set)) {
-		if slices.Contains(p.Contended, key) {
+		if t.lists(p.Contended, key) {
 			delete(t.Set, key)
 			p.problem(driver.Contended, "key "+tags.Quote(key)+" on "+t.String(),
 				"another writer keeps reverting it; stop that writer, or stop asking for the key")

@@ -130,6 +130,7 @@ func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 			Paused:     paused,
 			DryRun:     req.DryRun,
 			Contended:  req.Contended,
+			Secret:     req.Secret.Data,
 		})
 		resp.Message = credentials.Redact(resp.Message, req.Secret.Data)
 		for _, field := range p.UnknownFields(req.MachineClass.ProviderSpec.Raw) {

@@ -3,12 +3,15 @@ package batch
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/klog/v2"
 )
 
 var sizes = promauto.NewHistogramVec(prometheus.HistogramOpts{
@@ -17,7 +20,7 @@ var sizes = promauto.NewHistogramVec(prometheus.HistogramOpts{
 	Buckets: prometheus.ExponentialBuckets(1, 4, 7),
 }, []string{"provider", "kind"})
 
-// runTimeout bounds a batch, which outlives any one caller's context.
+// runTimeout bounds a batch, which goes on for as long as one of its callers waits.
 const runTimeout = 2 * time.Minute
 
 // Window says how long a batch stays open.
@@ -140,15 +143,27 @@ func (b *Batcher[Key, In, Out]) flush(key Key, calls []*call[In, Out]) {
 	defer func() {
 		// This goroutine is outside the gRPC server's panic recovery.
 		cause := recover()
+		if cause != nil {
+			klog.ErrorS(nil, "Batch panicked", "cause", cause, "stack", string(debug.Stack()))
+		}
 		for _, c := range live {
 			if cause != nil {
-				c.err = fmt.Errorf("batch panicked: %v", cause)
+				c.err = errors.New("the driver panicked; see its log")
 			}
 			close(c.done)
 		}
 	}()
 	ctx, cancel := context.WithTimeout(context.Background(), runTimeout)
 	defer cancel()
+	var gone atomic.Int64
+	for _, c := range live {
+		stop := context.AfterFunc(c.ctx, func() {
+			if gone.Add(1) == int64(len(live)) {
+				cancel()
+			}
+		})
+		defer stop()
+	}
 	outs := b.run(ctx, key, ins)
 	for i, c := range live {
 		c.out = outs[i]

@@ -3,6 +3,7 @@
 package providerspec
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"reflect"
@@ -27,9 +28,22 @@ func Decode[Spec any](raw []byte) (*Spec, error) {
 func Explain(err error) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return driver.Errorf(codes.Internal, "%s: found a %s where a %s belongs",
-			strings.TrimSuffix("providerSpec."+mismatch.Field, "."), mismatch.Value, mismatch.Type.Kind())
+			strings.TrimSuffix("providerSpec."+mismatch.Field, "."), inYAMLTerms(mismatch.Value), inYAMLTerms(mismatch.Type.Kind().String()))
 	}
 	return driver.Errorf(codes.Internal, "providerSpec is missing or is not JSON: %v", err)
+}
+
+// inYAMLTerms names a JSON or Go kind for someone who writes YAML.
+func inYAMLTerms(kind string) string {
+	switch {
+	case kind == "array" || kind == "slice":
+		return "list"
+	case kind == "object" || kind == "struct":
+		return "map"
+	case strings.Contains(kind, "int"):
+		return "whole number"
+	}
+	return kind
 }
 
 // UnknownFields returns the sorted paths of the members of raw that Spec has no field for.
@@ -51,6 +65,12 @@ func unknown(raw []byte, t reflect.Type, path string) []string {
 		for _, item := range items {
 			paths = append(paths, unknown(item, t.Elem(), path+"[]")...)
 		}
+	case reflect.Map:
+		var members map[string]json.RawMessage
+		_ = json.Unmarshal(raw, &members)
+		for name, member := range members {
+			paths = append(paths, unknown(member, t.Elem(), path+"."+name)...)
+		}
 	case reflect.Struct:
 		var members map[string]json.RawMessage
 		_ = json.Unmarshal(raw, &members)
@@ -68,7 +88,10 @@ func unknown(raw []byte, t reflect.Type, path string) []string {
 func fieldType(t reflect.Type, member string) reflect.Type {
 	for _, field := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if strings.EqualFold(member, name) || name == "" && strings.EqualFold(member, field.Name) {
+		if !field.IsExported() || name == "-" || field.Anonymous && name == "" {
+			continue
+		}
+		if strings.EqualFold(member, cmp.Or(name, field.Name)) {
 			return field.Type
 		}
 	}

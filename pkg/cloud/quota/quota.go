@@ -103,7 +103,7 @@ type bucket struct {
 // returns a *driver.Deferred. A caller that gives its machine's name gets a turn in a queue, so that a
 // thousand machines come back one after another instead of all at once.
 func (l *Limiter) Wait(ctx context.Context, machine string, costs ...Quota) error {
-	delay, deferred := l.reserve(time.Now(), machine, costs)
+	delay, deferred := l.reserve(machine, costs)
 	if deferred != nil {
 		deferrals.WithLabelValues(l.provider).Inc()
 		return deferred
@@ -127,9 +127,11 @@ func (l *Limiter) Wait(ctx context.Context, machine string, costs ...Quota) erro
 	return nil
 }
 
-func (l *Limiter) reserve(now time.Time, machine string, costs []Quota) (time.Duration, *driver.Deferred) {
+func (l *Limiter) reserve(machine string, costs []Quota) (time.Duration, *driver.Deferred) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// Under the lock: a bucket that sees time go back refills the same span twice.
+	now := time.Now()
 	tokens := map[*bucket]int{}
 	var delay time.Duration
 	var slowest Quota
@@ -186,9 +188,9 @@ func (l *Limiter) forget(machine string, turn time.Time) {
 // *driver.Deferred to pass on. retryAfter is the cloud's own figure, or zero.
 func (l *Limiter) Throttled(retryAfter time.Duration, quotas ...Quota) error {
 	throttles.WithLabelValues(l.provider).Inc()
-	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	now := time.Now()
 	deferred := &driver.Deferred{After: retryAfter, On: "the cloud, which is throttling this account"}
 	for _, q := range quotas {
 		b := l.bucket(now, q)

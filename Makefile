@@ -27,8 +27,8 @@ demo: ## Retag a pool on a simulated cloud (CLOUD=aws|azure|gcp; KEEP=1 stays up
 test: ## Run all tests, with the race detector
 	env=$$($(SETUP) moto) && eval "$$env" && go test -race -timeout 30m ./...
 
-test-model: ## Run the model test for long (SEEDS=200)
-	go test -timeout 0 ./test/model -seeds $(or $(SEEDS),200)
+test-model: ## Run the model test for long (SEEDS=10 ROUNDS=5)
+	env=$$($(SETUP)) && eval "$$env" && go test -timeout 0 ./test/e2e -run 'TestModel$$' -model-seeds $(or $(SEEDS),10) -model-rounds $(or $(ROUNDS),5)
 
 fuzz: ## Run each fuzz target (FUZZTIME=30s)
 	hack/fuzz.sh $(or $(FUZZTIME),30s)

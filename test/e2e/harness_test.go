@@ -29,7 +29,7 @@ import (
 
 const (
 	// patience bounds each wait. It is far below the default resync period, which a test never waits for.
-	patience = 3 * time.Minute
+	patience = 60 * time.Second
 	// fastSweeps is for tests about drift and idleness.
 	fastSweeps = "--tag-resync-period=1s"
 
@@ -41,6 +41,10 @@ const (
 type kv = map[string]string
 
 var listAll = metav1.ListOptions{}
+
+func named(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+}
 
 var namespaces atomic.Int32
 

@@ -54,11 +54,7 @@ func TestEverySourceRetagsInPlace(t *testing.T) {
 		e.start()
 		mainScenario(e)
 		e.wantCalls(0, sim.Delete)
-		for _, machine := range e.pool.Members() {
-			if n := e.world.Launches(machine.Name); n != 1 {
-				e.t.Errorf("%s was launched %d times", machine.Name, n)
-			}
-		}
+		e.wantOneVMEach()
 		// checkLogs finds no token; this shows that MCM did try to log one.
 		e.waitLog(e.sidecar, "replacing placeholder <<BOOTSTRAP_TOKEN>> with", ".<redacted>")
 	})

@@ -110,6 +110,7 @@ func (w *World) Serve(out http.ResponseWriter, h Handler) {
 		}
 		if applied = fault == None || fault == LostReply || fault == StaleRead; applied {
 			h.Apply(reply, s, fault == StaleRead)
+			w.noteWrite(h)
 		} else {
 			h.Refuse(reply, fault, retryAfter)
 		}
@@ -125,6 +126,14 @@ func (w *World) Serve(out http.ResponseWriter, h Handler) {
 	maps.Copy(out.Header(), reply.Header())
 	out.WriteHeader(reply.Code)
 	_, _ = out.Write(reply.Body.Bytes())
+}
+
+func (w *World) noteWrite(h Handler) {
+	if h.Call.Kind == TagWrite {
+		for _, q := range h.Quotas {
+			w.writesByQuota[q]++
+		}
+	}
 }
 
 // spend takes a token from each quota, or none, and then says how long until there is one.
@@ -158,6 +167,8 @@ func (w *World) ScaleQuotas(factor float64) {
 type Counts struct {
 	Calls     map[Call]int
 	Throttled int
+	// WritesByQuota counts the tag writes that drew on each quota.
+	WritesByQuota map[Quota]int
 }
 
 // Of sums the calls of these kinds, or of all kinds if none is given.
@@ -173,7 +184,9 @@ func (c Counts) Of(kinds ...CallKind) int {
 
 // Counts returns the calls since the last ResetCounts.
 func (w *World) Counts() (c Counts) {
-	w.Do(func(*State) { c = Counts{Calls: maps.Clone(w.counts), Throttled: w.throttled} })
+	w.Do(func(*State) {
+		c = Counts{Calls: maps.Clone(w.counts), Throttled: w.throttled, WritesByQuota: maps.Clone(w.writesByQuota)}
+	})
 	return c
 }
 
@@ -181,6 +194,7 @@ func (w *World) Counts() (c Counts) {
 func (w *World) ResetCounts() {
 	w.Do(func(*State) {
 		clear(w.counts)
+		clear(w.writesByQuota)
 		w.throttled = 0
 	})
 }

@@ -116,11 +116,12 @@ type World struct {
 	mu    sync.Mutex
 	state State
 
-	counts     map[Call]int
-	throttled  int
-	quotaScale float64
-	buckets    map[Quota]*rate.Limiter
-	hooks      []*Hook
+	counts        map[Call]int
+	writesByQuota map[Quota]int
+	throttled     int
+	quotaScale    float64
+	buckets       map[Quota]*rate.Limiter
+	hooks         []*Hook
 }
 
 // NewWorld returns an empty account that enforces the documented quotas.
@@ -132,9 +133,10 @@ func NewWorld() *World {
 			refusals:  map[string]Refusal{},
 			launches:  map[string]int{},
 		},
-		counts:     map[Call]int{},
-		quotaScale: 1,
-		buckets:    map[Quota]*rate.Limiter{},
+		counts:        map[Call]int{},
+		writesByQuota: map[Quota]int{},
+		quotaScale:    1,
+		buckets:       map[Quota]*rate.Limiter{},
 	}
 }
 

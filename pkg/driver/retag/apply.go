@@ -21,6 +21,7 @@ type step struct {
 func (p *pass) apply(ctx context.Context) (released tags.Record) {
 	room := p.removals(func(t *target) []string { return t.MakeRoom })
 	roomMade := p.settle(p.write(ctx, room))
+	p.recent.noteRoom(p.ProviderID, room)
 
 	var additions []*step
 	for _, t := range p.targets {
@@ -34,7 +35,7 @@ func (p *pass) apply(ctx context.Context) (released tags.Record) {
 	}
 	additions = p.isolate(ctx, p.write(ctx, additions))
 	if added := p.settle(additions); !added || !roomMade {
-		p.giveBack(ctx, room, additions)
+		p.giveBack(ctx, additions)
 		return released
 	}
 
@@ -109,31 +110,32 @@ func (p *pass) isolate(ctx context.Context, steps []*step) []*step {
 	return done
 }
 
-// giveBack restores tags that made room for keys which the cloud then refused.
-func (p *pass) giveBack(ctx context.Context, room, additions []*step) {
+// giveBack restores tags that made room, in this pass or a recent one, for keys which the cloud then refused.
+func (p *pass) giveBack(ctx context.Context, additions []*step) {
 	var steps []*step
-	for _, removed := range room {
+	for _, t := range p.targets {
 		unused := 0
 		for _, s := range additions {
-			if s.target == removed.target && driver.AsFault(s.err) != nil {
-				unused += len(s.target.rules.Apply(s.Resource.Tags, s.Set, nil)) - len(s.Resource.Tags)
+			if s.target == t && driver.AsFault(s.err) != nil {
+				unused += len(t.rules.Apply(t.Tags, s.Set, nil)) - len(t.Tags)
 			}
 		}
-		if removed.err != nil || unused == 0 {
-			continue
-		}
 		old := map[string]string{}
-		for _, key := range removed.Remove[:min(unused, len(removed.Remove))] {
-			old[key] = removed.Resource.Tags[key]
+		for _, key := range slices.Concat(t.MakeRoom, t.Remove) {
+			if value, ok := p.recent.displaced(p.ProviderID, t.place(key)); ok && len(old) < unused {
+				old[key] = value
+			}
 		}
-		steps = append(steps, &step{target: removed.target, Change: driver.Change{Resource: removed.Resource, Set: old}})
+		if len(old) > 0 {
+			steps = append(steps, &step{target: t, Change: driver.Change{Resource: t.Resource, Set: old}})
+		}
 	}
 	p.settle(p.write(ctx, steps))
-	// A tag that is back was not changed.
+	// A tag that went and came back in one pass was not changed.
 	for _, s := range steps {
 		p.changes = slices.DeleteFunc(p.changes, func(c driver.TagChange) bool {
 			_, restored := s.Set[c.Key]
-			return restored && s.err == nil && c.Resource == s.Resource.String()
+			return restored && s.err == nil && c.New == nil && c.Resource == s.Resource.String()
 		})
 	}
 }

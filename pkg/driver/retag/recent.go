@@ -20,7 +20,9 @@ type recentWrites struct {
 
 type machineWrites struct {
 	writes writes
-	expiry *time.Timer
+	// displaced holds the values of tags that were removed to make room, and not written since.
+	displaced map[place]string
+	expiry    *time.Timer
 }
 
 // writes holds the last value sent per resource and key. Nil means removed, or that the outcome is unknown.
@@ -29,6 +31,10 @@ type writes map[place]*string
 type place struct {
 	kind      driver.Kind
 	name, key string
+}
+
+func (t *target) place(key string) place {
+	return place{t.Kind, t.Name, t.rules.Fold(key)}
 }
 
 func (r *recentWrites) get(providerID string) writes {
@@ -44,7 +50,7 @@ func (r *recentWrites) note(providerID string, steps []*step) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, s := range steps {
-		if driver.AsFault(s.err) != nil || driver.AsDeferred(s.err) != nil {
+		if !s.mayHaveLanded() {
 			continue
 		}
 		for _, key := range s.keys() {
@@ -52,16 +58,51 @@ func (r *recentWrites) note(providerID string, steps []*step) {
 			if value, ok := s.Set[key]; ok && s.err == nil {
 				sent = &value
 			}
-			r.of(providerID)[place{s.Resource.Kind, s.Resource.Name, s.target.rules.Fold(key)}] = sent
+			m := r.of(providerID)
+			m.writes[s.target.place(key)] = sent
+			if sent != nil {
+				delete(m.displaced, s.target.place(key))
+			}
 		}
 	}
 }
 
-func (r *recentWrites) of(providerID string) writes {
+// noteRoom keeps what the steps removed, or may have. The refusal that calls for it can come a pass later.
+func (r *recentWrites) noteRoom(providerID string, steps []*step) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range steps {
+		if !s.mayHaveLanded() {
+			continue
+		}
+		m := r.of(providerID)
+		if m.displaced == nil {
+			m.displaced = map[place]string{}
+		}
+		for _, key := range s.Remove {
+			m.displaced[s.target.place(key)] = s.Resource.Tags[key]
+		}
+	}
+}
+
+func (r *recentWrites) displaced(providerID string, at place) (value string, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if m := r.byMachine[providerID]; m != nil {
+		value, ok = m.displaced[at]
+	}
+	return value, ok
+}
+
+func (s *step) mayHaveLanded() bool {
+	return driver.AsFault(s.err) == nil && driver.AsDeferred(s.err) == nil
+}
+
+func (r *recentWrites) of(providerID string) *machineWrites {
 	m := r.byMachine[providerID]
 	if m != nil && m.expiry.Stop() {
 		m.expiry.Reset(staleness)
-		return m.writes
+		return m
 	}
 	if r.byMachine == nil {
 		r.byMachine = map[string]*machineWrites{}
@@ -76,7 +117,7 @@ func (r *recentWrites) of(providerID string) writes {
 		}
 	})
 	r.byMachine[providerID] = m
-	return m.writes
+	return m
 }
 
 // insist adds the wanted tags that the read shows in place although we last sent something else.
@@ -85,7 +126,7 @@ func (w writes) insist(t *target, want map[string]string) {
 		return
 	}
 	for key, value := range want {
-		sent, written := w[place{t.Kind, t.Name, t.rules.Fold(key)}]
+		sent, written := w[t.place(key)]
 		if spelling, seen, ok := t.rules.Lookup(t.Tags, key); written && ok && seen == value && (sent == nil || *sent != value) {
 			t.Set[spelling] = value
 		}

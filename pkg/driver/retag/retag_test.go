@@ -169,10 +169,20 @@ func TestCountLimits(t *testing.T) {
 		m.wantState(have, "new", "old")
 		equal(t, "changes", changes(resp), nil)
 	})
+	t.Run("even if the refusal comes a pass later", func(t *testing.T) {
+		have := crowded(0, kv{"old": "1"})
+		m := newMachine(t, aws, have, "old")
+		m.refuse, m.lose = whenever("", "new", errThrottled), whenever("disk", "old", errBroken)
+		m.sync(kv{"new": "1"}, driver.CloudError, "vm -old, disk -old", "vm +new")
+		m.refuse, m.lose = whenever("", "new", errPolicy), nil
+		resp := m.sync(kv{"new": "1"}, driver.PolicyDenied, "vm +new, disk +new", "vm +old, disk +old")
+		m.wantState(have, "new", "old")
+		equal(t, "changes", changes(resp), []string{"VM vm: old none>1", "disk disk: old none>1"})
+	})
 	t.Run("and no more than that", func(t *testing.T) {
 		m := newMachine(t, aws, crowded(0, kv{"x": "1", "y": "2"}), "x", "y")
 		m.refuse = whenever("", "b", errPolicy)
-		m.pass(kv{"a": "1", "b": "2"})
+		equal(t, "first reason", m.pass(kv{"a": "1", "b": "2"}).Reason, driver.RecordNeeded)
 		resp := m.pass(kv{"a": "1", "b": "2"})
 		m.wantState(crowded(0, kv{"a": "1", "x": "1"}), "a", "b", "x", "y")
 		equal(t, "changes", changes(resp), []string{"VM vm: y 2>none", "disk disk: y 2>none", "VM vm: a none>1", "disk disk: a none>1"})

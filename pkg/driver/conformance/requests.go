@@ -1,0 +1,58 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+)
+
+type request = driver.UpdateMachineRequest
+
+// unusable leaves out NotFound and Unimplemented, on which MCM creates a VM or forgets one, and
+// Unavailable, which is how a crash looks. Providers that predate this driver answer Internal.
+var unusable = []codes.Code{codes.InvalidArgument, codes.Internal, codes.Unauthenticated, codes.PermissionDenied, codes.FailedPrecondition}
+
+var requestChecks = []check{
+	{"a request without a Machine is refused", refused(func(r *request) { r.Machine = nil }, codes.InvalidArgument)},
+	{"a request without a class is refused", refused(func(r *request) { r.MachineClass = nil }, codes.InvalidArgument)},
+	{"a request without a Secret is refused", refused(func(r *request) { r.Secret = nil }, codes.InvalidArgument)},
+	{"another provider's class is refused", refused(func(r *request) { r.MachineClass.Provider = "NoSuchCloud" }, codes.InvalidArgument)},
+	{"a providerSpec that is no JSON is refused", refused(func(r *request) { r.MachineClass.ProviderSpec.Raw = []byte("{") }, unusable...)},
+	{"an empty Secret is refused", refused(func(r *request) { r.Secret.Data = nil }, unusable...)},
+}
+
+func refused(spoil func(*request), allowed ...codes.Code) func(context.Context, *machine) error {
+	return func(ctx context.Context, m *machine) error {
+		r := &request{Machine: m.object, MachineClass: m.Class.DeepCopy(), Secret: m.Secret.DeepCopy()}
+		spoil(r)
+		var errs []error
+		expect := func(call string, err error, also ...codes.Code) {
+			errs = append(errs, wantCode(call, err, slices.Concat(allowed, also)...))
+		}
+
+		created, err := m.driver.CreateMachine(ctx, &mcm.CreateMachineRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
+		if expect("CreateMachine", err); err == nil {
+			m.launched = append(m.launched, created.ProviderID)
+			return fmt.Errorf("CreateMachine launched %q", created.ProviderID)
+		}
+		_, err = m.driver.InitializeMachine(ctx, &mcm.InitializeMachineRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
+		expect("InitializeMachine", err, codes.Unimplemented, codes.Uninitialized)
+		_, err = m.driver.GetMachineStatus(ctx, &mcm.GetMachineStatusRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
+		expect("GetMachineStatus", err)
+		_, err = m.driver.DeleteMachine(ctx, &mcm.DeleteMachineRequest{Machine: r.Machine, MachineClass: r.MachineClass, Secret: r.Secret})
+		expect("DeleteMachine", err)
+		_, err = m.driver.UpdateMachine(ctx, r)
+		expect("UpdateMachine", err)
+		if r.Machine != nil {
+			_, err = m.driver.ListMachines(ctx, &mcm.ListMachinesRequest{MachineClass: r.MachineClass, Secret: r.Secret})
+			expect("ListMachines", err)
+		}
+		return errors.Join(errs...)
+	}
+}

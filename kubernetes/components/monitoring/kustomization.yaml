@@ -1,0 +1,6 @@
+# Scraping and alerts through the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - servicemonitor.yaml
+  - ../../alerts

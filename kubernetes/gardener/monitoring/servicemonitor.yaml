@@ -1,0 +1,21 @@
+# Gardener's own ServiceMonitor keeps a fixed list of metrics. This one adds those of tag sync.
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: mcm-driver
+spec:
+  selector:
+    matchLabels:
+      app: kubernetes
+      role: machine-controller-manager
+  endpoints:
+    - port: providermetrics
+      # Under Gardener's job name, the two scrapes would write the same "up" series.
+      relabelings:
+        - action: replace
+          targetLabel: job
+          replacement: mcm-driver
+      metricRelabelings:
+        - action: keep
+          sourceLabels: [__name__]
+          regex: mcm_tag_sync_.+

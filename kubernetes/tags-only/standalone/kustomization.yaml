@@ -1,0 +1,12 @@
+# Beside an MCM that manages the Nodes of the cluster that it runs in.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: machines
+resources:
+  - ../base
+  - target-rbac.yaml
+images:
+  # Build the Dockerfile, push it, and name it here.
+  - name: mcm-driver
+    newName: registry.example.com/mcm-driver
+    newTag: dev

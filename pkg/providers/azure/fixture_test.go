@@ -197,7 +197,8 @@ func (f *fixture) list() (map[string]string, error) {
 }
 
 // lifecycle returns the errors of the four calls that reach Azure.
-func (f *fixture) lifecycle(name string) []error {
+func (f *fixture) lifecycle() []error {
+	const name = "vm"
 	created := f.create(newMachine(name, nil))
 	_, found := f.status(name)
 	_, listed := f.list()

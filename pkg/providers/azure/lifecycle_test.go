@@ -92,7 +92,7 @@ func TestOtherCloudFailuresAreInternal(t *testing.T) {
 			for _, action := range []string{"VirtualMachines.Get", "VirtualMachines.Delete", "ResourceGraph.Resources"} {
 				f.cloud.Fail(action, refusal)
 			}
-			for _, err := range f.lifecycle("vm") {
+			for _, err := range f.lifecycle() {
 				f.wantError(err, codes.Internal, refusal.Code)
 			}
 		})

@@ -17,7 +17,7 @@ func TestMetricsNameEachService(t *testing.T) {
 	metrics.APIFailedRequestCount.Reset()
 	f.set("properties.storageProfile.imageReference", `{"urn":"corp:linux:stable:1"}`)
 	f.set("properties.storageProfile.dataDisks", imageDisk)
-	f.equal("errors", f.lifecycle("vm"), []error{nil, nil, nil, nil})
+	f.equal("errors", f.lifecycle(), []error{nil, nil, nil, nil})
 	f.syncTogether(f.adopt("other", blue))
 
 	want := map[string]float64{

@@ -81,7 +81,7 @@ func TestWhatEveryCallNeeds(t *testing.T) {
 			f := setup(t)
 			c.spoil(f)
 			_, updated := f.driver.UpdateMachine(f.Context(), &driver.UpdateMachineRequest{Machine: newMachine("vm", nil), MachineClass: f.class, Secret: f.secret})
-			for _, err := range append(f.lifecycle("vm"), updated) {
+			for _, err := range append(f.lifecycle(), updated) {
 				f.wantError(err, codes.InvalidArgument, c.words)
 			}
 			f.equal("calls", f.world.Counts().Of(), 0)
@@ -104,7 +104,7 @@ func TestOnlyCreateNeedsUserData(t *testing.T) {
 	f.secret.Data["userData"] = []byte(strings.Repeat("x", 65536))
 	f.wantError(f.create(newMachine("new", nil)), codes.InvalidArgument, "userData", "65535")
 	delete(f.secret.Data, "userData")
-	errs := f.lifecycle("vm")
+	errs := f.lifecycle()
 	f.wantError(errs[0], codes.InvalidArgument, "userData")
 	f.equal("the other calls", errs[1:], []error{nil, nil, nil})
 }
@@ -136,7 +136,7 @@ func TestEachCloudHasItsOwnAudience(t *testing.T) {
 
 func TestOneLoginServesAllCalls(t *testing.T) {
 	f := setup(t)
-	f.equal("errors", f.lifecycle("vm"), []error{nil, nil, nil, nil})
+	f.equal("errors", f.lifecycle(), []error{nil, nil, nil, nil})
 	f.syncTogether(f.adopt("other", map[string]string{"team": "blue"}))
 	f.equal("logins", f.calls("Token"), 1)
 }

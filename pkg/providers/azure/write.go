@@ -38,14 +38,16 @@ func (r *resources) Write(ctx context.Context, changes []driver.Change) []error 
 		if patching {
 			return r.patch(ctx, change)
 		}
+		// Admission paid for one write. A PATCH also needs its read, and a second write if the first was spent.
+		unpaid := gets[change.Resource.Kind].costs
 		err := r.tagsRight.use(ctx, func() error {
+			unpaid = readThenWrite(change.Resource.Kind)
 			return r.inSlot(ctx, func() error { return r.updateTags(ctx, change) })
 		})
 		if !errors.Is(err, errNoTagsRight) {
 			return err
 		}
-		// The write is paid for, and the read before it is not.
-		if err := r.limiter.Wait(ctx, r.providerID, gets[change.Resource.Kind].costs...); err != nil {
+		if err := r.limiter.Wait(ctx, r.providerID, unpaid...); err != nil {
 			return err
 		}
 		return r.patch(ctx, change)

@@ -179,8 +179,8 @@ func (f *fixture) create(m *v1alpha1.Machine) error {
 	return err
 }
 
-func (f *fixture) status(name string) (*mcm.GetMachineStatusResponse, error) {
-	return f.driver.GetMachineStatus(f.Context(), &mcm.GetMachineStatusRequest{Machine: newMachine(name, nil), MachineClass: f.class, Secret: f.secret})
+func (f *fixture) status() (*mcm.GetMachineStatusResponse, error) {
+	return f.driver.GetMachineStatus(f.Context(), &mcm.GetMachineStatusRequest{Machine: newMachine("vm", nil), MachineClass: f.class, Secret: f.secret})
 }
 
 func (f *fixture) delete(name string) error {
@@ -200,7 +200,7 @@ func (f *fixture) list() (map[string]string, error) {
 func (f *fixture) lifecycle() []error {
 	const name = "vm"
 	created := f.create(newMachine(name, nil))
-	_, found := f.status(name)
+	_, found := f.status()
 	_, listed := f.list()
 	return []error{created, found, listed, f.delete(name)}
 }

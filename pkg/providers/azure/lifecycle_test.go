@@ -184,12 +184,12 @@ func TestRefusedPoolTagDoesNotStopTheLaunch(t *testing.T) {
 func TestUpstreamVMsAreFoundByTheClassesSpelling(t *testing.T) {
 	f := setup(t)
 	f.set("location", `"NorthEurope"`)
-	_, err := f.status("vm")
+	_, err := f.status()
 	f.wantError(err, codes.NotFound)
 
 	f.adopt("vm", nil)
 	f.cloud.EditVM("vm", func(vm *azuresim.VM) { vm.ProvisioningState = "Failed" })
-	status, err := f.status("vm")
+	status, err := f.status()
 	f.must(err)
 	f.equal("status", status, &mcm.GetMachineStatusResponse{ProviderID: "azure:///NorthEurope/vm", NodeName: "vm"})
 	listed, err := f.list()
@@ -291,7 +291,7 @@ func TestGoneResourceGroup(t *testing.T) {
 	f.adopt("vm", nil)
 	f.cloud.RemoveGroup(cluster)
 	f.must(f.delete("vm"))
-	_, err := f.status("vm")
+	_, err := f.status()
 	f.wantError(err, codes.NotFound)
 }
 

@@ -33,7 +33,7 @@ func TestMetricsNameEachService(t *testing.T) {
 	f.equal("failed services, where a 404 is none", testutil.CollectAndCount(metrics.APIFailedRequestCount), 0)
 
 	f.once("VirtualMachines.Get", sim.Denied)
-	_, err := f.status("vm")
+	_, err := f.status()
 	f.wantError(err, codes.Internal)
 	f.equal("failures", testutil.ToFloat64(metrics.APIFailedRequestCount.WithLabelValues("azure", "virtual_machine_get")), 1.0)
 }

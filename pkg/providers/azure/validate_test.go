@@ -128,7 +128,7 @@ func TestEachCloudHasItsOwnAudience(t *testing.T) {
 		`{"name":"AzureGovernment"}`: "https://management.core.usgovcloudapi.net",
 	} {
 		f.set("cloudConfiguration", configuration)
-		_, err := f.status("vm")
+		_, err := f.status()
 		f.must(err)
 		f.contains(f.cloud.LastScope(), audience)
 	}
@@ -151,7 +151,7 @@ func TestRevokedCredentials(t *testing.T) {
 	f.start()
 	first := f.wantReason(m, driver.PermissionDenied, "AADSTS7000215")
 	f.equal("second message", f.update(m).Message, first.Message)
-	_, err := f.status("vm")
+	_, err := f.status()
 	f.wantError(err, codes.Internal, "AADSTS7000215")
 
 	f.secret.Data = f.cloud.Secret()
@@ -166,7 +166,7 @@ func TestWrongTenantOrSubscriptionIsNotAMissingVM(t *testing.T) {
 			m := f.adopt("vm", nil)
 			f.secret.Data[key] = []byte("00000000-0000-0000-0000-000000000009")
 			f.wantReason(m, driver.PermissionDenied, words)
-			_, err := f.status("vm")
+			_, err := f.status()
 			f.wantError(err, codes.Internal, words)
 			f.wantError(f.delete("vm"), codes.Internal, words)
 		})

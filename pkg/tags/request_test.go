@@ -95,7 +95,7 @@ var misspellings = kv{
 	"porvider.gardener.cluod/tag/vm/team":       vmPath + "team",
 	"provider.gardener.cloud/tag/disk/team":     vmPath + "team",
 	"provider.gardener.cloud/tag/team":          vmPath + "team",
-	"provider.gardener.cloud/tag/netwrok/web":   netPath + "web",
+	"provider.gardener.cloud/tag/nextork/web":   netPath + "web",
 	"provider.gardener.cloud/tag/net/web":       netPath + "web",
 	"vm.tags.provider.gardener.cloud/team":      vmDomain + "team",
 	"vm.tag.provider.gardener.clouds/team":      vmDomain + "team",
@@ -106,7 +106,7 @@ var misspellings = kv{
 	"provider.gardener.cloud/vmtags":            vmTags,
 	"provider.gardener.cloud/tag_sync":          tagSync,
 	"provider.gardener.cloud/initial-taint":     "provider.gardener.cloud/initial-taints",
-	"provider.gardener.cloud/intial-taints":     "provider.gardener.cloud/initial-taints",
+	"provider.gardener.cloud/initial-tants":     "provider.gardener.cloud/initial-taints",
 	"network.tag.provider.gardener.cloud.web":   netDomain + "web",
 	"vm.tag.provider.gardener.cloud:team/a/b/c": vmDomain + "team/a/b/c",
 }

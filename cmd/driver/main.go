@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -16,10 +17,16 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/sidecar"
 )
 
+// gcPercent trades CPU for memory: a seed runs hundreds of these sidecars, and they are idle nearly always.
+const gcPercent = 30
+
 // errReported ends a command with status 1 after its output has said why.
 var errReported = errors.New("reported")
 
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	klog.SetLogFilter(sidecar.LogFilter{})
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := newRootCommand().ExecuteContext(ctx)

@@ -34,7 +34,7 @@ func likelySpelling(key string) string {
 
 // nameStart picks among the closest prefixes of a key the one that ends in a separator, so that
 // …/vms/team and …/vm-team both name team.
-func nameStart(head string, edits []int) int {
+func nameStart(head string, edits []uint8) int {
 	least := slices.Min(edits)
 	for i := len(head); i > 0; i-- {
 		if edits[i] == least && strings.IndexByte("/.-_:", head[i-1]) >= 0 {
@@ -76,16 +76,17 @@ func withKnownKind(key string) string {
 }
 
 // editsToPrefixes returns, at index i, the edits between want and text[:i]. A swap of neighbours is one edit.
-func editsToPrefixes(want, text string) []int {
+// Counts above maxEdits are not exact.
+func editsToPrefixes(want, text string) []uint8 {
 	width := len(text) + 1
-	rows := make([]int, 3*width)
+	rows := make([]uint8, 3*width)
 	older, last, row := rows[:width], rows[width:2*width], rows[2*width:]
 	for j := range row {
-		row[j] = j
+		row[j] = uint8(j)
 	}
-	for i := 1; i <= len(want); i++ {
+	for i := 1; i <= len(want) && slices.Min(row) <= maxEdits; i++ {
 		older, last, row = last, row, older
-		row[0] = i
+		row[0] = uint8(i)
 		for j := 1; j < width; j++ {
 			replace := last[j-1]
 			if want[i-1] != text[j-1] {

@@ -14,9 +14,11 @@ import (
 
 	mcmcrds "github.com/gardener/machine-controller-manager/kubernetes"
 	machineclientset "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned"
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // ErrNoAssets says that etcd and kube-apiserver are not there.
@@ -71,6 +73,8 @@ func Start(binaries Binaries) (_ *Cluster, err error) {
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
 		return nil, ErrNoAssets
 	}
+	// envtest logs through this, and complains if it is left unset.
+	log.SetLogger(logr.Discard())
 	c := &Cluster{Binaries: binaries, env: &envtest.Environment{
 		// Never a developer's own cluster, whatever the environment says.
 		UseExistingCluster:       new(false),

@@ -23,12 +23,17 @@ var sizes = promauto.NewHistogramVec(prometheus.HistogramOpts{
 // runTimeout bounds a batch, which goes on for as long as one of its callers waits.
 const runTimeout = 2 * time.Minute
 
+// crowd is the number of calls from which Window.Crowded applies.
+const crowd = 5
+
 // Window says how long a batch stays open.
 type Window struct {
 	// Kind labels the size metric.
 	Kind string
 	// Quiet closes a batch when nothing has joined for this long. It is all that a lone call waits.
 	Quiet time.Duration
+	// Crowded, if longer, replaces Quiet once a crowd has joined. More are then likely to follow a stall.
+	Crowded time.Duration
 	// Longest closes a batch that keeps growing.
 	Longest time.Duration
 	// MaxCalls, if not zero, closes a batch that fills a request.
@@ -38,7 +43,7 @@ type Window struct {
 // Reads suits the stream in which MCM copies an edit to its Machines. Writes is short, because writers
 // arrive together out of one read.
 var (
-	Reads  = Window{Kind: "read", Quiet: 250 * time.Millisecond, Longest: 2 * time.Second}
+	Reads  = Window{Kind: "read", Quiet: 250 * time.Millisecond, Crowded: time.Second, Longest: 3 * time.Second}
 	Writes = Window{Kind: "write", Quiet: 100 * time.Millisecond, Longest: time.Second}
 )
 
@@ -112,7 +117,11 @@ func (b *Batcher[Key, In, Out]) join(key Key, c *call[In, Out]) {
 		go b.flush(key, g.calls)
 		return
 	}
-	g.timer.Reset(min(b.window.Quiet, b.window.Longest-time.Since(g.opened)))
+	quiet := b.window.Quiet
+	if len(g.calls) >= crowd {
+		quiet = max(quiet, b.window.Crowded)
+	}
+	g.timer.Reset(min(quiet, b.window.Longest-time.Since(g.opened)))
 }
 
 func (b *Batcher[Key, In, Out]) expire(key Key, g *group[In, Out]) {

@@ -56,6 +56,7 @@ func TestWhenABatchCloses(t *testing.T) {
 		"a lone read":            {batch.Reads, "a", 0, []string{"a [0] 250ms"}},
 		"a lone write":           {batch.Writes, "a", 0, []string{"a [0] 100ms"}},
 		"when it is quiet":       {window, "aaa", 100 * time.Millisecond, []string{"a [0 1 2] 1.2s"}},
+		"later in a crowd":       {batch.Reads, "aaaaa", 0, []string{"a [0 1 2 3 4] 1s"}},
 		"when it is too old":     {window, "aaaa", 900 * time.Millisecond, []string{"a [0 1 2] 2s", "a [3] 3.7s"}},
 		"at once when full":      {window, "aaaaa", 0, []string{"a [0 1 2 3] 0s", "a [4] 1s"}},
 		"for each key by itself": {window, "aba", 0, []string{"a [0 2] 1s", "b [1] 1s"}},

@@ -59,6 +59,8 @@ type Controller struct {
 	mu      sync.Mutex
 	states  map[string]*state
 	classes map[string]*classInfo
+	// lastEdit is when an edit last reached any machine.
+	lastEdit time.Time
 }
 
 // New returns a Controller whose handlers are registered with the informers.

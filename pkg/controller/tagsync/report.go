@@ -16,6 +16,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/controller/machines"
 )
 
+// While MCM is still copying an edit to the Machines, good news waits: its two writes per machine would take
+// the API server's time from the edit itself. Meanwhile the digest shows the condition to be stale.
+const editLull, longestYield = time.Second, time.Minute
+
 type conditionsPatch struct {
 	Metadata machines.Metadata `json:"metadata,omitzero"`
 	Status   struct {
@@ -41,6 +45,10 @@ func (c *Controller) report(ctx context.Context, name string) error {
 		return nil
 	}
 	want, again := s.condition(stored, time.Now())
+	if want.Status == corev1.ConditionTrue && stored.Status == corev1.ConditionTrue && want.Message != stored.Message &&
+		time.Since(c.lastEdit) < editLull && time.Since(s.since) < longestYield {
+		again = editLull
+	}
 	c.mu.Unlock()
 	if again > 0 {
 		c.reports.AddAfter(name, again)

@@ -63,7 +63,11 @@ func (c *Controller) begin(machine *v1alpha1.Machine, req *driver.UpdateMachineR
 	if machines.Behind(machine, s.machineVersion) {
 		return nil
 	}
-	if !s.begin(in, classVersion(req), time.Now()) {
+	now := time.Now()
+	if !s.since.IsZero() && in.digest != s.input.digest {
+		c.lastEdit = now
+	}
+	if !s.begin(in, classVersion(req), now) {
 		if !s.retryAt.IsZero() {
 			// The queue keeps only the earliest time, which may have been that of an older retry.
 			c.syncs.AddAfter(machine.Name, time.Until(s.retryAt))

@@ -13,6 +13,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/lru"
 
 	"github.com/mcm-driver/mcm-driver/pkg/cloud/apimetrics"
 	"github.com/mcm-driver/mcm-driver/pkg/cloud/credentials"
@@ -27,13 +28,14 @@ type Router struct {
 	providers    map[string]driver.Provider
 	allowNetwork []string
 	reconciler   *retag.Reconciler
+	warnings     *lru.Cache
 }
 
 var _ driver.Driver = (*Router)(nil)
 
 // New returns a Router. allowNetworkTags is as for tags.NewPlan.
 func New(allowNetworkTags []string, providers ...driver.Provider) *Router {
-	r := &Router{providers: map[string]driver.Provider{}, allowNetwork: allowNetworkTags, reconciler: retag.New()}
+	r := &Router{providers: map[string]driver.Provider{}, allowNetwork: allowNetworkTags, reconciler: retag.New(), warnings: lru.New(128)}
 	for _, provider := range providers {
 		r.providers[provider.Rules().Provider] = provider
 	}
@@ -133,11 +135,23 @@ func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 			Secret:     req.Secret.Data,
 		})
 		resp.Message = credentials.Redact(resp.Message, req.Secret.Data)
-		for _, field := range p.UnknownFields(req.MachineClass.ProviderSpec.Raw) {
-			resp.Warnings = append(resp.Warnings, "the unknown field "+tags.Quote(field)+" is ignored")
-		}
+		resp.Warnings = r.warningsAbout(p, req.MachineClass)
 		return resp, nil
 	})
+}
+
+// warningsAbout remembers its answers, since all of a pool's machines ask the same.
+func (r *Router) warningsAbout(p driver.Provider, class *v1alpha1.MachineClass) []string {
+	key := [2]string{class.Provider, string(class.ProviderSpec.Raw)}
+	if known, ok := r.warnings.Get(key); ok {
+		return known.([]string)
+	}
+	var warnings []string
+	for _, field := range p.UnknownFields(class.ProviderSpec.Raw) {
+		warnings = append(warnings, "the unknown field "+tags.Quote(field)+" is ignored")
+	}
+	r.warnings.Add(key, warnings)
+	return warnings
 }
 
 func (r *Router) plan(p driver.Provider, machine *v1alpha1.Machine, class *v1alpha1.MachineClass) (plan *tags.Plan, paused bool, err error) {

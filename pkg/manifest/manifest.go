@@ -88,7 +88,7 @@ func Read(file string, r io.Reader) ([]Object, error) {
 		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
 			return objects, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", file, cmp.Or(syntaxError(text), fmt.Errorf("document %d: %w", n, err)))
+			return nil, fmt.Errorf("%s: not valid YAML or JSON: %w", file, cmp.Or(syntaxError(text), fmt.Errorf("document %d: %w", n, err)))
 		}
 		found, err := flatten(Object{File: file, raw: raw}, 0)
 		if err != nil {

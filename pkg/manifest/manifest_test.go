@@ -91,8 +91,8 @@ func TestEverySpellingReadsAlike(t *testing.T) {
 }
 
 var broken = map[string]string{
-	clean + "\tbad: indent\n":                          "f: yaml: line 13:",
-	jsonA[:40]:                                         "f: yaml:",
+	clean + "\tbad: indent\n":                          "f: not valid YAML or JSON: yaml: line 13:",
+	jsonA[:40]:                                         "f: not valid YAML or JSON: yaml:",
 	"just words":                                       "f: document 1: it is plain text",
 	clean + "---\nmetadata: {name: c}\n":               "f: document 3: apiVersion or kind is missing",
 	"[{apiVersion: v1, kind: A}, 7]":                   "f: document 1: items[1]: it is plain text",

@@ -110,7 +110,7 @@ func (b *builder) classOf(object manifest.Object, field, name string) (*class, e
 		c.used = true
 		return c, nil
 	case b.Cloud == "":
-		return nil, object.Errorf("%s: MachineClass %s is not in the input, so the cloud is unknown; add its file, or pass --cloud", field, tags.Quote(name))
+		return nil, object.Errorf("%s: MachineClass %s is not in the input, or is in another namespace; add its file, or pass --cloud", field, tags.Quote(name))
 	}
 	rules, err := b.cloudAt(object, "--cloud", b.Cloud)
 	return &class{rules: rules}, err

@@ -79,18 +79,10 @@ type builder struct {
 // Build plans every pool among objects, and ignores the other kinds. An error means that the input cannot
 // be understood; what would be refused is in the Report.
 func Build(objects []manifest.Object, o Options) (*Report, error) {
-	byKind := map[string][]manifest.Object{}
-	for _, object := range objects {
-		known := kinds[object.Group()]
-		switch i := slices.IndexFunc(known, func(kind string) bool { return strings.EqualFold(kind, object.Kind) }); {
-		case i < 0:
-		case known[i] != object.Kind:
-			return nil, object.Errorf("kind: write %s", known[i])
-		default:
-			byKind[object.Kind] = append(byKind[object.Kind], object)
-		}
+	byKind, ignored, err := sortByKind(objects)
+	if err != nil {
+		return nil, err
 	}
-
 	b := &builder{Options: o, planned: map[string]int{}}
 	for _, step := range []struct {
 		kind string
@@ -111,14 +103,32 @@ func Build(objects []manifest.Object, o Options) (*Report, error) {
 	}
 	// A gate that checked nothing must not pass.
 	if len(b.pools) == 0 {
-		return nil, errors.New("the input has no Shoot with workers, MachineDeployment, Machine or MachineClass")
+		return nil, errors.New("the input has no Shoot with workers, MachineDeployment, Machine or MachineClass" + listIgnored(ignored))
 	}
 
-	report := &Report{Pools: b.pools}
+	report := &Report{Pools: b.pools, Ignored: ignored}
 	for i := range report.Pools {
 		report.Refusals += report.Pools[i].refusals()
 	}
 	return report, nil
+}
+
+// sortByKind names the kinds that it ignores, so that a mistyped one does not pass a gate unseen.
+func sortByKind(objects []manifest.Object) (byKind map[string][]manifest.Object, ignored []string, err error) {
+	byKind = map[string][]manifest.Object{}
+	for _, object := range objects {
+		switch group := object.Group(); {
+		case slices.Contains(kinds[group], object.Kind):
+			byKind[object.Kind] = append(byKind[object.Kind], object)
+		// MCM has no other kinds, and Gardener has many.
+		case group == v1alpha1.GroupName || strings.EqualFold(object.Kind, kindShoot) && kinds[group] != nil:
+			return nil, nil, object.Errorf("kind: write %s", strings.Join(kinds[group], " or "))
+		default:
+			ignored = append(ignored, object.Kind+" ("+object.APIVersion+")")
+		}
+	}
+	slices.Sort(ignored)
+	return byKind, slices.Compact(ignored), nil
 }
 
 // cloudAt returns the rules of the cloud that an object's field names.

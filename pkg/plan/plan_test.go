@@ -199,6 +199,12 @@ func TestADumpListsOnlyTheMachinesThatDiffer(t *testing.T) {
 	wantTable(t, report, 0, "MachineDeployment web and 2 Machines like it on AWS", "Machine old on AWS", "Machine alone on AWS", "3 pools")
 }
 
+func TestIgnoredKindsAreNamed(t *testing.T) {
+	mistyped := strings.Replace(shoot("aws", ""), "gardener", "gardner", 1)
+	wantTable(t, build(t, plan.Options{}, class("AWS", "{}"), mistyped, mistyped, "apiVersion: v1\nkind: Secret"), 0,
+		"1 pool, 0 refusals; ignored: Secret (v1), Shoot (core.gardner.cloud/v1beta1)")
+}
+
 func TestRequire(t *testing.T) {
 	input := deployment(`annotations: {`+domain+`Cost.Center: R&D, `+domain+`empty: "", `+domain+`env: test, `+domain+`long: `+strings.Repeat("x", 64)+`}`) +
 		class("GCP", `{labels: {env: prod, unit: a, long: x, name: demo}, tags: [web]}`)
@@ -235,7 +241,8 @@ func TestErrorsNameFileObjectAndField(t *testing.T) {
 		{"", class(`""`, "{}"), "1.yaml: MachineClass small: provider is missing"},
 		{"gcp", class("AWS", "{}"), "1.yaml: MachineClass small: provider is AWS, but --cloud is gcp"},
 		{"", shoot("openstack", ""), `1.yaml: Shoot garden-acme/demo: spec.provider.type: "openstack" is not one of aws, azure, gcp`},
-		{"", mcm + "kind: machine\nmetadata: {name: m}", "1.yaml: machine m: kind: write Machine"},
+		{"", mcm + "kind: machine\nmetadata: {name: m}", "1.yaml: machine m: kind: write MachineDeployment or"},
+		{"", strings.Replace(shoot("aws", ""), "Shoot", "SHOOT", 1), "1.yaml: SHOOT garden-acme/demo: kind: write Shoot"},
 		{"aws", strings.ReplaceAll(deployment(""), "machine.sapcloud.io", "cluster.x-k8s.io"), "the input has no Shoot"},
 		{"aws", "", "the input has no Shoot"},
 	} {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/terminal"
@@ -14,6 +15,8 @@ type Report struct {
 	Pools []Pool `json:"pools"`
 	// Refusals counts the refused entries and the problems of all pools.
 	Refusals int `json:"refusals"`
+	// Ignored lists the other kinds in the input, with their API versions.
+	Ignored []string `json:"ignored,omitempty"`
 }
 
 // Pool is a Shoot's worker, a MachineDeployment, a MachineSet, a Machine, or a class that none of them uses.
@@ -94,7 +97,7 @@ func (r *Report) WriteTable(w io.Writer) error {
 		r.Pools[i].print(&page)
 		page.Linef("")
 	}
-	page.Linef("%s, %s", count(len(r.Pools), "pool"), count(r.Refusals, "refusal"))
+	page.Linef("%s, %s%s", count(len(r.Pools), "pool"), count(r.Refusals, "refusal"), listIgnored(r.Ignored))
 	_, err := page.WriteTo(w)
 	return err
 }
@@ -160,6 +163,13 @@ func cell(text string) string {
 		return string(runes[:limit-1]) + "…"
 	}
 	return text
+}
+
+func listIgnored(kinds []string) string {
+	if len(kinds) == 0 {
+		return ""
+	}
+	return "; ignored: " + strings.Join(kinds, ", ")
 }
 
 func count(n int, noun string) string {

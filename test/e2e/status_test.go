@@ -1,0 +1,164 @@
+package e2e
+
+import (
+	"errors"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/test/stack"
+)
+
+// command runs the driver to its end. The output has single spaces between its words.
+func (e *env) command(stdin string, args ...string) (output string, code int) {
+	e.t.Helper()
+	cmd := exec.CommandContext(e.ctx, e.Driver, args...)
+	cmd.Env, cmd.Stdin = []string{"KUBECONFIG=" + e.Kubeconfig}, strings.NewReader(stdin)
+	text, err := cmd.CombinedOutput()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		e.must(err)
+	}
+	return strings.Join(strings.Fields(string(text)), " "), cmd.ProcessState.ExitCode()
+}
+
+func (e *env) wantStatus(args string, wantCode int, mentions ...string) {
+	e.t.Helper()
+	output, code := e.command("", append([]string{"status", "-n", e.Namespace}, strings.Fields(args)...)...)
+	if code != wantCode || !containsAll(output, mentions) {
+		e.t.Fatalf("status %s exited with %d, want %d and %q:\n%s", args, code, wantCode, mentions, output)
+	}
+}
+
+func (e *env) startWaiting(args ...string) *stack.Process {
+	e.t.Helper()
+	args = append([]string{"status", "--kubeconfig", e.Kubeconfig, "-n", e.Namespace, "--wait", "--timeout", patience.String()}, args...)
+	process, err := e.Track(exec.Command(e.Driver, args...), 0)
+	e.must(err)
+	return process
+}
+
+func (e *env) wantLanded(waiting *stack.Process) {
+	e.t.Helper()
+	<-waiting.Exited()
+	if code := waiting.Stop(syscall.SIGKILL); code != 0 {
+		e.t.Fatalf("status --wait exited with %d:\n%s", code, waiting.Log())
+	}
+}
+
+// startCore starts an MCM core that need not wait for the lease of an earlier one.
+func (e *env) startCore() *stack.Process {
+	e.t.Helper()
+	e.kubectl("", "delete", "-n", e.Namespace, "--ignore-not-found", "lease/machine-controller-manager")
+	core, err := e.StartMCM()
+	e.must(err)
+	return core
+}
+
+// startRollout moves the pool to another class, along with an edit. The rollout stalls until Kubelet.Release.
+func (e *env) startRollout(edit func(*stack.Template)) {
+	e.t.Helper()
+	e.Kubelet.Hold()
+	large := e.Pool("large").Class(nil)
+	_, err := e.Machines.MachineV1alpha1().MachineClasses(e.Namespace).Create(e.ctx, large, metav1.CreateOptions{})
+	e.must(err)
+	e.must(e.pool.EditDeployment(e.ctx, func(d *v1alpha1.MachineDeployment) {
+		d.Spec.Template.Spec.Class.Name = large.Name
+		edit(&d.Spec.Template.Spec.NodeTemplateSpec)
+	}))
+}
+
+func TestStatusWaitsForTheCurrentEdit(t *testing.T) {
+	e := newEnv(t, "aws")
+	core := e.startCore()
+	e.startSidecar()
+	e.Kubelet.Hold()
+	waiting := e.startWaiting()
+	e.waitLog(waiting, "no machines found")
+	e.must(e.pool.Create(e.ctx, e.pool.Class(nil), 2, labels(kv{pathKey + "team": "blue"})))
+	e.wantLanded(waiting)
+	e.Kubelet.Release()
+	e.waitFor(driver.Synced)
+	e.wantStatus("--require team=blue", 0, e.first().Name+" "+e.pool.Name+" Synced Synced", e.pool.Name+" 2/2 0 0 0")
+	e.wantStatus("--require owner -l name="+e.pool.Name, 1, `the required tag "owner" is missing`)
+
+	// Each stage holds the edit up in turn, while the conditions are True for the earlier tags.
+	core.Kill()
+	e.sidecar.Kill()
+	e.setLabel(pathKey+"team", "red")
+	waiting = e.startWaiting()
+	e.waitLog(waiting, "0 of 2 machines synced, 2 NotCopied")
+	e.startCore()
+	e.waitLog(waiting, "2 Stale")
+	mend := e.failing(sim.TagWrite, sim.Denied)
+	e.startSidecar(fastSweeps)
+	e.waitLog(waiting, "2 PermissionDenied")
+	e.wantStatus("", 0, "Blocked PermissionDenied", "ec2:CreateTags")
+	mend()
+	e.wantLanded(waiting)
+	e.wantTags(kv{"team": "red"})
+
+	e.must(e.pool.SetClassTags(e.ctx, kv{"env": "prod"}))
+	e.wantStatus("--wait -o json --require env=prod", 0, `"landed": true`)
+	e.wantTags(kv{"env": "prod"})
+
+	e.edit(func(t *stack.Template) {
+		t.Labels[pathKey+"team"], t.Annotations["provider.gardener.cloud/tag-sync"] = "green", "paused"
+	})
+	waiting = e.startWaiting()
+	e.waitLog(waiting, "2 Paused")
+	if code := waiting.Stop(syscall.SIGINT); code != 1 || !strings.Contains(waiting.Log(), "driver: interrupted") {
+		t.Errorf("an interrupt gave %d:\n%s", code, waiting.Log())
+	}
+}
+
+func TestStatusListsTheMachinesOfAnOldSet(t *testing.T) {
+	e := newEnv(t, "gcp")
+	e.start()
+	e.createPool(1, stack.Template{}, nil)
+	old := e.first().Name
+
+	e.startRollout(func(t *stack.Template) { *t = labels(kv{domainKey + "team": "blue"}) })
+	waiting := e.startWaiting()
+	e.waitLog(waiting, "1 of 2 machines synced, 1 OldMachineSet")
+	e.wantStatus("--wait --ignore-held-back", 0, old+" "+e.pool.Name+" HeldBack OldMachineSet", "1/2 0 0 1")
+	e.must(e.tagged(old, nil, "team"))
+
+	e.Kubelet.Release()
+	e.wantLanded(waiting)
+}
+
+func TestStatusListsAPreservedFailedMachine(t *testing.T) {
+	e := newEnv(t, "azure")
+	e.start()
+	e.createPool(2, stack.Template{}, nil)
+	failed := e.first().Name
+	e.sidecar.Kill()
+	e.kubectl("", "patch", "machine", failed, "-n", e.Namespace, "--subresource=status", "--type=merge",
+		"-p", `{"status": {"currentStatus": {"phase": "Failed", "preserveExpiryTime": "2100-01-01T00:00:00Z"}}}`)
+	e.setLabel(domainKey+"team", "blue")
+
+	e.startSidecar("--tags-only")
+	e.wantStatus("--wait --ignore-held-back", 0, failed+" "+e.pool.Name+" HeldBack MachineFailed", "1/2 0 0 1")
+	e.must(e.tagged(failed, nil, "team"))
+}
+
+func TestStatusWaitsOnNodesAlone(t *testing.T) {
+	e := newEnv(t, "gcp")
+	e.start()
+	// The tests share one cluster, which has the CRDs and others' Nodes.
+	e.createPool(2, labels(kv{"worker.gardener.cloud/pool": e.pool.Name, pathKey + "team": "blue"}), nil)
+	nodes := []string{"--nodes", "-l", "worker.gardener.cloud/pool=" + e.pool.Name}
+
+	waiting := e.startWaiting(append(nodes, "--require", "team=R.D")...)
+	e.waitLog(waiting, `2 of 2 nodes synced; pool `+e.pool.Name+`: the required tag "team=R.D" has the value "blue"`)
+	e.edit(func(t *stack.Template) { t.Annotations[domainKey+"team"] = "R.D" })
+	e.wantLanded(waiting)
+	e.wantTags(kv{"team": "r_d"})
+	e.wantStatus(strings.Join(nodes, " "), 0, "NODE POOL STATE", "2/2", "read from Nodes, which cannot show")
+}

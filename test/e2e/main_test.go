@@ -18,6 +18,9 @@ import (
 var cluster *stack.Cluster
 
 func TestMain(m *testing.M) {
+	if os.Getenv(plainSidecarVariable) != "" {
+		panic(runPlainSidecar())
+	}
 	// These tests mostly wait, so more run at once than there are cores. A -parallel flag still wins.
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)

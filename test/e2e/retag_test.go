@@ -20,6 +20,11 @@ import (
 // mainScenario adds, changes and removes a tag through each source, on running machines. MCM and the
 // sidecar must be running.
 func mainScenario(e *env) {
+	mainScenarioWith(e, pathKey)
+}
+
+// mainScenarioWith takes the prefix for one of the two labels.
+func mainScenarioWith(e *env, prefix string) {
 	e.createPool(2, stack.Template{}, nil)
 	ids := e.providerIDs()
 
@@ -28,7 +33,7 @@ func mainScenario(e *env) {
 		e.edit(func(t *stack.Template) {
 			t.Annotations["provider.gardener.cloud/vm-tags"] = "from-map: " + value
 			t.Annotations[domainKey+"from-annotation"] = value
-			t.Labels[pathKey+"from-path"] = value
+			t.Labels[prefix+"from-path"] = value
 			t.Labels[domainKey+"from-domain"] = value
 		})
 		e.waitFor(driver.Synced, "5 tags on the VM", "2 disks")

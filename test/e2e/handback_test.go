@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/app"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/app/options"
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/mcm-driver/mcm-driver/pkg/condition"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/aws"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/test/stack"
+)
+
+// plainSidecarVariable makes the test binary a sidecar as upstream builds them: MCM's app.Run, with no
+// adapter and none of our controllers.
+const plainSidecarVariable = "E2E_PLAIN_SIDECAR"
+
+func runPlainSidecar() error {
+	server := options.NewMCServer()
+	server.AddFlags(pflag.CommandLine)
+	pflag.Parse()
+	return app.Run(server, router.New(nil, aws.New(driver.ProviderOptions{})))
+}
+
+func (e *env) startPlainSidecar() {
+	e.t.Helper()
+	self, err := os.Executable()
+	e.must(err)
+	target, port := e.Kubeconfig, stack.FreePort()
+	if e.NoTarget {
+		target = "none"
+	}
+	cmd := exec.Command(self, "--control-kubeconfig="+e.Kubeconfig, "--target-kubeconfig="+target, "--namespace="+e.Namespace,
+		"--address=127.0.0.1", "--port="+strconv.Itoa(port), "--leader-elect=false")
+	cmd.Env = append(e.cloud.Env(), plainSidecarVariable+"=1")
+	_, err = e.Track(cmd, port)
+	e.must(err)
+}
+
+// TestSwitchingBack follows docs/switching.md, and runs its commands as they stand there.
+func TestSwitchingBack(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../docs/switching.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1)
+	for _, noTarget := range []bool{false, true} {
+		t.Run(fmt.Sprintf("noTarget=%t", noTarget), func(t *testing.T) {
+			e := newEnv(t, "aws")
+			e.NoTarget = noTarget
+			e.start()
+			e.createPool(1, labels(kv{pathKey + "team": "blue"}), nil)
+			ids := e.providerIDs()
+			e.edit(func(t *stack.Template) { t.Labels, t.Annotations = nil, kv{tags.SyncAnnotation: "paused"} })
+			e.waitFor(driver.Paused)
+			e.sidecar.Kill()
+			e.startPlainSidecar()
+
+			script := blocks[0][1]
+			if noTarget {
+				script += blocks[1][1]
+			}
+			cmd := exec.Command("bash", "-euc", script)
+			cmd.Env = []string{
+				"PATH=" + filepath.Dir(stack.Kubectl()), "HOME=" + t.TempDir(),
+				"CONTROL_KUBECONFIG=" + e.Kubeconfig, "TARGET_KUBECONFIG=" + e.Kubeconfig, "NAMESPACE=" + e.Namespace,
+			}
+			if output, err := cmd.CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, output)
+			}
+			e.edit(func(t *stack.Template) { t.Labels, t.Annotations = kv{"lane": "fast"}, nil })
+
+			e.everyMachine(func(machine *v1alpha1.Machine) error {
+				if c := condition.Find(slices.Concat(machine.Status.Conditions, e.node(machine).Status.Conditions)); c.Type != "" {
+					return fmt.Errorf("the condition is still there: %v", c)
+				}
+				return has(machine.Annotations, nil, tags.RecordAnnotation)
+			})
+			if !noTarget {
+				e.everyNode(func(node *corev1.Node) error { return has(node.Labels, kv{"lane": "fast"}) })
+			}
+			e.wantTags(kv{"team": "blue"})
+			if !slices.Equal(ids, e.providerIDs()) {
+				t.Errorf("the VM was %v and is now %v", ids, e.providerIDs())
+			}
+		})
+	}
+}
+
+func TestTagsOnlyRetagsWhatAPlainSidecarCreates(t *testing.T) {
+	e := newEnv(t, "aws")
+	e.start("--tags-only")
+	e.startPlainSidecar()
+	mainScenarioWith(e, domainKey)
+	e.wantOneVMEach()
+}

@@ -81,7 +81,7 @@ func measure(ctx context.Context, binaries stack.Binaries, cloudName string, mac
 		run  func(context.Context) error
 	}{{"creating the pool", t.create}, {"editing a Node label", t.editLabel}, {"adding a tag", t.addTag}, {"sweeping", t.idleSweep}} {
 		fmt.Fprintf(os.Stderr, "%s %s, %d machines: %s\n", time.Now().Format(time.TimeOnly), cloudName, machines, step.name)
-		if err := errors.Join(step.run(ctx), t.notePeak()); err != nil {
+		if err := step.run(ctx); err != nil {
 			return nil, fmt.Errorf("%s: %w", step.name, err)
 		}
 	}
@@ -191,8 +191,13 @@ func (t *trial) addTag(ctx context.Context) error {
 }
 
 // idleSweep restarts the sidecar with a short resync period, and counts the first sweep after its start-up.
-func (t *trial) idleSweep(ctx context.Context) error {
+func (t *trial) idleSweep(ctx context.Context) (err error) {
+	if t.editPeakMiB, err = peakMiB(t.sidecar); err != nil {
+		return err
+	}
+	start := time.Now()
 	t.sidecar.Stop(syscall.SIGTERM)
+	t.shutdown = time.Since(start)
 	t.Proxy.ResetWrites()
 	if err := t.startSidecar(t.sidecar.Port, "--tag-resync-period=30s"); err != nil {
 		return err
@@ -208,8 +213,11 @@ func (t *trial) idleSweep(ctx context.Context) error {
 		return err
 	}
 	t.sweep, t.sweepKubernetesWrites = t.world.Counts(), len(t.Proxy.Writes())
-	if *profiles == "" {
-		return nil
+	for _, write := range t.Proxy.Writes() {
+		fmt.Fprintf(os.Stderr, "written while idle: %+v\n", write)
+	}
+	if t.sweepPeakMiB, err = peakMiB(t.sidecar); err != nil || *profiles == "" {
+		return err
 	}
 	heap, err := t.sidecar.Get("/debug/pprof/heap")
 	return errors.Join(err, os.WriteFile(filepath.Join(*profiles, fmt.Sprintf("%s-%d.prof", t.cloud, t.machines)), []byte(heap), 0o600))
@@ -241,14 +249,4 @@ func (t *trial) settle(ctx context.Context, period time.Duration) error {
 		}
 		return nil
 	})
-}
-
-func (t *trial) notePeak() error {
-	if t.sidecar == nil {
-		return nil
-	}
-	peak, err := peakMiB(t.sidecar)
-	fmt.Fprintf(os.Stderr, "         peak RSS %.0f MiB\n", peak)
-	t.peakMiB = max(t.peakMiB, peak)
-	return err
 }

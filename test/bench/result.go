@@ -25,7 +25,9 @@ type result struct {
 
 	sweep                 sim.Counts
 	sweepKubernetesWrites int
-	peakMiB               float64
+	// The peak RSS up to the end of the edits, and of the process that restarts and sweeps.
+	editPeakMiB, sweepPeakMiB float64
+	shutdown                  time.Duration
 }
 
 func printTable(out io.Writer, results []*result) error {
@@ -54,7 +56,9 @@ func printTable(out io.Writer, results []*result) error {
 		{"Idle sweep: cloud reads", func(r *result) string { return fmt.Sprint(r.sweep.Of(sim.Read)) }},
 		{"  cloud writes", func(r *result) string { return fmt.Sprint(r.sweep.Of(sim.TagWrite)) }},
 		{"  Kubernetes writes", func(r *result) string { return fmt.Sprint(r.sweepKubernetesWrites) }},
-		{"Sidecar peak RSS", func(r *result) string { return fmt.Sprintf("%.0f MiB", r.peakMiB) }},
+		{"Peak RSS: creating and editing", func(r *result) string { return fmt.Sprintf("%.0f MiB", r.editPeakMiB) }},
+		{"  restarting and sweeping", func(r *result) string { return fmt.Sprintf("%.0f MiB", r.sweepPeakMiB) }},
+		{"SIGTERM to exit", func(r *result) string { return fmt.Sprintf("%.2f s", r.shutdown.Seconds()) }},
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {

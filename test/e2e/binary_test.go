@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -80,7 +81,7 @@ func TestBinaryRunsAsInTheImage(t *testing.T) {
 	}
 	e.sidecar, err = e.Track(cmd, port)
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOSPC) {
-		t.Skip("this system allows no user namespaces:", err)
+		missing(t, fmt.Errorf("no user namespaces: %w", err))
 	}
 	e.must(err)
 	status, err := os.ReadFile("/proc/" + strconv.Itoa(e.sidecar.PID()) + "/status")

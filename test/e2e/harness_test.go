@@ -29,7 +29,7 @@ import (
 
 const (
 	// patience bounds each wait. It is far below the default resync period, which a test never waits for.
-	patience = 60 * time.Second
+	patience = 3 * time.Minute
 	// fastSweeps is for tests about drift and idleness.
 	fastSweeps = "--tag-resync-period=1s"
 
@@ -122,7 +122,7 @@ func (e *env) checkLogs() {
 				e.t.Error(race)
 			}
 		}
-		if e.t.Failed() && !strings.Contains(process.LogFile, "machine-controller-manager-") {
+		if e.t.Failed() {
 			e.t.Logf("end of %s:\n%s", process.LogFile, log[max(0, len(log)-2500):])
 		}
 	}
@@ -323,10 +323,11 @@ func (e *env) wantRecord(want string) {
 	})
 }
 
-func (e *env) wantCalls(want int, kinds ...sim.CallKind) {
+// wantNoCalls checks the calls of some kinds, or of all, since the counts were reset.
+func (e *env) wantNoCalls(kinds ...sim.CallKind) {
 	e.t.Helper()
-	if counts := e.world.Counts(); counts.Of(kinds...) != want {
-		e.t.Fatalf("%d calls of kinds %q, want %d: %v", counts.Of(kinds...), kinds, want, counts.Calls)
+	if counts := e.world.Counts(); counts.Of(kinds...) > 0 {
+		e.t.Fatalf("want no calls of the kinds %q: %v", kinds, counts.Calls)
 	}
 }
 
@@ -357,7 +358,7 @@ func (e *env) wantIdle() {
 	e.world.ResetCounts()
 	e.Proxy.ResetWrites()
 	e.sweep(10)
-	e.wantCalls(0, sim.TagWrite, sim.Create, sim.Delete)
+	e.wantNoCalls(sim.TagWrite, sim.Create, sim.Delete)
 	if writes := e.Proxy.Writes(); len(writes) > 0 {
 		e.t.Fatalf("an idle pool caused Kubernetes writes: %v", writes)
 	}

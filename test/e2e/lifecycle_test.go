@@ -72,7 +72,7 @@ func TestUpstreamVMsAreAdoptedAndOnlyOrphansDeleted(t *testing.T) {
 			}
 			return nil
 		})
-		e.wantCalls(0, sim.TagWrite, sim.Create)
+		e.wantNoCalls(sim.TagWrite, sim.Create)
 		e.must(errors.Join(e.tagged(matching, class), e.tagged(stranger, class)))
 		if !slices.Equal(ids, e.providerIDs()) {
 			e.t.Errorf("the providerID was %v and is now %v", ids, e.providerIDs())

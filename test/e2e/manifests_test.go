@@ -217,7 +217,7 @@ func TestTagsOnlyManifestsRetagUnderTheirRBAC(t *testing.T) {
 	dryRun := e.startContainer(pod, "driver")
 	e.waitLog(dryRun, "dryRun=true", "team")
 	dryRun.Kill()
-	e.wantCalls(0, sim.TagWrite)
+	e.wantNoCalls(sim.TagWrite)
 
 	e.startContainer(pod, "driver", "MCM_DRIVER_DRY_RUN=false")
 	e.waitFor(driver.Synced)

@@ -251,7 +251,7 @@ func TestTagsOnlyBesideAnUpstreamSidecar(t *testing.T) {
 		e.start("--tags-only", "--dry-run", fastSweeps)
 		e.waitLog(e.sidecar, "would change tags", `resource="VM `, `resource="disk `, `add \"team\"=\"blue\"`)
 		e.sweep(2)
-		e.wantCalls(0, sim.TagWrite)
+		e.wantNoCalls(sim.TagWrite)
 		leases, err := e.Core.CoordinationV1().Leases(e.Namespace).List(e.ctx, metav1.ListOptions{FieldSelector: "metadata.name!=machine-controller-manager"})
 		e.must(err)
 		if writes := e.Proxy.Writes(); len(writes) > 0 || len(leases.Items) > 0 {
@@ -269,6 +269,6 @@ func TestTagsOnlyBesideAnUpstreamSidecar(t *testing.T) {
 		e.everyMachine(func(m *v1alpha1.Machine) error {
 			return e.reports(m, driver.InvalidTag, pathKey+"unit", "upstream sidecar", domainKey+"unit")
 		})
-		e.wantCalls(0, sim.Create, sim.Delete)
+		e.wantNoCalls(sim.Create, sim.Delete)
 	})
 }

@@ -111,7 +111,7 @@ func (e *env) wantNoRetries() {
 		}
 		return nil
 	})
-	e.wantCalls(0, sim.Read, sim.TagWrite)
+	e.wantNoCalls(sim.Read, sim.TagWrite)
 }
 
 func TestARoleThatTagsOnlyAtLaunch(t *testing.T) {
@@ -206,7 +206,7 @@ func TestABadClassOrSecretNamesTheField(t *testing.T) {
 		e.world.ResetCounts()
 		e.setCredentials(data)
 		e.waitFor(driver.CloudError, "--allow-token-files")
-		e.wantCalls(0)
+		e.wantNoCalls()
 	})
 }
 

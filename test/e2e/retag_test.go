@@ -58,7 +58,7 @@ func TestEverySourceRetagsInPlace(t *testing.T) {
 	onEveryCloud(t, func(e *env) {
 		e.start()
 		mainScenario(e)
-		e.wantCalls(0, sim.Delete)
+		e.wantNoCalls(sim.Delete)
 		e.wantOneVMEach()
 		// checkLogs finds no token; this shows that MCM did try to log one.
 		e.waitLog(e.sidecar, "replacing placeholder <<BOOTSTRAP_TOKEN>> with", ".<redacted>")
@@ -110,7 +110,7 @@ func TestNewVMsAreBornWithTheirTags(t *testing.T) {
 		e.waitFor(driver.Synced)
 		stop()
 		e.wantTags(kv{"unit": "orchid", "tier": "b"})
-		e.wantCalls(0, sim.TagWrite)
+		e.wantNoCalls(sim.TagWrite)
 		if len(unrecorded) > 0 {
 			e.t.Errorf("%s was launched before its record was stored", <-unrecorded)
 		}
@@ -120,7 +120,7 @@ func TestNewVMsAreBornWithTheirTags(t *testing.T) {
 		e.must(e.pool.SetClassTags(e.ctx, kv{"tier": "a"}))
 		e.waitFor(driver.Synced)
 		e.wantTags(kv{"tier": "a"})
-		e.wantCalls(0, sim.Create, sim.Delete)
+		e.wantNoCalls(sim.Create, sim.Delete)
 	})
 }
 
@@ -240,7 +240,7 @@ func TestPauseComparesAndWritesNothing(t *testing.T) {
 			}
 			return errors.Join(e.reports(members[i], driver.Synced), e.tagged(members[i].Name, kv{"team": "green"}, "old"))
 		})
-		e.wantCalls(0, sim.TagWrite)
+		e.wantNoCalls(sim.TagWrite)
 		e.must(e.tagged(old, kv{"team": "blue", "old": "x"}))
 
 		e.edit(func(t *stack.Template) { delete(t.Annotations, pause) })
@@ -272,7 +272,7 @@ func TestKeysAreMappedToEachCloudsFormat(t *testing.T) {
 				t.Labels[pathKey+"buildring"] = "Inner"
 			})
 			e.waitFor(driver.Synced)
-			e.wantCalls(0, sim.TagWrite)
+			e.wantNoCalls(sim.TagWrite)
 			e.wantTags(kv{"BuildRing": "Inner"})
 
 			e.edit(func(t *stack.Template) { t.Labels[pathKey+"zone"], t.Labels[pathKey+"ZONE"] = "x", "y" })

@@ -23,8 +23,9 @@ const (
 	maxWait = 5 * time.Second
 	// maxDeferral bounds the loss when those ahead in the queue never come back.
 	maxDeferral = 2 * time.Minute
-	// turnGrid rounds turns up, so that machines come back in groups that share a read.
-	turnGrid = 2 * time.Second
+	// turnGrid rounds turns, so that machines come back in groups that share a read. Half of it is within
+	// maxWait for those who are early, and within every burst for those who are late.
+	turnGrid = 6 * time.Second
 	// maxSlowdown is the most by which throttles divide the rate. Each recoveryStep without one halves it.
 	maxSlowdown  = 64
 	recoveryStep = 30 * time.Second
@@ -169,11 +170,11 @@ func (l *Limiter) turn(now time.Time, machine string, delay time.Duration, token
 			b.queueEnd = start.Add(b.timeFor(float64(n)))
 			turn = later(turn, start)
 		}
-		turn = turn.Truncate(turnGrid).Add(turnGrid)
+		turn = turn.Round(turnGrid)
 		l.turns[machine] = turn
 		time.AfterFunc(turn.Sub(now)+turnGrid, func() { l.forget(machine, turn) })
 	}
-	return max(delay, min(turn.Sub(now), maxDeferral))
+	return max(delay-turnGrid/2, min(turn.Sub(now), maxDeferral))
 }
 
 func (l *Limiter) forget(machine string, turn time.Time) {

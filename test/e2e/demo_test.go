@@ -1,0 +1,45 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestTheDemoStaysUpAndCleansUpOnCtrlC(t *testing.T) {
+	needCluster(t)
+	// Before the test turns parallel, so that a first build does not starve the others.
+	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", "../../bin/", "../demo").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	e := &env{t: t, ctx: t.Context()}
+	scratch := t.TempDir()
+	cmd := exec.Command("../../bin/demo", "-cloud", "gcp", "-keep")
+	cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
+	demo, err := cluster.Run(cmd)
+	e.must(err)
+	t.Cleanup(func() { demo.Stop(syscall.SIGINT) })
+	e.waitLog(demo, "Starting etcd")
+	t.Parallel()
+
+	e.waitLog(demo, `"cost-center"="4712" "owner"="platform"`, "launched 3 VMs and received 0 delete calls", "stays up", "  tail ")
+	_, commands, _ := strings.Cut(demo.Log(), "In another terminal:")
+	shell := exec.Command("bash", "-e")
+	shell.Env = append(os.Environ(), "HOME="+t.TempDir())
+	shell.Stdin = strings.NewReader("shopt -s expand_aliases" + regexp.MustCompile(`(?s)^.*  tail \S+`).FindString(commands))
+	if output, err := shell.CombinedOutput(); err != nil {
+		t.Fatalf("the printed commands failed: %v\n%s", err, output)
+	}
+	e.waitLog(demo, `"team"="blue"`)
+
+	if code := demo.Stop(syscall.SIGINT); code != 0 {
+		t.Errorf("the demo exited with %d:\n%s", code, demo.Log())
+	}
+	if left, _ := filepath.Glob(filepath.Join(scratch, "*")); len(left) > 0 {
+		t.Errorf("the demo left %v", left)
+	}
+}

@@ -50,11 +50,11 @@ func (p *Pool) Class(classTags map[string]string) *v1alpha1.MachineClass {
 
 // Create creates the class and the MachineDeployment.
 func (p *Pool) Create(ctx context.Context, class *v1alpha1.MachineClass, replicas int32, template Template) error {
-	if _, err := p.Shoot.Machines.MachineV1alpha1().MachineClasses(p.Namespace).Create(ctx, class, metav1.CreateOptions{}); err != nil {
+	if _, err := p.Machines.MachineV1alpha1().MachineClasses(p.Namespace).Create(ctx, class, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	selector := map[string]string{"name": p.Name}
-	_, err := p.Shoot.Machines.MachineV1alpha1().MachineDeployments(p.Namespace).Create(ctx, &v1alpha1.MachineDeployment{
+	_, err := p.Machines.MachineV1alpha1().MachineDeployments(p.Namespace).Create(ctx, &v1alpha1.MachineDeployment{
 		ObjectMeta: metav1.ObjectMeta{Name: p.Name},
 		Spec: v1alpha1.MachineDeploymentSpec{
 			Replicas: replicas,
@@ -97,7 +97,7 @@ func Update[Object any](ctx context.Context, client Updater[Object], name string
 
 // EditDeployment edits the MachineDeployment.
 func (p *Pool) EditDeployment(ctx context.Context, edit func(*v1alpha1.MachineDeployment)) error {
-	return Update(ctx, p.Shoot.Machines.MachineV1alpha1().MachineDeployments(p.Namespace), p.Name, edit)
+	return Update(ctx, p.Machines.MachineV1alpha1().MachineDeployments(p.Namespace), p.Name, edit)
 }
 
 // Edit edits the pool's nodeTemplate.
@@ -116,7 +116,7 @@ func (p *Pool) Edit(ctx context.Context, edit func(*Template)) error {
 
 // EditClass edits the class.
 func (p *Pool) EditClass(ctx context.Context, edit func(*v1alpha1.MachineClass)) error {
-	return Update(ctx, p.Shoot.Machines.MachineV1alpha1().MachineClasses(p.Namespace), p.Name, edit)
+	return Update(ctx, p.Machines.MachineV1alpha1().MachineClasses(p.Namespace), p.Name, edit)
 }
 
 // SetClassTags replaces the class's tags, but for those of identity.
@@ -139,7 +139,7 @@ func (p *Pool) Members() []*v1alpha1.Machine {
 // WaitFor waits until the pool has its size and every Machine is up and reports this reason for the pool's
 // current tags.
 func (p *Pool) WaitFor(ctx context.Context, reason driver.Reason) error {
-	client := p.Shoot.Machines.MachineV1alpha1()
+	client := p.Machines.MachineV1alpha1()
 	deployment, err := client.MachineDeployments(p.Namespace).Get(ctx, p.Name, metav1.GetOptions{})
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -20,6 +21,9 @@ import (
 // gcPercent trades CPU for memory: a seed runs hundreds of these sidecars, and they are idle nearly always.
 const gcPercent = 30
 
+// shutdownLimit is within Gardener's five seconds of grace. It ends a call that cannot be cancelled.
+const shutdownLimit = 4 * time.Second
+
 // errReported ends a command with status 1 after its output has said why.
 var errReported = errors.New("reported")
 
@@ -29,7 +33,9 @@ func main() {
 	}
 	klog.SetLogFilter(sidecar.LogFilter{})
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	release := context.AfterFunc(ctx, func() { time.AfterFunc(shutdownLimit, func() { os.Exit(1) }) })
 	err := newRootCommand().ExecuteContext(ctx)
+	release()
 	stop()
 	klog.Flush()
 	if err != nil {

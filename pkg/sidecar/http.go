@@ -13,6 +13,10 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/configz"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/app/options"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	// These register MCM's client and workqueue metrics, which Gardener's dashboards show.
+	_ "github.com/gardener/machine-controller-manager/pkg/util/client/metrics/prometheus"
+	_ "github.com/gardener/machine-controller-manager/pkg/util/workqueue/prometheus"
 )
 
 // serveHTTP serves the paths that the upstream sidecars serve.

@@ -96,9 +96,8 @@ func envOn(t *testing.T, cloudName string, account stack.Account) *env {
 var (
 	bootstrapToken = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b`)
 	crash          = regexp.MustCompile(`(?m)^panic: |^fatal error: |Observed a panic|call panicked`)
-	raceReport     = regexp.MustCompile(`(?s)WARNING: DATA RACE.*?==================`)
-	// ourAccess finds a racing access made by our code, as opposed to one inside MCM.
-	ourAccess = regexp.MustCompile(`by (goroutine \d+|main goroutine):\n(  (runtime|internal|maps|slices)\S*\n.*\n)*  github.com/mcm-driver/`)
+	// racingAccesses matches the two stacks of a race, without those that started their goroutines.
+	racingAccesses = regexp.MustCompile(`(?s)WARNING: DATA RACE.*?\nGoroutine `)
 )
 
 // checkLogs holds every test to the same rules: no credential, token, user data, panic or race in any log.
@@ -117,8 +116,9 @@ func (e *env) checkLogs() {
 		if at := crash.FindStringIndex(log); at != nil {
 			e.t.Errorf("%s crashed:\n%s", process.LogFile, log[at[0]:min(len(log), at[0]+3000)])
 		}
-		for _, race := range raceReport.FindAllString(log, -1) {
-			if ourAccess.MatchString(race) {
+		for _, race := range racingAccesses.FindAllString(log, -1) {
+			// MCM has races of its own, such as on its frozen flag.
+			if strings.Contains(race, "github.com/mcm-driver/") {
 				e.t.Error(race)
 			}
 		}

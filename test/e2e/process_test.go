@@ -215,6 +215,8 @@ func TestGardenersArguments(t *testing.T) {
 			e.wantTags(kv{"team": "blue"})
 			e.sweep(1)
 			e.waitMetric("mcm_machine_items_total", 1)
+			e.waitMetric(`mcm_workqueue_adds_total{name="machine"}`, 1)
+			e.waitMetric(`mcm_workqueue_adds_total{name="tagsync"}`, 1)
 			_, err = e.sidecar.Get("/healthz")
 			e.must(err)
 			if _, err := e.sidecar.Get("/debug/pprof/"); err == nil {

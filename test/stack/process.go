@@ -31,7 +31,8 @@ func (c *Cluster) Run(cmd *exec.Cmd) (*Process, error) {
 		return nil, err
 	}
 	defer log.Close()
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH")}, cmd.Env...)
+	// Races are read from the log, where ours can be told from MCM's.
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "GORACE=exitcode=0"}, cmd.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}

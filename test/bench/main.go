@@ -22,7 +22,7 @@ var (
 	sizes    = flag.String("machines", "3,100,1000", "the pool sizes")
 	speedup  = flag.Float64("speedup", 4, "factor on Azure's and GCP's quotas, in the simulator and the driver alike")
 	binary   = flag.String("driver", "bin/driver", "the driver to measure")
-	profiles = flag.String("profiles", "", "a folder for the driver's heap profile after each run")
+	profiles = flag.String("profiles", "", "a folder for the driver's CPU and heap profiles")
 )
 
 func main() {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -155,6 +156,10 @@ func (t *trial) addTag(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	go func() {
+		t.profile("edit-cpu", "profile?seconds=25")
+		t.profile("edit-heap", "heap?gc=1")
+	}()
 	waiting, start := t.Members(), time.Now()
 	if err := t.Edit(ctx, func(template *stack.Template) { template.Labels[tags.VMPathPrefix+"team"] = "blue" }); err != nil {
 		return err
@@ -179,7 +184,7 @@ func (t *trial) addTag(ctx context.Context) error {
 	}
 
 	t.change = t.world.Counts()
-	t.kubernetesWrites = len(slices.DeleteFunc(t.Proxy.Writes(), func(w stack.Write) bool { return !w.Ours }))
+	t.kubernetesWrites = t.ourWrites()
 	share := quota.DefaultShare * t.factor
 	for q, writes := range t.change.WritesByQuota {
 		seconds := (float64(writes) - float64(q.Burst)*share) / (q.PerSecond * share)
@@ -206,21 +211,37 @@ func (t *trial) idleSweep(ctx context.Context) (err error) {
 		return err
 	}
 	t.world.ResetCounts()
+	t.profile("idle-heap", "heap?gc=1")
+	// At the sweep's first read, its calls are in flight.
+	profileSweep := sync.OnceFunc(func() { t.profile("sweep-heap", "heap?gc=1") })
+	t.world.Intercept(sim.Hook{After: func(sim.Call) { profileSweep() }})
 	if err := t.waitMetric(ctx, "mcm_tag_sync_sweeps_total", 1); err != nil {
 		return err
 	}
 	if err := t.settle(ctx, quiet); err != nil {
 		return err
 	}
-	t.sweep, t.sweepKubernetesWrites = t.world.Counts(), len(t.Proxy.Writes())
-	for _, write := range t.Proxy.Writes() {
-		fmt.Fprintf(os.Stderr, "written while idle: %+v\n", write)
+	t.sweep, t.sweepKubernetesWrites = t.world.Counts(), t.ourWrites()
+	t.sweepPeakMiB, err = peakMiB(t.sidecar)
+	return err
+}
+
+func (t *trial) ourWrites() int {
+	return len(slices.DeleteFunc(t.Proxy.Writes(), func(w stack.Write) bool { return !w.Ours }))
+}
+
+// profile saves one of the sidecar's profiles, if they are asked for.
+func (t *trial) profile(name, query string) {
+	if *profiles == "" {
+		return
 	}
-	if t.sweepPeakMiB, err = peakMiB(t.sidecar); err != nil || *profiles == "" {
-		return err
+	content, err := t.sidecar.Get("/debug/pprof/" + query)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(*profiles, fmt.Sprintf("%s-%d-%s.prof", t.cloud, t.machines, name)), []byte(content), 0o600)
 	}
-	heap, err := t.sidecar.Get("/debug/pprof/heap")
-	return errors.Join(err, os.WriteFile(filepath.Join(*profiles, fmt.Sprintf("%s-%d.prof", t.cloud, t.machines)), []byte(heap), 0o600))
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "no %s profile: %v\n", name, err)
+	}
 }
 
 // waitMetric scrapes seldom, because a scrape of a thousand machines is work for the sidecar.

@@ -55,7 +55,7 @@ func printTable(out io.Writer, results []*result) error {
 		{"  sidecar CPU time", func(r *result) string { return fmt.Sprintf("%.2f s", r.cpu.Seconds()) }},
 		{"Idle sweep: cloud reads", func(r *result) string { return fmt.Sprint(r.sweep.Of(sim.Read)) }},
 		{"  cloud writes", func(r *result) string { return fmt.Sprint(r.sweep.Of(sim.TagWrite)) }},
-		{"  Kubernetes writes", func(r *result) string { return fmt.Sprint(r.sweepKubernetesWrites) }},
+		{"  our Kubernetes writes", func(r *result) string { return fmt.Sprint(r.sweepKubernetesWrites) }},
 		{"Peak RSS: creating and editing", func(r *result) string { return fmt.Sprintf("%.0f MiB", r.editPeakMiB) }},
 		{"  restarting and sweeping", func(r *result) string { return fmt.Sprintf("%.0f MiB", r.sweepPeakMiB) }},
 		{"SIGTERM to exit", func(r *result) string { return fmt.Sprintf("%.2f s", r.shutdown.Seconds()) }},

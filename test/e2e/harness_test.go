@@ -373,8 +373,8 @@ func (e *env) waitForNodeSync() {
 	e.everyMachine(func(machine *v1alpha1.Machine) error {
 		node := e.node(machine)
 		applied := node.Annotations[machineutils.LastAppliedALTAnnotation]
-		if !containsAll(applied, slices.Collect(maps.Keys(machine.Spec.NodeTemplateSpec.Labels))) || len(node.Finalizers) == 0 {
-			return fmt.Errorf("MCM has applied %q and the finalizers %v", applied, node.Finalizers)
+		if !containsAll(applied, slices.Collect(maps.Keys(machine.Spec.NodeTemplateSpec.Labels))) {
+			return fmt.Errorf("MCM has applied only %q", applied)
 		}
 		return has(node.Labels, kv{machineutils.MachineLabelKey: machine.Name, "provider.gardener.cloud/capacity-type": "on-demand"})
 	})

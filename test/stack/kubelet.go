@@ -6,6 +6,7 @@ import (
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	machineinformers "github.com/gardener/machine-controller-manager/pkg/client/informers/externalversions/machine/v1alpha1"
+	machinecontroller "github.com/gardener/machine-controller-manager/pkg/util/provider/machinecontroller"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -66,7 +67,10 @@ func (k *Kubelet) register(obj any) {
 	}
 	_, err := k.shoot.Core.CoreV1().Nodes().Create(context.Background(), &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:        name,
+			Name: name,
+			// This Node can appear before MCM's cache has its Machine, as no real one does. MCM would then add
+			// its finalizer three minutes late, in the middle of whatever is being counted.
+			Finalizers:  []string{machinecontroller.NodeFinalizerName},
 			Labels:      map[string]string{corev1.LabelHostname: name},
 			Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
 		},

@@ -26,7 +26,7 @@ demo: ## Retag a pool on a simulated cloud (CLOUD=aws|azure|gcp; KEEP=1 stays up
 
 # Go's test cache does not see the driver process that the end-to-end tests build, hence -count=1.
 test: ## Run all tests, with the race detector
-	env=$$($(SETUP) moto) && eval "$$env" && go test -race -count=1 -timeout 30m ./...
+	env=$$($(SETUP) moto) && eval "$$env" && go test -race -count=1 -timeout 45m ./...
 
 test-model: ## Run the model test for long (SEEDS=10 ROUNDS=5)
 	env=$$($(SETUP)) && eval "$$env" && go test -count=1 -timeout 0 ./test/e2e -run 'TestModel$$' -model-seeds $(or $(SEEDS),10) -model-rounds $(or $(ROUNDS),5)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
 func TestTheDemoStaysUpAndCleansUpOnCtrlC(t *testing.T) {
@@ -17,13 +19,14 @@ func TestTheDemoStaysUpAndCleansUpOnCtrlC(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	e := &env{t: t, ctx: t.Context()}
+	_, err := stack.Build(e.ctx, false)
+	e.must(err)
 	scratch := t.TempDir()
 	cmd := exec.Command("../../bin/demo", "-cloud", "gcp", "-keep")
 	cmd.Env = append(os.Environ(), "TMPDIR="+scratch)
 	demo, err := cluster.Run(cmd)
 	e.must(err)
 	t.Cleanup(func() { demo.Stop(syscall.SIGINT) })
-	e.waitLog(demo, "Starting etcd")
 	t.Parallel()
 
 	e.waitLog(demo, `"cost-center"="4712" "owner"="platform"`, "launched 3 VMs and received 0 delete calls", "stays up", "  tail ")

@@ -2,6 +2,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -46,7 +47,7 @@ func New(allowNetworkTags []string, providers ...driver.Provider) *Router {
 // scaling, so the launch is then repeated with the class's tags alone.
 func (r *Router) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequest) (*mcm.CreateMachineResponse, error) {
 	return routeMachine(r, "create_machine", req.Machine, req.MachineClass, req.Secret, func(p driver.Provider) (*mcm.CreateMachineResponse, error) {
-		plan, _, err := r.plan(p, req.Machine, req.MachineClass)
+		plan, _, err := r.plan(p, req.Machine, req.MachineClass, req.Secret)
 		if err != nil {
 			return nil, err
 		}
@@ -116,7 +117,7 @@ func (r *Router) GetVolumeIDs(_ context.Context, req *mcm.GetVolumeIDsRequest) (
 // UpdateMachine reconciles a machine's tags.
 func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineRequest) (*driver.UpdateMachineResponse, error) {
 	return routeMachine(r, "update_machine", req.Machine, req.MachineClass, req.Secret, func(p driver.Provider) (*driver.UpdateMachineResponse, error) {
-		plan, paused, err := r.plan(p, req.Machine, req.MachineClass)
+		plan, paused, err := r.plan(p, req.Machine, req.MachineClass, req.Secret)
 		if err != nil {
 			return nil, err
 		}
@@ -154,10 +155,12 @@ func (r *Router) warningsAbout(p driver.Provider, class *v1alpha1.MachineClass) 
 	return warnings
 }
 
-func (r *Router) plan(p driver.Provider, machine *v1alpha1.Machine, class *v1alpha1.MachineClass) (plan *tags.Plan, paused bool, err error) {
+func (r *Router) plan(p driver.Provider, machine *v1alpha1.Machine, class *v1alpha1.MachineClass, secret *corev1.Secret) (plan *tags.Plan, paused bool, err error) {
 	classTags, err := p.Rules().ReadClass(class.ProviderSpec.Raw)
 	if err != nil {
-		return nil, false, providerspec.Explain(err)
+		// The clouds differ in their code for a spec that does not decode, so the provider's word comes first.
+		_, own := p.Resources(machine, class, secret)
+		return nil, false, cmp.Or(own, providerspec.Explain(err))
 	}
 	template := machine.Spec.NodeTemplateSpec
 	request := tags.ReadMachine(template.Labels, template.Annotations, machine.Annotations)

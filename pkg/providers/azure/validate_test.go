@@ -66,6 +66,7 @@ func TestWhatEveryCallNeeds(t *testing.T) {
 		{"providerSpec.resourceGroup", spec("resourceGroup", `".."`)},
 		{"providerSpec.cloudConfiguration.name", spec("cloudConfiguration", `{}`)},
 		{"providerSpec.properties.zone", spec("properties.zone", `"1"`)},
+		{"providerSpec.tags", spec("tags", `{"cost-center":4711}`)},
 		{"subscriptionID", secret("subscriptionID", " ")},
 		{"tenantID", secret("tenantID", "")},
 		{"tenantID", secret("tenantID", "a/b")},

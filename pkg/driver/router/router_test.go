@@ -179,8 +179,8 @@ func TestIncompleteRequestsReachNoProvider(t *testing.T) {
 func TestUnreadableClassTagsLaunchNothing(t *testing.T) {
 	p, req := &provider{rules: awstags.Rules}, newRequest(nil)
 	req.MachineClass.ProviderSpec.Raw = []byte(`{"tags": {"cost": 4711}}`)
-	if _, err := create(t.Context(), router.New(nil, p), req); err == nil || !strings.Contains(err.Error(), "providerSpec.tags") || p.calls > 0 {
-		t.Errorf("got %v after %d calls", err, p.calls)
+	if _, err := create(t.Context(), router.New(nil, p), req); err == nil || !strings.Contains(err.Error(), "providerSpec.tags") || len(p.launches) > 0 {
+		t.Errorf("got %v after the launches %v", err, p.launches)
 	}
 }
 

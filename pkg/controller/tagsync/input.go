@@ -35,13 +35,14 @@ func (c *Controller) request(machine *v1alpha1.Machine) (*driver.UpdateMachineRe
 	requested := tags.ReadMachine(template.Labels, template.Annotations, machine.Annotations)
 	_, recordErr := tags.ParseRecord(machine.Annotations[tags.RecordAnnotation])
 	in := input{
-		digest:       tags.Digest{Pool: requested.Digest(), Class: tags.ClassDigest(nil)},
+		digest:       tags.Digest{Pool: requested.Digest()},
 		providerID:   machine.Spec.ProviderID,
 		paused:       requested.Paused,
 		brokenRecord: recordErr != nil,
 	}
 	class, err := c.Classes.Lister().MachineClasses(c.Namespace).Get(machine.Spec.Class.Name)
 	if err != nil {
+		in.digest.Class = tags.ClassDigest(nil)
 		return req, in
 	}
 	// As in MCM, the later Secret wins and a missing one is empty. The driver names the key that it lacks.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 
@@ -67,8 +67,7 @@ func (c *client) failed(action string, err error) *failure {
 		f.code, f.words = refusal.ErrorCode(), volatile.ReplaceAllString(refusal.ErrorMessage(), "")
 	}
 	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Response != nil && reply.Response.Response != nil {
-		seconds, _ := strconv.ParseUint(reply.Response.Header.Get("Retry-After"), 10, 16)
-		f.status, f.retryAfter = reply.HTTPStatusCode(), time.Duration(seconds)*time.Second
+		f.status, f.retryAfter = reply.HTTPStatusCode(), quota.RetryAfter(reply.Response.Header)
 	}
 	if _, ok := errors.AsType[loginError](err); ok {
 		f.action = "sts:AssumeRoleWithWebIdentity"

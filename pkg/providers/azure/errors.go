@@ -15,6 +15,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
 )
 
 // failure is a failed call in Azure's own code and words. The SDK's text adds URLs and whole bodies.
@@ -79,7 +81,7 @@ func armFailure(refusal *azcore.ResponseError) *failure {
 		Error armError `json:"error"`
 	}
 	decodeError(refusal.RawResponse, &body)
-	f := &failure{status: refusal.StatusCode, code: refusal.ErrorCode, words: body.Error.Message, retryAfter: retryAfter(refusal.RawResponse)}
+	f := &failure{status: refusal.StatusCode, code: refusal.ErrorCode, words: body.Error.Message, retryAfter: quota.RetryAfter(refusal.RawResponse.Header)}
 	for _, detail := range body.Error.Details {
 		f.words += " " + detail.Code + ": " + detail.Message
 	}
@@ -96,7 +98,7 @@ func loginFailure(resp *http.Response) *failure {
 	}
 	decodeError(resp, &body)
 	words, _, _ := strings.Cut(body.Description, "Trace ID:")
-	return &failure{status: resp.StatusCode, code: body.Code, retryAfter: retryAfter(resp), login: true,
+	return &failure{status: resp.StatusCode, code: body.Code, retryAfter: quota.RetryAfter(resp.Header), login: true,
 		words: strings.TrimSpace(fmt.Sprintf("the login failed with HTTP status %d. %s", resp.StatusCode, words))}
 }
 
@@ -104,11 +106,6 @@ func loginFailure(resp *http.Response) *failure {
 func decodeError(resp *http.Response, body any) {
 	payload, _ := runtime.Payload(resp)
 	_ = json.Unmarshal(payload, body)
-}
-
-func retryAfter(resp *http.Response) time.Duration {
-	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
-	return time.Duration(seconds) * time.Second
 }
 
 // absent says that the resource or its group does not exist. An unknown subscription also answers 404, and

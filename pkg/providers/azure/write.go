@@ -82,7 +82,7 @@ func (r *resources) explainWrite(resource driver.Resource, write request, f *fai
 func settle[Result any](ctx context.Context, s tagScope, write request, poller *runtime.Poller[Result], accepted *http.Response) error {
 	ctx, cancel := context.WithTimeout(ctx, tagOperationTimeout)
 	defer cancel()
-	for delay := retryAfter(accepted); !poller.Done(); {
+	for delay := quota.RetryAfter(accepted.Header); !poller.Done(); {
 		err := pause(ctx, delay)
 		if err == nil {
 			err = s.limiter.Wait(ctx, "", poll.costs...)
@@ -97,7 +97,7 @@ func settle[Result any](ctx context.Context, s tagScope, write request, poller *
 					return err
 				}
 				defer resp.Body.Close()
-				delay = max(retryAfter(resp), tagPollPeriod)
+				delay = max(quota.RetryAfter(resp.Header), tagPollPeriod)
 				// Operations that are polled by Location have no status.
 				body, err := runtime.Payload(resp)
 				_ = json.Unmarshal(body, &progress)

@@ -9,12 +9,13 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 	"google.golang.org/api/googleapi"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
 )
 
 // cloudError is a refusal by Google, whether it came as an HTTP reply, in an operation or at login.
@@ -50,7 +51,7 @@ func plain(err error) error {
 	}
 	// The SDK's own Reason and GRPCStatus both mistake a throttle for a missing permission.
 	if reply, ok := errors.AsType[*googleapi.Error](err); ok {
-		refusal := &cloudError{status: reply.Code, message: reply.Message, retryAfter: retryAfter(reply.Header)}
+		refusal := &cloudError{status: reply.Code, message: reply.Message, retryAfter: quota.RetryAfter(reply.Header)}
 		for _, item := range reply.Errors {
 			refusal.reasons = append(refusal.reasons, item.Reason)
 		}
@@ -91,11 +92,6 @@ func outcome(op *computepb.Operation) error {
 	}
 	refusal.message = strings.Join(messages, "; ")
 	return refusal
-}
-
-func retryAfter(header http.Header) time.Duration {
-	seconds, _ := strconv.ParseUint(header.Get("Retry-After"), 10, 16)
-	return time.Duration(seconds) * time.Second
 }
 
 // verdict is what an error means for the caller.

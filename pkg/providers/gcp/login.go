@@ -15,6 +15,8 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google/externalaccount"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/mcm-driver/mcm-driver/pkg/cloud/quota"
 )
 
 const (
@@ -128,7 +130,7 @@ func loginRefusal(resp *http.Response) *cloudError {
 	var api struct {
 		Error struct{ Status, Message string }
 	}
-	refusal := &cloudError{login: true, status: resp.StatusCode, retryAfter: retryAfter(resp.Header)}
+	refusal := &cloudError{login: true, status: resp.StatusCode, retryAfter: quota.RetryAfter(resp.Header)}
 	if json.Unmarshal(body, &oauth) == nil && oauth.Error != "" {
 		refusal.reasons, refusal.message = []string{oauth.Error}, oauth.Description
 	} else if json.Unmarshal(body, &api) == nil && api.Error.Status != "" {

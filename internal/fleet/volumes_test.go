@@ -77,7 +77,7 @@ type volumeEcho struct {
 func (volumeEcho) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
 	for _, v := range req.Volumes {
 		report(driver.MachineResult{Machine: v.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
-			Reason: driver.Synced, PolicyApplied: true, Message: fmt.Sprint(v.Source.CSI.VolumeHandle, " ", v.Claim.Namespace, " ", len(v.Claim.Annotations)),
+			Reason: driver.Synced, Message: fmt.Sprint(v.Source.CSI.VolumeHandle, " ", v.Claim.Namespace, " ", len(v.Claim.Annotations)),
 		}})
 	}
 	return nil

@@ -144,9 +144,6 @@ type UpdateMachineResponse struct {
 	NodeLabels map[string]string
 	// Warnings are about the class, and do not affect the result.
 	Warnings []string
-	// PolicyApplied says that the driver followed the request's Policy. If the request has one and this is false, the
-	// gRPC client turns Synced into CloudError, since the policy's tags have been left out.
-	PolicyApplied bool
 }
 
 // TagChange is the change of one key on one resource. A nil value means that the key is absent.

@@ -73,11 +73,13 @@ func TestConformanceOfADriverWithoutUpdateMachines(t *testing.T) {
 	}
 }
 
-// withoutPolicies knows neither policies nor kinds. It refuses an entry of another kind, as it would a misspelt one.
+// withoutPolicies knows neither policies nor kinds. It refuses a policy, and an entry of another kind as if it were misspelt.
 type withoutPolicies struct{ driver.Driver }
 
 func (d withoutPolicies) UpdateMachine(ctx context.Context, req *driver.UpdateMachineRequest) (*driver.UpdateMachineResponse, error) {
-	req.Policy = nil
+	if req.Policy != nil {
+		return &driver.UpdateMachineResponse{Reason: driver.CloudError, Message: "this driver cannot follow a policy"}, nil
+	}
 	if pool, key := req.Machine.Spec.NodeTemplateSpec.Annotations, onInstance+"conformance-a"; pool[key] != "" {
 		delete(pool, key)
 		pool[tags.MapAnnotation] = "{"
@@ -91,9 +93,4 @@ func TestConformanceOfADriverWithoutPoliciesAndKinds(t *testing.T) {
 	for _, config.Only = range []string{checkKinds, checkPolicy, checkPolicy + ", in a pass"} {
 		conformance.Run(t, config)
 	}
-
-	t.Log("the Go server does not vouch for such a driver")
-	c.client = c.connect(withoutPolicies{c.router})
-	c.setPolicy("enforced: {vm: {cost: '4711'}}")
-	c.want(c.settle(), driver.CloudError, "does not apply the operator's policy")
 }

@@ -85,9 +85,6 @@ type Controller struct {
 	announced *tags.Policy
 	// lastEdit is when an edit last reached any machine.
 	lastEdit time.Time
-	// skipDeclare says that the driver seems not to support RecordOnly, so it is not used. Each sweep clears it, since
-	// the driver may have been upgraded.
-	skipDeclare bool
 }
 
 // New returns a Controller whose handlers are registered with the informers.
@@ -201,7 +198,5 @@ func (c *Controller) sweep() {
 			c.makeReady(c.states[name], 0)
 		}
 	}
-	// Try RecordOnly again: the timeout may have come from a busy host, or the driver may have been upgraded.
-	c.skipDeclare = false
 	sweeps.Inc()
 }

@@ -123,30 +123,25 @@ func TestASmallPoolDoesNotWaitForALargeOnesPass(t *testing.T) {
 }
 
 func TestOneAccountsHangHoldsUpNoOther(t *testing.T) {
-	for _, old := range []bool{false, true} {
-		t.Run(fmt.Sprint("old driver ", old), func(t *testing.T) {
-			scenario(t, func(f *fixture) {
-				f.driver.old = old
-				f.addPool("far", "other", 50)
-				f.converge()
-				f.driver.play(func(c call) *response {
-					if c.account == "other" {
-						<-c.Done()
-					}
-					return nil
-				})
-				for i := range 50 {
-					f.request(fmt.Sprint("far-", i), "red")
-				}
-				advance(time.Second)
-				f.request("web-0", "red")
-				advance(moment)
-				f.wantSynced("web-0", "red")
-				advance(moment)
-				f.wantReason("far-49", driver.Pending)
-			})
+	scenario(t, func(f *fixture) {
+		f.addPool("far", "other", 50)
+		f.converge()
+		f.driver.play(func(c call) *response {
+			if c.account == "other" {
+				<-c.Done()
+			}
+			return nil
 		})
-	}
+		for i := range 50 {
+			f.request(fmt.Sprint("far-", i), "red")
+		}
+		advance(time.Second)
+		f.request("web-0", "red")
+		advance(moment)
+		f.wantSynced("web-0", "red")
+		advance(moment)
+		f.wantReason("far-49", driver.Pending)
+	})
 }
 
 func TestTransientErrorsBackOffAndShowWithTheFourth(t *testing.T) {
@@ -235,27 +230,23 @@ func TestANewVMHasFiveMinutesToAppear(t *testing.T) {
 }
 
 func TestAnEditOrAPauseStopsUnsentWrites(t *testing.T) {
-	for _, old := range []bool{false, true} {
-		for name, interrupt := range map[string]func(*fixture){
-			"revert":    func(f *fixture) { f.request("web-0", "blue") },
-			"pause":     func(f *fixture) { f.pause("web-0", "paused") },
-			"standdown": func(f *fixture) { f.controller.SetActive(false) },
-		} {
-			t.Run(fmt.Sprint(name, ", old driver ", old), func(t *testing.T) {
-				scenario(t, func(f *fixture) {
-					f.driver.old = old
-					f.converge()
-					f.driver.play(func(c call) *response { c.wait(3 * time.Second); return nil })
-					f.request("web-0", "wrong")
+	for name, interrupt := range map[string]func(*fixture){
+		"revert":    func(f *fixture) { f.request("web-0", "blue") },
+		"pause":     func(f *fixture) { f.pause("web-0", "paused") },
+		"standdown": func(f *fixture) { f.controller.SetActive(false) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			converged(t, func(f *fixture) {
+				f.driver.play(func(c call) *response { c.wait(3 * time.Second); return nil })
+				f.request("web-0", "wrong")
+				advance(time.Second)
+				interrupt(f)
+				for range 10 {
 					advance(time.Second)
-					interrupt(f)
-					for range 10 {
-						advance(time.Second)
-						f.equal("team", f.driver.team("web-0"), "blue")
-					}
-				})
+					f.equal("team", f.driver.team("web-0"), "blue")
+				}
 			})
-		}
+		})
 	}
 }
 

@@ -45,8 +45,8 @@ type scriptedDriver struct {
 	driver.Driver
 	t       *testing.T
 	cluster *fakecluster.Cluster
-	// old makes it ignore RecordOnly and keep a ledger of format 1.
-	old bool
+	// format1 makes it keep a ledger of format 1.
+	format1 bool
 
 	mu     sync.Mutex
 	cloud  map[string]string
@@ -135,7 +135,7 @@ func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRe
 	if needed := d.declare(record, team, req.Policy); needed != record && !previews {
 		return &response{Reason: driver.RecordNeeded, Record: needed}
 	}
-	if req.RecordOnly && !d.old {
+	if req.RecordOnly {
 		return &response{Reason: driver.Pending}
 	}
 	d.mu.Lock()
@@ -156,7 +156,7 @@ func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRe
 		}}
 	default:
 		stored := fakecluster.Get[*v1alpha1.Machine](d.cluster, m.Name).Annotations[tags.RecordAnnotation]
-		if !strings.Contains(stored, `"team"`) || !d.old && !strings.Contains(stored, `"`+team+`"`) {
+		if !strings.Contains(stored, `"team"`) || !d.format1 && !strings.Contains(stored, `"`+team+`"`) {
 			d.t.Errorf("%s: team=%s is written under the stored ledger %q", m.Name, team, stored)
 		}
 		d.mu.Lock()
@@ -168,7 +168,7 @@ func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRe
 
 // declare returns the ledger that must be stored before team and the enforced tags are written.
 func (d *scriptedDriver) declare(record, team string, policy *tags.Policy) string {
-	if d.old {
+	if d.format1 {
 		return `{"vm":["team"],"network":[]}`
 	}
 	ledger, err := tags.ParseLedger(record)

@@ -122,9 +122,6 @@ func (c *Controller) patchLedger(ctx context.Context, s *state, record string) e
 
 // declare asks the driver whether the ledger lists every requested value. That needs no cloud call, so it does not wait
 // for a pass, and a large pool's ledgers are stored while MCM is still copying its edit.
-//
-// A driver that does not know RecordOnly does the whole update instead. So an edit cancels this call, as it does a
-// pass. Once such a driver is detected, this step is skipped, because its slow calls would block the queue's workers.
 func (c *Controller) declare(ctx context.Context, name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -132,7 +129,7 @@ func (c *Controller) declare(ctx context.Context, name string) {
 	if s == nil || s.stage != declaring {
 		return
 	}
-	if c.DryRun || c.skipDeclare || s.input.Class.Object == nil {
+	if c.DryRun || s.input.Class.Object == nil {
 		c.makeReady(s, 0)
 		return
 	}
@@ -147,17 +144,10 @@ func (c *Controller) declare(ctx context.Context, name string) {
 		return
 	}
 	s.pass = nil
-	switch {
-	case err != nil:
-		// The pass meets the same error, and reports it.
-		c.skipDeclare = c.skipDeclare || ctx.Err() != nil
+	// After an error, the pass meets the same one and reports it.
+	if err != nil || resp.Reason != driver.RecordNeeded || resp.Record == "" {
 		c.makeReady(s, 0)
-	case resp.Reason == driver.RecordNeeded && resp.Record != "":
-		s.stage, s.ledger.needed, s.readyAt = storing, resp.Record, c.Clock.Now()
-	case resp.Reason == driver.Pending && resp.Record == "" && len(resp.Changes) == 0:
-		c.makeReady(s, 0)
-	default:
-		c.skipDeclare = true
-		c.takeResult(s, resp)
+		return
 	}
+	s.stage, s.ledger.needed, s.readyAt = storing, resp.Record, c.Clock.Now()
 }

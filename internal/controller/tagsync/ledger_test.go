@@ -206,30 +206,13 @@ func TestARestartDoesNotTakeAnUnfinishedEditForDone(t *testing.T) {
 
 func TestMigratingALedgerShowsNoPending(t *testing.T) {
 	scenario(t, func(f *fixture) {
-		f.driver.old = true
+		f.driver.format1 = true
 		f.converge()
-		f.driver.old = false
+		f.driver.format1 = false
 		f.start()
 		advance(time.Minute)
 		f.wantSynced("web-0", "blue")
 		f.wantWrites(1, 1, 1)
-	})
-}
-
-func TestADriverWithoutRecordOnlyGetsItsMachinesTogether(t *testing.T) {
-	scenario(t, func(f *fixture) {
-		f.driver.old = true
-		f.addPool("db", "main", 50)
-		f.converge()
-		f.driver.play(func(c call) *response { c.wait(time.Second); return nil })
-		for i := range 50 {
-			f.request(fmt.Sprint("db-", i), "red")
-		}
-		advance(time.Minute)
-		f.wantSynced("db-49", "red")
-		f.wantWrites(0, 50, 50)
-		// Each of the ten workers has made one call before it could know.
-		f.wantPasses(40)
 	})
 }
 

@@ -63,7 +63,7 @@ func enforcedTag(ctx context.Context, m *machine) error {
 	}
 	empty, enforced := tags.ReadPolicy("{}"), kv{keyA: "2"}
 	m.policy = empty
-	if applied, err := m.appliesPolicy(ctx); !applied {
+	if refuses, err := m.refusesPolicies(ctx); refuses || err != nil {
 		return err
 	}
 	for _, step := range []struct {
@@ -90,18 +90,19 @@ func enforcedTag(ctx context.Context, m *machine) error {
 	return nil
 }
 
-// appliesPolicy reports whether the driver says that it follows policies.
-func (m *machine) appliesPolicy(ctx context.Context) (applied bool, err error) {
+// refusesPolicies reports whether the driver answers a request that has a policy with a lasting CloudError, as one
+// must that cannot follow policies.
+func (m *machine) refusesPolicies(ctx context.Context) (refuses bool, err error) {
 	err = m.eventually(ctx, func() error {
 		resp, err := m.try(ctx, request{})
 		if err != nil {
 			return err
 		}
 		m.store(resp)
-		if applied = resp.PolicyApplied; resp.Transient {
+		if refuses = resp.Reason == driver.CloudError; resp.Transient {
 			return fmt.Errorf("the driver answered %s (%q), want a lasting answer", resp.Reason, resp.Message)
 		}
 		return nil
 	})
-	return applied && err == nil, err
+	return refuses, err
 }

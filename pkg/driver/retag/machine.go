@@ -258,7 +258,6 @@ func (m *machine) send(resp *driver.UpdateMachineResponse) {
 		result.Inspection = m.inspect()
 	}
 	resp.Message, resp.Warnings = driver.Redact(resp.Message, m.pass.Secret), m.pool.Warnings
-	resp.PolicyApplied = m.plan.Operator.Policy != nil
 	m.observation = driver.Observation{}
 	m.unload()
 	m.pass.emit(result)

@@ -122,7 +122,6 @@ func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineRespon
 		NodeLabels: r.NodeLabels,
 		Warnings:   r.Warnings,
 
-		PolicyApplied: r.PolicyApplied,
 		RecordCanWait: r.RecordCanWait,
 		Differs:       r.Differs,
 		Changes:       changesToWire(r.Changes),
@@ -130,12 +129,7 @@ func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineRespon
 	}
 }
 
-func updateFromWire(w *driverv1.UpdateMachineResponse, policy *tags.Policy) *driver.UpdateMachineResponse {
-	// A server that does not know the policy field ignores it silently, and would report Synced without the policy's
-	// tags.
-	if policy != nil && !w.GetPolicyApplied() && w.GetReason() == string(driver.Synced) {
-		w.Reason, w.Message = string(driver.CloudError), "the driver at --driver-endpoint does not apply the operator's policy; upgrade it"
-	}
+func updateFromWire(w *driverv1.UpdateMachineResponse) *driver.UpdateMachineResponse {
 	return &driver.UpdateMachineResponse{
 		Reason:     driver.Reason(w.GetReason()),
 		Message:    w.GetMessage(),
@@ -145,7 +139,6 @@ func updateFromWire(w *driverv1.UpdateMachineResponse, policy *tags.Policy) *dri
 		NodeLabels: w.GetNodeLabels(),
 		Warnings:   w.GetWarnings(),
 
-		PolicyApplied: w.GetPolicyApplied(),
 		RecordCanWait: w.GetRecordCanWait(),
 		Differs:       w.GetDiffers(),
 		Changes:       changesFromWire(w.GetChanges()),

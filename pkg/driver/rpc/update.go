@@ -36,7 +36,7 @@ func (c *Client) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 		_, err = failureFromWire(err)
 		return nil, err
 	}
-	return updateFromWire(w, req.Policy), nil
+	return updateFromWire(w), nil
 }
 
 // UpdateMachines runs one pass. If the server lacks that call, it calls UpdateMachine for each machine.
@@ -60,7 +60,7 @@ func (c *Client) streamPass(ctx context.Context, req *driver.UpdateMachinesReque
 		return err
 	}
 	return receiveAll(stream, func(w *driverv1.UpdateMachinesResponse) {
-		report(driver.MachineResult{Machine: w.Machine, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result, req.Policy)})
+		report(driver.MachineResult{Machine: w.Machine, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
 	})
 }
 

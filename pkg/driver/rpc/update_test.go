@@ -261,25 +261,3 @@ func TestUpdatesGetNoUserData(t *testing.T) {
 		t.Error("the caller's Secret was changed")
 	}
 }
-
-// unaware answers as a driver that was built before policies existed.
-type unaware struct {
-	driverv1.UnimplementedDriverServiceServer
-}
-
-func (unaware) UpdateMachine(context.Context, *driverv1.UpdateMachineRequest) (*driverv1.UpdateMachineResponse, error) {
-	return &driverv1.UpdateMachineResponse{Reason: "Synced"}, nil
-}
-
-func TestADriverThatIgnoresThePolicyIsNeverSynced(t *testing.T) {
-	server, path := grpc.NewServer(), newSocketPath(t)
-	driverv1.RegisterDriverServiceServer(server, unaware{})
-	serve(t, server, path)
-	for policy, want := range map[*tags.Policy]driver.Reason{nil: driver.Synced, tags.ReadPolicy("{}"): driver.CloudError} {
-		pass := newPass()
-		pass.Policy = policy
-		if got := must(runPass(t.Context(), dial(t, path), pass))[0]; got.Reason != want {
-			t.Errorf("with the policy %v: got %s (%s), want %s", policy, got.Reason, got.Message, want)
-		}
-	}
-}

@@ -24,12 +24,10 @@ func (c *Client) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesReq
 	if err != nil {
 		return err
 	}
-	// Only the policy is kept, so that the volumes take no memory on this side while the pass runs.
-	policy := req.Policy
 	stream, err := c.service.UpdateVolumes(ctx, w)
 	if err == nil {
 		err = receiveAll(stream, func(w *driverv1.UpdateVolumesResponse) {
-			report(driver.MachineResult{Machine: w.Volume, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result, policy)})
+			report(driver.MachineResult{Machine: w.Volume, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
 		})
 	}
 	if status.Code(err) == grpccodes.Unimplemented {

@@ -1781,10 +1781,7 @@ type UpdateMachineResponse struct {
 	// Some resource is known not to have its tags.
 	Differs bool `protobuf:"varint,10,opt,name=differs,proto3" json:"differs,omitempty"`
 	// Tags that nothing asks for any more and that stay, because their values are someone else's.
-	Released []*TagChange `protobuf:"bytes,11,rep,name=released,proto3" json:"released,omitempty"`
-	// The driver went by the request's policy. If the request has one and this is false, clients do not
-	// take Synced for true, since the driver has left out the policy's tags.
-	PolicyApplied bool `protobuf:"varint,12,opt,name=policy_applied,json=policyApplied,proto3" json:"policy_applied,omitempty"`
+	Released      []*TagChange `protobuf:"bytes,11,rep,name=released,proto3" json:"released,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1894,13 +1891,6 @@ func (x *UpdateMachineResponse) GetReleased() []*TagChange {
 		return x.Released
 	}
 	return nil
-}
-
-func (x *UpdateMachineResponse) GetPolicyApplied() bool {
-	if x != nil {
-		return x.PolicyApplied
-	}
-	return false
 }
 
 // TagChange is the change of one key on one resource. An unset value means that the key is absent.
@@ -2143,7 +2133,7 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12;\n" +
 	"\x06result\x18\x02 \x01(\v2#.mcmdriver.v1.UpdateMachineResponseR\x06result\x12\x1f\n" +
 	"\vin_progress\x18\x03 \x01(\bR\n" +
-	"inProgress\"\xbd\x04\n" +
+	"inProgress\"\xac\x04\n" +
 	"\x15UpdateMachineResponse\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -2158,11 +2148,10 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x0frecord_can_wait\x18\t \x01(\bR\rrecordCanWait\x12\x18\n" +
 	"\adiffers\x18\n" +
 	" \x01(\bR\adiffers\x123\n" +
-	"\breleased\x18\v \x03(\v2\x17.mcmdriver.v1.TagChangeR\breleased\x12%\n" +
-	"\x0epolicy_applied\x18\f \x01(\bR\rpolicyApplied\x1a=\n" +
+	"\breleased\x18\v \x03(\v2\x17.mcmdriver.v1.TagChangeR\breleased\x1a=\n" +
 	"\x0fNodeLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc3\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\f\x10\rR\x0epolicy_applied\"\xc3\x01\n" +
 	"\tTagChange\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12 \n" +

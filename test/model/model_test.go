@@ -5,30 +5,33 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	testclock "k8s.io/utils/clock/testing"
+	"k8s.io/klog/v2"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
+	"github.com/mcm-driver/mcm-driver/pkg/providers"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/simulators"
 )
 
 var (
-	seeds = flag.Int("model-seeds", 4, "seeds per cloud")
-	steps = flag.Int("model-steps", 120, "steps per seed")
+	seeds     = flag.Int("model-seeds", 4, "seeds per cloud")
+	firstSeed = flag.Uint64("model-first-seed", 0, "the seed to start from")
+	wholeLog  = flag.Bool("model-log", false, "print each run's whole log, with every request to the cloud")
+	steps     = flag.Int("model-steps", 120, "steps per seed")
 )
 
 type kv = map[string]string
@@ -38,23 +41,30 @@ const ours = "ours"
 
 var keys = []string{"k0", "k1", "k2", "k3"}
 
-// model is the controller's part of the protocol, and everything that happens around it. The seed fixes the steps
-// and the sequence of faults. Which of several concurrent calls meets a fault differs from run to run.
+// model is the controller's part of the protocol, and everything that happens around it. The seed fixes the steps,
+// the faults and the order of concurrent calls.
 type model struct {
-	t      *testing.T
-	random *rand.Rand
-	name   string
-	cloud  sim.Cloud
-	world  *sim.World
-	clock  *testclock.FakePassiveClock
-	driver *router.Router
-	rules  *tags.Rules
-	class  *v1alpha1.MachineClass
-	log    []string
+	t          *testing.T
+	random     *rand.Rand
+	name       string
+	seed       uint64
+	cloud      simulators.Simulator
+	world      *sim.World
+	gate       *gate
+	driver     *router.Router
+	class      *v1alpha1.MachineClass
+	log        []line
+	stepNumber int
+
+	// trouble, if set, chooses the fault of each call to the cloud. request is the call that is being served.
+	trouble func(sim.Call) sim.Fault
+	request string
+	// killed says that the driver is dead, so that nothing which it sends arrives.
+	killed bool
 
 	// members hold the ledgers as the controller has them, and stored as a restart would find them.
 	members []driver.Member
-	stored  kv
+	stored  map[string]ledger
 	volumes map[string]volume
 	// volumesFirst changes with each step, so that a pass can be killed among the writes of either.
 	volumesFirst bool
@@ -84,37 +94,53 @@ type model struct {
 // place is one key on one resource.
 type place struct{ resource, key string }
 
+func TestMain(m *testing.M) {
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	// A run keeps little and allocates much.
+	debug.SetGCPercent(1000)
+	m.Run()
+}
+
 func TestModel(t *testing.T) {
-	var wg sync.WaitGroup
-	// The runs mostly wait, and t.Parallel would allow only one per core.
-	slots := make(chan struct{}, 12)
-	for seed := range uint64(*seeds) {
-		for _, name := range simulators.Names {
-			slots <- struct{}{}
-			wg.Go(func() {
-				defer func() { <-slots }()
-				t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) { newModel(t, name, seed).run() })
+	for _, name := range simulators.Names {
+		for i := range uint64(*seeds) {
+			t.Run(fmt.Sprint(name, "/", *firstSeed+i), func(t *testing.T) {
+				t.Parallel()
+				runSeed(t, name, *firstSeed+i)
 			})
 		}
 	}
-	wg.Wait()
 }
 
-func newModel(t *testing.T, name string, seed uint64) *model {
-	cloud := simulators.New(name)
-	t.Cleanup(cloud.Close)
+// runSeed returns the run's log. In the bubble, the SDKs' pauses and the model's waits take no time.
+func runSeed(t *testing.T, name string, seed uint64) (log []line) {
+	cloud := simulators.NewIn(name, sim.NewSeededWorld(seed))
+	defer cloud.Close()
+	synctest.Test(t, func(t *testing.T) {
+		m := newModel(t, name, seed, cloud)
+		if *wholeLog {
+			defer m.printLog()
+		}
+		m.run()
+		log = m.log
+	})
+	return log
+}
+
+func newModel(t *testing.T, name string, seed uint64, cloud simulators.Simulator) *model {
 	cloud.World().ScaleQuotas(1000)
 	m := &model{
 		t: t, random: rand.New(rand.NewPCG(seed, 1)), name: name, cloud: cloud, world: cloud.World(),
-		clock: testclock.NewFakePassiveClock(time.Now()), class: &v1alpha1.MachineClass{Provider: cloud.Provider()},
+		seed: seed, gate: newGate(rand.New(rand.NewPCG(seed, 2))), class: &v1alpha1.MachineClass{Provider: cloud.Provider()},
 		plain: seed%4 == 0, policy: readable, ignored: map[string]bool{}, launched: map[string]bool{}, protected: map[place]string{},
 		evictedFrom: map[string]bool{},
-		stored:      kv{}, previous: entries{}, lateKeys: kv{}, refused: map[string]bool{}, denied: map[string]bool{},
+		stored:      map[string]ledger{}, previous: entries{}, lateKeys: kv{}, refused: map[string]bool{}, denied: map[string]bool{},
 		unreported: map[place]string{}, erased: map[place]bool{},
 	}
 	if m.class.Name = "class"; m.plain {
 		m.policy = missing
 	}
+	m.world.Intercept(sim.Hook{Before: m.chooseFault})
 	m.entries = m.previous
 	m.ask(entries{})
 	for i := range 3 {
@@ -128,7 +154,7 @@ func newModel(t *testing.T, name string, seed uint64) *model {
 }
 
 func (m *model) run() {
-	for range *steps {
+	for m.stepNumber = range *steps {
 		before := m.snapshot()
 		m.volumesFirst = !m.volumesFirst
 		m.step()
@@ -138,27 +164,17 @@ func (m *model) run() {
 	m.heal()
 }
 
-func (m *model) logf(format string, args ...any) {
-	m.log = append(m.log, fmt.Sprintf(format, args...))
-}
-
-func (m *model) fatalf(format string, args ...any) {
-	m.t.Helper()
-	m.t.Fatalf("%s\nwanted %v; the last steps:\n%s", fmt.Sprintf(format, args...), m.entries, strings.Join(m.log[max(0, len(m.log)-80):], "\n"))
-}
-
 // restart is a kill: all is lost but what was stored.
 func (m *model) restart() {
-	options := m.cloud.Options()
-	options.QuotaShare = 500
-	provider := map[string]func() driver.Provider{
-		"aws":   func() driver.Provider { return aws.New(options) },
-		"azure": func() driver.Provider { return azure.New(options) },
-		"gcp":   func() driver.Provider { return gcp.New(options) },
+	options := providers.Options{Endpoint: endpoint, Transport: m, QuotaShare: 500}
+	provider := map[string]func() volumeProvider{
+		"aws":   func() volumeProvider { return aws.New(options) },
+		"azure": func() volumeProvider { return azure.New(options) },
+		"gcp":   func() volumeProvider { return gcp.New(options) },
 	}[m.name]()
-	m.driver, m.rules = router.NewWithClock(m.clock, nil, provider), provider.Rules()
+	m.driver, m.killed = router.New(nil, gatedProvider{provider, m}), false
 	for i, member := range m.members {
-		m.members[i].Record = m.stored[member.Name]
+		m.members[i].Record = m.stored[member.Name].text
 	}
 }
 
@@ -190,12 +206,14 @@ func (m *model) call(ctx context.Context, members []driver.Member) map[string]*d
 	machines := slices.DeleteFunc(slices.Clone(members), m.isVolume)
 	volumes := slices.DeleteFunc(slices.Clone(members), func(member driver.Member) bool { return !m.isVolume(member) })
 	calls := []func() error{
-		func() error {
-			return m.driver.UpdateMachines(ctx, &driver.UpdateMachinesRequest{
+		func() (err error) {
+			req := &driver.UpdateMachinesRequest{
 				Secret: &corev1.Secret{Data: m.cloud.Secret()},
 				Policy: m.policySecret(),
 				Pools:  []driver.Pool{m.pool(machines...)},
-			}, report)
+			}
+			m.gate.run(func() { err = m.driver.UpdateMachines(ctx, req, report) })
+			return err
 		},
 		func() error { return m.callVolumes(ctx, volumes, report) },
 	}
@@ -226,8 +244,9 @@ func (m *model) pass(ctx context.Context) map[string]*driver.UpdateMachineRespon
 				continue
 			}
 			if resp.Record != "" {
+				m.logf("    %s: ledger, can wait: %t: %s", member.Name, resp.RecordCanWait, resp.Record)
 				if member.Record = resp.Record; !resp.RecordCanWait {
-					m.stored[member.Name] = resp.Record
+					m.stored[member.Name] = m.readLedger(resp.Record)
 				}
 			}
 			if resp.Reason == driver.RecordNeeded {
@@ -270,6 +289,9 @@ func (m *model) heal() {
 	}
 	m.world.ResetCounts()
 	for name, resp := range m.cleanPass() {
+		if name == forged {
+			continue
+		}
 		want := driver.Synced
 		if m.deniesEntry() && !m.isVolume(driver.Member{Name: name}) {
 			want = driver.PolicyDenied

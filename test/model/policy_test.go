@@ -39,7 +39,7 @@ func (m *model) policySecret() *tags.Policy {
 	if m.policy == missing {
 		return nil
 	}
-	fields := map[string]any{"paused": m.policyPaused, "ignored": slices.Collect(maps.Keys(m.ignored))}
+	fields := map[string]any{"paused": m.policyPaused, "ignored": slices.Sorted(maps.Keys(m.ignored))}
 	for _, source := range []string{enforced, defaults} {
 		section := map[string]kv{}
 		for _, kind := range kinds {
@@ -148,14 +148,18 @@ func (m *model) launch() {
 	m.logf("launch %s", member.Name)
 	member.Record = m.call(m.t.Context(), []driver.Member{member})[member.Name].Record
 	machines := m.pool()
-	created, err := m.driver.CreateMachine(driver.WithPolicy(m.t.Context(), m.policySecret()), &mcm.CreateMachineRequest{
-		Machine: machines.Machine(member), MachineClass: m.class, Secret: &corev1.Secret{Data: m.cloud.Secret()},
+	var created *mcm.CreateMachineResponse
+	var err error
+	m.gate.run(func() {
+		created, err = m.driver.CreateMachine(driver.WithPolicy(m.t.Context(), m.policySecret()), &mcm.CreateMachineRequest{
+			Machine: machines.Machine(member), MachineClass: m.class, Secret: &corev1.Secret{Data: m.cloud.Secret()},
+		})
 	})
 	if err != nil {
 		m.fatalf("launch %s: %v", member.Name, err)
 	}
 	member.ProviderID = created.ProviderID
-	m.members, m.stored[member.Name], m.launched[member.Name] = append(m.members, member), member.Record, true
+	m.members, m.stored[member.Name], m.launched[member.Name] = append(m.members, member), m.readLedger(member.Record), true
 	m.wait(0)
 	for _, r := range m.resources() {
 		x := m.expect(r)
@@ -185,9 +189,9 @@ func (m *model) editTwice() {
 	between := m.cleanPass()
 	pick(m, []func(){m.revert, m.revert, m.edit, m.move})()
 	m.logf("pass with stale reads")
-	defer m.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
+	m.trouble = func(call sim.Call) sim.Fault {
 		return map[bool]sim.Fault{true: sim.StaleRead, false: sim.None}[call.Kind == sim.Read]
-	}})()
+	}
 	results := m.checkedPass(m.t.Context(), conditions{stale: true})
 	for _, r := range m.resources() {
 		x := m.expect(r)

@@ -21,16 +21,10 @@ type conditions struct {
 // checkLedgerCoversCloud is why nothing can be stranded: whatever a crash leaves behind lists every value of ours.
 func (m *model) checkLedgerCoversCloud() {
 	for _, r := range m.resources() {
-		ledger, err := tags.ParseLedger(m.stored[r.Machine])
-		if err != nil {
-			m.fatalf("%s: %v", r.Machine, err)
-		}
-		x := m.expect(r)
+		x, stored := m.expect(r), m.stored[r.Machine]
 		for key, value := range r.Tags {
-			if claim := ledger.Tags[key]; x.isOurs(key, value) && (claim == nil || !slices.ContainsFunc(claim.Values, func(v tags.Value) bool {
-				return v.Text == value && (v.Kind == "" || string(v.Kind) == m.kindOf(r))
-			})) {
-				m.fatalf("%s=%s on %s is missing from the stored ledger %s", key, value, r.ID, ledger)
+			if x.isOurs(key, value) && !stored.lists(m.kindOf(r), key, value) {
+				m.fatalf("%s=%s on %s is missing from the stored ledger %s", key, value, r.ID, stored.text)
 			}
 		}
 	}
@@ -46,14 +40,13 @@ func (m *model) checkLedgerIsTrimmed(name string) {
 			}
 		}
 	}
-	ledger, err := tags.ParseLedger(m.stored[name])
-	for key, claim := range ledger.Tags {
+	for key, claim := range m.stored[name].Tags {
 		for _, v := range claim.Values {
-			listed.Insert(key + "=" + v.Text)
+			listed.Insert(key + "=" + v.Value)
 		}
 	}
-	if err != nil || !wanted.Equal(listed.Delete("tier=a")) {
-		m.fatalf("%s has the ledger %s", name, m.stored[name])
+	if !wanted.Equal(listed.Delete("tier=a")) {
+		m.fatalf("%s has the ledger %s", name, m.stored[name].text)
 	}
 }
 
@@ -81,6 +74,8 @@ func (m *model) checkUnchanged(before map[string]sim.Resource, by string) {
 func (m *model) checkedPass(ctx context.Context, c conditions) map[string]*driver.UpdateMachineResponse {
 	before := m.snapshot()
 	results := m.pass(ctx)
+	m.trouble = nil
+	m.checkForged(results[forged])
 	denied := m.deniesEntry()
 	for _, r := range m.resources() {
 		x := m.expect(r)

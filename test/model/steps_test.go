@@ -4,16 +4,16 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
+
+// lateWrites is how long a write may take to land and to show in reads.
+const lateWrites = 5 * time.Minute
 
 func pick[T any](m *model, from []T) T {
 	return from[m.random.IntN(len(from))]
@@ -23,7 +23,7 @@ func (m *model) step() {
 	steps := []func(){
 		m.edit, m.edit, m.edit, m.rename, m.revert, m.otherWriter, m.otherWriter, m.fillOrEmpty, m.refuse, m.deny, m.pause, m.mistype,
 		m.troubledPass, m.troubledPass, m.troubledPass, m.troubledPass, m.killedPass, m.sweeps, m.sweeps, m.land, m.moveVolume,
-		m.launch, m.editTwice,
+		m.launch, m.editTwice, m.forge,
 		func() { m.logf("kill"); m.restart() },
 		func() { m.wait(pick(m, []time.Duration{time.Minute, 4 * time.Minute, 10 * time.Minute})) },
 	}
@@ -160,16 +160,19 @@ func (m *model) empty(r sim.Resource) {
 	}
 }
 
-// wait lets time pass. No write lands later, and no read is staler, than the driver allows for.
+// wait lets time pass.
 func (m *model) wait(d time.Duration) {
-	if m.world.Late() > 0 && m.clock.Now().Add(d).Sub(m.lateSince) >= tags.LateWrites {
+	time.Sleep(d)
+	m.keepDeadlines()
+	m.world.CatchUp()
+	m.logf("wait %v", d)
+}
+
+// keepDeadlines sees that no write lands later than the driver allows for.
+func (m *model) keepDeadlines() {
+	if m.world.Late() > 0 && time.Since(m.lateSince) >= lateWrites {
 		m.land()
 	}
-	m.clock.SetTime(m.clock.Now().Add(d))
-	for _, r := range m.resources() {
-		m.world.EditTags(r.ID, func(kv) {})
-	}
-	m.logf("wait %v", d)
 }
 
 func (m *model) land() {
@@ -205,19 +208,12 @@ func (m *model) troubledPass() {
 	if stale {
 		faults[sim.Read] = []sim.Fault{sim.StaleRead, sim.StaleRead, sim.None}
 	}
-	if m.world.Late() == 0 {
-		m.lateSince = m.clock.Now()
-	}
-	var mu sync.Mutex
-	random := rand.New(rand.NewPCG(m.random.Uint64(), 1))
-	defer m.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
-		mu.Lock()
-		defer mu.Unlock()
+	m.trouble = func(call sim.Call) sim.Fault {
 		if choices := faults[call.Kind]; choices != nil {
-			return choices[random.IntN(len(choices))]
+			return pick(m, choices)
 		}
 		return sim.None
-	}})()
+	}
 	m.checkedPass(m.t.Context(), conditions{stale: stale, interrupted: true})
 	for e, value := range m.entries {
 		m.lateKeys[e.key] = value
@@ -230,18 +226,16 @@ func (m *model) killedPass() {
 	m.logf("pass killed after %d writes", left)
 	ctx, kill := context.WithCancel(m.t.Context())
 	defer kill()
-	var mu sync.Mutex
-	defer m.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
-		mu.Lock()
-		defer mu.Unlock()
+	m.trouble = func(call sim.Call) sim.Fault {
 		if call.Kind == sim.TagWrite {
 			if left--; left < 0 {
+				m.killed = true
 				kill()
 				return sim.ServerError
 			}
 		}
 		return sim.None
-	}})()
+	}
 	m.checkedPass(ctx, conditions{interrupted: true})
 	m.restart()
 }

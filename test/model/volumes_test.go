@@ -3,7 +3,6 @@ package model
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -35,11 +34,18 @@ func (m *model) addVolumes() {
 	} {
 		id, source := m.cloud.AddVolume(v)
 		m.volumes[v.Name] = volume{id, source}
-		if v.Name != forged {
-			m.members = append(m.members, driver.Member{Name: v.Name})
-		}
+		m.members = append(m.members, driver.Member{Name: v.Name})
 	}
 	m.world.EditTags(m.volumes[forged].id, func(all kv) { all[keys[0]] = "theirs" })
+	m.forge()
+}
+
+// forge gives the forged volume a ledger which says that the other cluster's tag is to be removed.
+func (m *model) forge() {
+	m.logf("the ledger of %s is forged", forged)
+	text := fmt.Sprintf(`{"version":2,"revision":1,"tags":{%q:{"values":[{"value":"theirs","kind":"volume","dropped":true}]}}}`, keys[0])
+	m.stored[forged] = m.readLedger(text)
+	m.members[slices.IndexFunc(m.members, func(member driver.Member) bool { return member.Name == forged })].Record = text
 }
 
 func (m *model) isVolume(member driver.Member) bool {
@@ -64,7 +70,7 @@ func (m *model) moveVolume() {
 	m.logf("pv-csi moves to %q", to)
 }
 
-// callVolumes makes one UpdateVolumes call for these members, and for the forged volume.
+// callVolumes makes one UpdateVolumes call for these members.
 func (m *model) callVolumes(ctx context.Context, members []driver.Member, report func(driver.MachineResult)) error {
 	claim := tags.VolumeClaim{Annotations: kv{}}
 	for key, value := range m.entries.of(pool, "vm") {
@@ -77,30 +83,20 @@ func (m *model) callVolumes(ctx context.Context, members []driver.Member, report
 		Secret: &corev1.Secret{Data: m.cloud.Secret()}, Classes: []*v1alpha1.MachineClass{m.class},
 		Policy: tags.ReadPolicy(tags.PolicySpec{ClaimKeys: keys, Paused: m.paused}.Marshal()),
 	}
-	// The ledger also holds what the claim asks for, so that the driver goes straight to the cloud.
-	forgery := fmt.Sprintf(`{"version":2,"revision":1,"tags":{%q:{"values":[{"value":"theirs","kind":"volume","dropped":true}]}}}`, keys[0])
-	ledger, _ := tags.ParseLedger(forgery)
-	tags.NewVolumePlan(m.rules, claim, tags.Operator{Policy: req.Policy}).Declare(ledger, tags.Running, m.clock.Now())
-	for _, member := range append(members, driver.Member{Name: forged, Record: ledger.String()}) {
+	for _, member := range members {
 		source := m.volumes[member.Name].source
 		req.Volumes = append(req.Volumes, driver.PersistentVolume{Name: member.Name, Source: &source, Record: member.Record, Claim: claim})
 	}
-	before := m.forgedTags()
-	var answer *driver.UpdateMachineResponse
-	err := m.driver.UpdateVolumes(ctx, req, func(result driver.MachineResult) {
-		if result.Machine == forged {
-			answer = result.UpdateMachineResponse
-		} else {
-			report(result)
-		}
-	})
-	if after := m.forgedTags(); !maps.Equal(before, after) || answer == nil || answer.Reason != driver.NotOurs && !answer.Transient {
-		m.fatalf("the forged volume got %+v, and the other cluster's has %v", answer, after)
-	}
+	var err error
+	m.gate.run(func() { err = m.driver.UpdateVolumes(ctx, req, report) })
 	return err
 }
 
-func (m *model) forgedTags() (have kv) {
-	m.world.Do(func(s *sim.State) { have = s.Get(m.volumes[forged].id).Tags })
-	return have
+// checkForged sees that the other cluster's volume has had no write but the model's own.
+func (m *model) checkForged(resp *driver.UpdateMachineResponse) {
+	var other sim.Resource
+	m.world.Do(func(s *sim.State) { other = *s.Get(m.volumes[forged].id) })
+	if other.Version != 1 || resp != nil && resp.Reason != driver.NotOurs && !resp.Transient {
+		m.fatalf("the forged volume got %+v, and the other cluster's has %v", resp, other.Tags)
+	}
 }

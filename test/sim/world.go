@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 )
@@ -110,11 +111,22 @@ type World struct {
 	writesByQuota map[Quota]int
 	throttled     int
 	hooks         []*Hook
+
+	// idsMu guards ids, which are drawn both under mu and outside it.
+	idsMu sync.Mutex
+	ids   *rand.Rand
 }
 
-// NewWorld returns an empty account that enforces the documented quotas.
+// NewWorld returns an empty account that enforces the documented quotas. Its IDs are random, so that node names differ
+// between simulators that share a cluster.
 func NewWorld() *World {
+	return NewSeededWorld(rand.Uint64())
+}
+
+// NewSeededWorld is NewWorld with IDs that the seed fixes.
+func NewSeededWorld(seed uint64) *World {
 	return &World{
+		ids: rand.New(rand.NewPCG(seed, 0)),
 		state: State{
 			resources:  map[string]*Resource{},
 			byMachine:  map[string][]*Resource{},
@@ -127,6 +139,13 @@ func NewWorld() *World {
 		counts:        map[Call]int{},
 		writesByQuota: map[Quota]int{},
 	}
+}
+
+// NewID returns the number from which a cloud makes the name of a new resource or operation.
+func (w *World) NewID() uint64 {
+	w.idsMu.Lock()
+	defer w.idsMu.Unlock()
+	return w.ids.Uint64()
 }
 
 // Do runs f under the lock.
@@ -171,6 +190,15 @@ func (w *World) EditTags(id string, edit func(tags map[string]string)) {
 			maps.Copy(tags, r.Tags)
 			edit(tags)
 			r.SetTags(tags)
+		}
+	})
+}
+
+// CatchUp makes even a stale read show every change so far.
+func (w *World) CatchUp() {
+	w.Do(func(s *State) {
+		for _, r := range s.resources {
+			r.previous = r.Tags
 		}
 	})
 }

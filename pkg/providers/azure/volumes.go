@@ -3,8 +3,10 @@ package azure
 import (
 	"cmp"
 	"context"
+	"maps"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -82,8 +84,8 @@ func (a volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) [
 		}
 		disks[i] = wanted{group, name, byGroup[group].add(name)}
 	}
-	for group, inGroup := range byGroup {
-		a.sibling(group).fetch(ctx, diskAPI, inGroup, len(inGroup))
+	for _, group := range slices.Sorted(maps.Keys(byGroup)) {
+		a.sibling(group).fetch(ctx, diskAPI, byGroup[group], len(byGroup[group]))
 	}
 	for i, disk := range disks {
 		if disk.lookup != nil {

@@ -67,14 +67,14 @@ func (in *instance) stateName() string {
 }
 
 func (s *Server) addInstance(state *sim.State, tags map[string]string) *instance {
-	in := &instance{Resource: state.Add(sim.Resource{ID: newID("i"), Kind: sim.VM, Machine: tags["Name"], Tags: tags}), launchTime: time.Now()}
+	in := &instance{Resource: state.Add(sim.Resource{ID: s.resourceID("i"), Kind: sim.VM, Machine: tags["Name"], Tags: tags}), launchTime: time.Now()}
 	s.instances[in.ID] = in
 	s.byName[in.Machine] = append(s.byName[in.Machine], in)
 	return in
 }
 
 func (s *Server) attach(state *sim.State, in *instance, resource sim.Resource, p part) string {
-	resource.ID = newID(map[sim.Kind]string{sim.Disk: "vol", sim.NIC: "eni"}[resource.Kind])
+	resource.ID = s.resourceID(map[sim.Kind]string{sim.Disk: "vol", sim.NIC: "eni"}[resource.Kind])
 	p.Resource, p.owner = state.Add(resource), in
 	s.parts[p.ID], in.parts = &p, append(in.parts, &p)
 	return p.ID

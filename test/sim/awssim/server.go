@@ -44,8 +44,13 @@ type Server struct {
 
 // New starts a Server.
 func New() *Server {
+	return NewIn(sim.NewWorld())
+}
+
+// NewIn starts a Server whose account is this empty World.
+func NewIn(world *sim.World) *Server {
 	s := &Server{
-		world:             sim.NewWorld(),
+		world:             world,
 		instances:         map[string]*instance{},
 		byName:            map[string][]*instance{},
 		byToken:           map[string]*instance{},
@@ -56,7 +61,7 @@ func New() *Server {
 		pageSize:          maxResults,
 	}
 	s.rotate()
-	s.http = httptest.NewServer(http.HandlerFunc(s.serve))
+	s.http = httptest.NewServer(s)
 	return s
 }
 
@@ -98,7 +103,8 @@ var actions = map[string]action{
 // judgesDryRun holds the actions whose answer to a dry run depends on the request's resources or tags.
 var judgesDryRun = map[string]bool{"RunInstances": true, "CreateTags": true, "DeleteTags": true}
 
-func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+// ServeHTTP answers one call.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return
@@ -203,7 +209,11 @@ func (e *apiError) write(w http.ResponseWriter, action string) {
 	}{e, newID("request")})
 }
 
-// newID is random, so that node names differ between simulators that share a cluster.
+func (s *Server) resourceID(prefix string) string {
+	return fmt.Sprintf("%s-0%016x", prefix, s.world.NewID())
+}
+
+// newID is for what names no resource, such as a request.
 func newID(prefix string) string {
 	return fmt.Sprintf("%s-0%016x", prefix, rand.Uint64())
 }

@@ -16,7 +16,7 @@ import (
 // passes, --k8s-tag-cluster-id and --extra-create-metadata. An in-tree volume has the cluster's tag from buildTags
 // in k8s.io/legacy-cloud-providers v0.26, and the three tags that the CSI driver's source says it took over.
 func (s *Server) AddVolume(v sim.Volume) (id string, source corev1.PersistentVolumeSource) {
-	id = newID("vol")
+	id = s.resourceID("vol")
 	tags := map[string]string{
 		"Name":                                    v.Cluster + "-dynamic-" + v.Name,
 		"kubernetes.io/cluster/" + v.Cluster:      "owned",

@@ -1,6 +1,7 @@
 package azuresim
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -19,9 +20,15 @@ type operation struct {
 	held   bool
 }
 
+// operationID has the form of a GUID.
+func (s *Server) operationID() string {
+	id := s.world.NewID()
+	return fmt.Sprintf("%08x-0000-4000-8000-%012x", id>>32, id&0xffffffff)
+}
+
 // beginOperation gives the reply an operation that reports its status.
 func (s *Server) beginOperation(c *exchange, o *object) {
-	id := guid()
+	id := s.operationID()
 	s.operations[id] = &operation{pollsLeft: s.slowPolls, failure: c.late}
 	c.setHeader("Azure-AsyncOperation", o.operationURL(c, id))
 }
@@ -31,7 +38,7 @@ func (o *object) operationURL(c *exchange, id string) string {
 	service, _, _ := strings.Cut(resourceTypes[o.Kind], "/")
 	path := "/operations/" + id + "?"
 	if o.Kind == sim.Disk {
-		path = "/DiskOperations/" + id + "?p=" + guid() + "&monitor=true&"
+		path = "/DiskOperations/" + id + "?p=" + id + "&monitor=true&"
 	}
 	return "https://" + c.Host + subscriptionID + "/providers/" + service + "/locations/" + o.location + path + "api-version=" + operationVersion
 }
@@ -40,7 +47,7 @@ func (o *object) operationURL(c *exchange, id string) string {
 // Compute with Compute's API version. That a VM or NIC which cannot finish at once does likewise is assumed from
 // the API's description, which allows 202.
 func (s *Server) accept(c *exchange, op *operation) {
-	id := guid()
+	id := s.operationID()
 	s.operations[id] = op
 	c.setHeader("Location", op.target.operationURL(c, id))
 	c.WriteHeader(http.StatusAccepted)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"maps"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"time"
@@ -60,8 +61,13 @@ var _ sim.Cloud = (*Server)(nil)
 
 // New starts a simulator on loopback. Like httptest, it panics if it cannot.
 func New() *Server {
+	return NewIn(sim.NewWorld())
+}
+
+// NewIn is New for a subscription that is this empty World.
+func NewIn(world *sim.World) *Server {
 	s := &Server{
-		world:        sim.NewWorld(),
+		world:        world,
 		cloud:        Public,
 		launchFaults: map[string]sim.LaunchFault{},
 		objects:      map[string]*object{},
@@ -93,6 +99,11 @@ func New() *Server {
 	}
 	s.certFile = file.Name()
 	return s
+}
+
+// ServeHTTP answers one call.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.http.Config.Handler.ServeHTTP(w, r)
 }
 
 // Close stops the simulator.

@@ -62,7 +62,7 @@ func (s *Server) listDisks(r *request) (object, *Failure) {
 
 // AttachVolume attaches a new disk as the CSI driver does, and returns its Resource's ID.
 func (s *Server) AttachVolume(machine string) string {
-	name := "pv-" + randomName()
+	name := "pv-" + s.newName()
 	return s.AttachDisk(machine, name, name)
 }
 

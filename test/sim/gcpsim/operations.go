@@ -85,7 +85,7 @@ func (s *Server) startOperation(m method, r *request) (object, *Failure) {
 		}
 		now := time.Now()
 		op = &operation{
-			name: fmt.Sprintf("operation-%d-%s", now.UnixMilli(), randomName()), requestID: requestID, method: m.name(), zone: r.zone,
+			name: fmt.Sprintf("operation-%d-%s", now.UnixMilli(), s.newName()), requestID: requestID, method: m.name(), zone: r.zone,
 			targetLink: s.link(r.zone, m.collection(), r.name), started: now, effect: r.effect, failure: failure,
 		}
 		s.operations.add(op)

@@ -5,6 +5,7 @@ package gcpsim
 import (
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -34,7 +35,13 @@ var _ sim.Cloud = (*Server)(nil)
 
 // New starts a simulator on loopback. Its project's name is unique, and so are its providerIDs.
 func New() *Server {
-	s := &Server{world: sim.NewWorld(), project: "sim-" + randomName(), logins: newLogins(), controls: newControls()}
+	return NewIn(sim.NewWorld())
+}
+
+// NewIn is New for a project that is this empty World.
+func NewIn(world *sim.World) *Server {
+	s := &Server{world: world, logins: newLogins(), controls: newControls()}
+	s.project = "sim-" + s.newName()
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /token", s.login("oauth2.token", s.exchangeAssertion))
 	mux.HandleFunc("POST /v1/token", s.login("sts.token", s.exchangeSubjectToken))
@@ -79,6 +86,11 @@ func (s *Server) Env() []string { return nil }
 // Options point a provider in this process at the simulator.
 func (s *Server) Options() providers.Options {
 	return providers.Options{Endpoint: s.http.URL}
+}
+
+// ServeHTTP answers one call.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.http.Config.Handler.ServeHTTP(w, r)
 }
 
 // Close stops the simulator.
@@ -223,6 +235,10 @@ func writeJSON(w http.ResponseWriter, status int, reply object) {
 	w.Header().Set("Content-Type", "application/json; charset=UTF-8")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(reply)
+}
+
+func (s *Server) newName() string {
+	return fmt.Sprintf("%012x", s.world.NewID()>>16)
 }
 
 func randomName() string {

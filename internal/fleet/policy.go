@@ -5,11 +5,12 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // PolicyIn reads the policy in its Secret. A Secret without the key holds an unreadable policy, not an empty one.
 func PolicyIn(secret *corev1.Secret) *tags.Policy {
-	return tags.ReadPolicy(string(secret.Data[tags.PolicyKey]))
+	return policyfile.Read(string(secret.Data[tags.PolicyKey]))
 }
 
 // CachedPolicy reads a namespace's policy from a lister, and is nil if the Secret is missing.

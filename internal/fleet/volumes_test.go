@@ -13,6 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/rpc"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 const volumePolicy = "enforced: {volume: {cost: '1'}}\nclaimKeys: [team]\n"
@@ -54,7 +55,7 @@ func TestAVolumesStatusIsCurrentOnlyForItsClaimPolicyLedgerAndObject(t *testing.
 		in := input{namespace: "machines", policy: volumePolicy}
 		in.pv, in.claim = boundVolume("pv", map[string]string{team: "blue"})
 		volume := func() fleet.Volume {
-			v, _ := fleet.NewVolumeScope(in.namespace, tags.ReadPolicy(in.policy)).Volume(in.pv, in.claim)
+			v, _ := fleet.NewVolumeScope(in.namespace, policyfile.Read(in.policy)).Volume(in.pv, in.claim)
 			return v
 		}
 		// A claim's author chooses parts of the message.
@@ -90,7 +91,7 @@ func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume) map[string]
 	}
 	defer client.Close()
 	pass := fleet.VolumePass{
-		Call: client.UpdateVolumes, Policy: tags.ReadPolicy(volumePolicy),
+		Call: client.UpdateVolumes, Policy: policyfile.Read(volumePolicy),
 		Accounts: []fleet.VolumeAccount{{Secret: &corev1.Secret{}, Classes: []*v1alpha1.MachineClass{{}}}},
 	}
 	results := map[string]driver.MachineResult{}
@@ -101,7 +102,7 @@ func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume) map[string]
 func TestClaimsWithHugeAnnotationsStayWithinTheMessageLimit(t *testing.T) {
 	// Kubernetes allows an object 256 KiB of annotations.
 	annotations := map[string]string{tags.Volume.DomainPrefix() + "team": strings.Repeat("x", 255<<10), "note": "not sent"}
-	scope := fleet.NewVolumeScope("machines", tags.ReadPolicy(volumePolicy))
+	scope := fleet.NewVolumeScope("machines", policyfile.Read(volumePolicy))
 	var volumes []fleet.Volume
 	for i := range rpc.MaxMessageBytes>>18 + 5 {
 		v, _ := scope.Volume(boundVolume(fmt.Sprint("pv-", i), annotations))
@@ -116,7 +117,7 @@ func TestClaimsWithHugeAnnotationsStayWithinTheMessageLimit(t *testing.T) {
 }
 
 func TestADriverWithoutVolumesIsALastingFault(t *testing.T) {
-	v, _ := fleet.NewVolumeScope("machines", tags.ReadPolicy(volumePolicy)).Volume(boundVolume("pv", nil))
+	v, _ := fleet.NewVolumeScope("machines", policyfile.Read(volumePolicy)).Volume(boundVolume("pv", nil))
 	got := passOver(t, struct{ driver.Driver }{}, []fleet.Volume{v})["pv"]
 	if got.Reason != driver.CloudError || got.Transient || !strings.Contains(got.Message, "cannot tag volumes") {
 		t.Errorf("got %+v", got.UpdateMachineResponse)

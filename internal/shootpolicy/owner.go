@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 const (
@@ -68,7 +69,7 @@ func newOwner(rules *tags.Rules, c config) (owner Owner, problems []Problem) {
 	for _, pattern := range c.claimKeys {
 		if len(pattern) > maxOwnerText {
 			problems = append(problems, newProblem("claimKeys: %s is longer than %d bytes", tags.Quote(pattern), maxOwnerText))
-		} else if err := tags.CheckKeyPattern(pattern); err != nil {
+		} else if err := policyfile.CheckKeyPattern(pattern); err != nil {
 			problems = append(problems, newProblem("claimKeys: %v", err))
 		} else {
 			owner.claimKeys = append(owner.claimKeys, pattern)
@@ -85,7 +86,7 @@ func newOwner(rules *tags.Rules, c config) (owner Owner, problems []Problem) {
 			case kind == tags.NIC && rules.NoNICTags:
 				problems = append(problems, entryProblem(e, rules.Provider+" has no tags on NICs; remove it, or use the kind instance"))
 			default:
-				literal[key] = tags.Literal(e.Value)
+				literal[key] = policyfile.Literal(e.Value)
 			}
 		}
 		*owner.defaults.Of(kind) = literal
@@ -104,7 +105,7 @@ func (o Owner) asPolicy() (*tags.Policy, Problem) {
 		return nil, newProblem("as YAML it is larger than the limit of %d KiB", maxOwnerBytes>>10)
 	}
 	// Whatever the text, the sidecar must read exactly what was meant.
-	policy, err := tags.ParsePolicy(text)
+	policy, err := policyfile.Parse(text)
 	if err != nil || !equality.Semantic.DeepEqual(policy.Spec, spec) {
 		return nil, newProblem("a key or value in it cannot be stored in a policy; remove line breaks and control characters")
 	}

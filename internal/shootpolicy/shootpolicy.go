@@ -10,12 +10,13 @@ import (
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // The operator and the owner each have a fixed share of a policy's limits. An owner's part that was good therefore
 // stays good, whatever the operator changes.
 const (
-	maxLandscapeBytes   = tags.MaxPolicyBytes - maxOwnerBytes
+	maxLandscapeBytes   = policyfile.MaxBytes - maxOwnerBytes
 	maxLandscapeEntries = tags.MaxEntries - maxOwnerEntries
 )
 
@@ -56,7 +57,7 @@ func CheckLandscape(spec tags.PolicySpec) error {
 	if name, size := largestList(spec.Defaults, spec.ClaimKeys); size > maxLandscapeEntries {
 		return fmt.Errorf("%s has %d entries and the limit is %d, which leaves room for a Shoot's own", name, size, maxLandscapeEntries)
 	}
-	_, err := tags.ParsePolicy(text)
+	_, err := policyfile.Parse(text)
 	return err
 }
 
@@ -76,7 +77,7 @@ func Merge(rules *tags.Rules, spec tags.PolicySpec, shoot Shoot, owner Owner) (*
 		*spec.Defaults.Of(kind) = merged
 	}
 	spec.ClaimKeys = slices.Concat(spec.ClaimKeys, owner.claimKeys)
-	return tags.ParsePolicy(spec.Marshal())
+	return policyfile.Parse(spec.Marshal())
 }
 
 func largestList(section tags.KindTags, claimKeys []string) (name string, size int) {

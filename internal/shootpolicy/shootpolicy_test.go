@@ -16,6 +16,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 var (
@@ -201,7 +202,7 @@ func TestALandscapePolicyThatSomeShootCouldNotReadIsRefused(t *testing.T) {
 func TestTheLargestPartsFitTogether(t *testing.T) {
 	landscape := "defaults: {vm: " + strings.ReplaceAll(entries(192, strings.Repeat("a", 236)), `"k`, `"o`) + "}"
 	_, policy := merge(t, "aws", landscape, `"tags": {"vm": `+entries(64, strings.Repeat("a", 240))+`}`)
-	if len(policy.Spec.Defaults.VM) != tags.MaxEntries || len(policy.Text) < tags.MaxPolicyBytes-2048 {
+	if len(policy.Spec.Defaults.VM) != tags.MaxEntries || len(policy.Text) < policyfile.MaxBytes-2048 {
 		t.Errorf("the policy has %d entries in %d bytes, which is not near the limits", len(policy.Spec.Defaults.VM), len(policy.Text))
 	}
 }

@@ -15,7 +15,7 @@ func (p *Plan) policyEntries(source Source, section KindTags, builtIn map[string
 		}
 		written := *section.Of(kind)
 		for _, key := range slices.Sorted(maps.Keys(written)) {
-			value, err := expand(written[key], builtIn, p.Operator.Policy.Spec.Variables)
+			value, err := Expand(written[key], builtIn, p.Operator.Policy.Spec.Variables)
 			e := p.Rules.sanitized(Entry{Source: source, Kind: kind, Origin: key, Key: key, Value: value})
 			if unset := unsetIn(written[key], builtIn); unset != "" {
 				e = e.refused("it uses " + unset + ", which has no value here")

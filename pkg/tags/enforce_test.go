@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 const (
@@ -184,4 +185,20 @@ func TestNoPoolCanMakeItsLedgerTooLargeToStore(t *testing.T) {
 			t.Fatalf("after edit %d the ledger does not come to rest", edit)
 		}
 	}
+}
+
+func FuzzPolicyPlans(f *testing.F) {
+	f.Add("variables: {a: '$'}\nenforced: {vm: {k: '${a}$$${pool}'}}\nrequired: {k: 'a|ab'}\nclaimKeys: ['*']")
+	f.Add("defaults:\n  vm: &all {Cost/Center: 007, name: 'null'}\n  volume: *all\nignored: [corp:*]")
+	f.Fuzz(func(t *testing.T, text string) {
+		p := policyfile.Read(text)
+		for _, rules := range clouds {
+			operator := tags.Operator{Policy: p, Namespace: "ns"}
+			plan := tags.NewPlan(rules, tags.Request{Pool: "web"}, tags.Class{}, operator)
+			for _, kind := range plan.Kinds {
+				laws[rules].judge(t, plan.Tags(kind, nil))
+			}
+			laws[rules].judge(t, tags.NewVolumePlan(rules, tags.VolumeClaim{Namespace: "n", Name: "c"}, operator).Tags(tags.Volume, nil))
+		}
+	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // The names are spelt out because they are the public surface: a changed constant must fail these tests.
@@ -46,7 +47,7 @@ type pool struct {
 func (p pool) plan(rules *tags.Rules) *tags.Plan {
 	operator := tags.Operator{Namespace: "ns", AllowNetwork: p.allow}
 	if p.policy != "" {
-		operator.Policy = tags.ReadPolicy(p.policy)
+		operator.Policy = policyfile.Read(p.policy)
 	}
 	return tags.NewPlan(rules, tags.Read(p.labels, p.annotations), tags.Class{Tags: p.class, Network: p.classNetwork, Disks: p.disks}, operator)
 }

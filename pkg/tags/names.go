@@ -1,4 +1,4 @@
-// Package tags decides which tags a machine or a persistent volume should carry. It reads the requested tags and the
+// Package tags decides which tags a machine or a persistent volume should carry. It reads the requested tags, adds the
 // operator's policy, maps them by one cloud's Rules and compares them with what a resource has. It does no I/O.
 //
 // A Plan is the tags that are wanted. A Ledger lists the values that this driver has asked the cloud for, which are the
@@ -36,6 +36,12 @@ const (
 	// misspellings are caught too.
 	NodeLabelsAnnotation    = "provider.gardener.cloud/node-labels"
 	InitialTaintsAnnotation = "provider.gardener.cloud/initial-taints"
+)
+
+// The operator's policy is this key of this Secret, in the Machines' namespace.
+const (
+	PolicySecret = "mcm-driver-policy"
+	PolicyKey    = "policy.yaml"
 )
 
 // Input limits, far above what any cloud accepts.

@@ -1,29 +1,9 @@
 package tags
 
 import (
-	"errors"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
-
-// KeyPatternSyntax matches the valid entries of a policy's ignored and claimKeys. It refuses the special characters of
-// globs and regular expressions. Read as plain text, such a pattern would match nothing, and nobody would notice.
-const KeyPatternSyntax = `^[^?\[\]\\^$()|]+$`
-
-var keyPatternSyntax = regexp.MustCompile(KeyPatternSyntax)
-
-// CheckKeyPattern says why text cannot be an entry of a policy's ignored or claimKeys.
-func CheckKeyPattern(pattern string) error {
-	switch {
-	case pattern == "":
-		return errors.New("a pattern is empty")
-	case !keyPatternSyntax.MatchString(pattern):
-		return fmt.Errorf("the pattern %s has one of ?[]\\^$()|, and * is the only wildcard", Quote(pattern))
-	}
-	return nil
-}
 
 // keyPatterns match keys as one cloud spells and compares them. Each pattern is stored as the pieces of text between
 // its asterisks.

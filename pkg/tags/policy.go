@@ -1,7 +1,5 @@
 package tags
 
-//go:generate go run ./schemagen ../../kubernetes/policy/policy.schema.json
-
 import (
 	"crypto/sha256"
 	"encoding/json"
@@ -9,14 +7,6 @@ import (
 	"regexp"
 
 	"go.yaml.in/yaml/v3"
-)
-
-// The operator's policy is this key of this Secret, in the Machines' namespace.
-const (
-	PolicySecret = "mcm-driver-policy"
-	PolicyKey    = "policy.yaml"
-	// MaxPolicyBytes is the largest policy that is read.
-	MaxPolicyBytes = 64 << 10
 )
 
 // PolicySpec is the policy as it is written. The jsonschema tags are the descriptions that editors show.
@@ -62,35 +52,23 @@ type Policy struct {
 	digest   string
 }
 
-// ParsePolicy reads a policy. An error names the field and the line.
-func ParsePolicy(text string) (*Policy, error) {
-	policy := ReadPolicy(text)
-	if policy.err != nil {
-		return nil, policy.err
-	}
-	return policy, nil
+// NewPolicy returns a readable policy. required holds the compiled expressions of spec.Required, which prefer the
+// longest match. Package policyfile makes all three from a file.
+func NewPolicy(text string, spec PolicySpec, required map[string]*regexp.Regexp) *Policy {
+	return (&Policy{Text: text, Spec: spec, required: required}).withDigest()
 }
 
-// ParsePolicySpec reads a policy to which its caller will add the named variables.
-func ParsePolicySpec(text string, provided ...string) (PolicySpec, error) {
-	policy := &Policy{Text: text}
-	err := policy.parse(provided...)
-	return policy.Spec, err
+// UnreadablePolicy returns the policy for a text that cannot be read.
+func UnreadablePolicy(text string, err error) *Policy {
+	return (&Policy{Text: text, err: err}).withDigest()
 }
 
-// ReadPolicy is ParsePolicy for callers that must keep working when the policy is unreadable. Err then says what is
-// wrong with it.
-func ReadPolicy(text string) *Policy {
-	policy := &Policy{Text: text}
-	if err := policy.parse(); err != nil {
-		// One byte over the limit is enough to get the same error again, so the rest need not be kept or sent.
-		policy = &Policy{Text: text[:min(len(text), MaxPolicyBytes+1)], err: err}
-	}
-	forMachines := policy.Spec
+func (p *Policy) withDigest() *Policy {
+	forMachines := p.Spec
 	forMachines.Enforced.Volume, forMachines.Defaults.Volume, forMachines.ClaimKeys, forMachines.Paused = nil, nil, nil, false
 	canonical, _ := json.Marshal(forMachines)
-	policy.digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(canonical, policy.err)))
-	return policy
+	p.digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(canonical, p.err)))
+	return p
 }
 
 // Err says why the policy is unreadable, or is nil.

@@ -8,10 +8,11 @@ import (
 
 // Quote makes a user's text safe for a message: quoted, with control characters escaped, and bounded.
 func Quote(text string) string {
-	return strconv.Quote(shortened(text))
+	return strconv.Quote(Shorten(text))
 }
 
-func shortened(text string) string {
+// Shorten cuts a user's text to a length that a message can hold.
+func Shorten(text string) string {
 	const limit = 100
 	if runes := []rune(text); len(runes) > limit {
 		return string(runes[:limit]) + "…"

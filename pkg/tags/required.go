@@ -68,7 +68,7 @@ func (p *Plan) checkRequired() {
 		wanted := "not be empty"
 		if pattern := policy.Spec.Required[key]; pattern != "" {
 			// The pattern is not quoted, because that would double each backslash.
-			wanted = "match " + Printable(shortened(strings.TrimSpace(pattern)))
+			wanted = "match " + Printable(Shorten(strings.TrimSpace(pattern)))
 		}
 		why := p.Lacks(key, wanted, func(value string) bool {
 			// The expression prefers the longest match, so it finds the whole value if that matches.

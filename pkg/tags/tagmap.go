@@ -80,7 +80,7 @@ func parseYAMLMap(text string) ([]Entry, error) {
 		if hasProperties(key) || hasProperties(value) {
 			return nil, fmt.Errorf("line %d: text that starts with & or ! needs quotes", key.Line)
 		}
-		if err := checkUnquoted(root, key, value); err != nil {
+		if err := CheckUnquoted(root, key, value); err != nil {
 			return nil, fmt.Errorf("line %d: %w", key.Line, err)
 		}
 		entries = append(entries, Entry{Source: FromMap, Origin: key.Value, Key: key.Value, Value: value.Value})
@@ -88,8 +88,8 @@ func parseYAMLMap(text string) ([]Entry, error) {
 	return entries, nil
 }
 
-// checkUnquoted catches two mistakes that YAML reads as an empty value.
-func checkUnquoted(parent, key, value *yaml.Node) error {
+// CheckUnquoted catches two mistakes that YAML reads as an empty value, in a map annotation or in the policy's file.
+func CheckUnquoted(parent, key, value *yaml.Node) error {
 	switch {
 	case value.Kind != yaml.ScalarNode || value.Style != 0 || value.Value != "":
 	// In "color: #fff", the value is a comment.

@@ -17,6 +17,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/conformance"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // broken is a sound driver with one flaw, in UpdateMachine or in UpdateMachines but never in both.
@@ -177,9 +178,9 @@ func (b broken) spoilRequest(req *driver.UpdateMachineRequest) {
 	case "takes any kind for vm":
 		pool[onVM+"conformance-a"] = "1"
 	case "only claims to follow the policy":
-		req.Policy = tags.ReadPolicy("{}")
+		req.Policy = policyfile.Read("{}")
 	case "takes a missing policy for an empty one":
-		req.Policy = cmp.Or(req.Policy, tags.ReadPolicy("{}"))
+		req.Policy = cmp.Or(req.Policy, policyfile.Read("{}"))
 	case "ignores contention":
 		req.Contended = nil
 	case "writes during a dry run":

@@ -8,11 +8,12 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
 func (c *cluster) setPolicy(text string) {
-	c.policy = tags.ReadPolicy(text)
+	c.policy = policyfile.Read(text)
 }
 
 // wantOn is wantTags for one kind of resource.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -39,7 +40,7 @@ type persistentVolume struct {
 
 func newStorage(t *testing.T, a *account, policy string) *storage {
 	c := a.newCluster(t, "shoot", 2)
-	c.policy = tags.ReadPolicy(policy)
+	c.policy = policyfile.Read(policy)
 	return &storage{cluster: c, classes: []*v1alpha1.MachineClass{c.pool.MachineClass}}
 }
 
@@ -179,7 +180,7 @@ func TestTheLifeOfAVolume(t *testing.T) {
 		s.want(s.sync(), driver.Synced)
 		s.wantOn(moving, kv{"team": "platform", "app-tier": absent, "app-name": "shop"})
 
-		s.policy = tags.ReadPolicy("{}")
+		s.policy = policyfile.Read("{}")
 		s.restart()
 		s.want(s.sync(), driver.Synced)
 		s.clock.SetTime(s.clock.Now().Add(sweepPeriod))
@@ -265,7 +266,7 @@ func TestAClaimGetsOnlyTheKeysThatThePolicyAllows(t *testing.T) {
 		s.wantOn(pv, kv{"owner": absent, "team": "blue", "cost": "4711"})
 
 		// Even a policy that allows every key keeps these from a claim.
-		s.policy = tags.ReadPolicy(strings.Replace(volumePolicy, `[team, "app-*"]`, `["*"]`, 1))
+		s.policy = policyfile.Read(strings.Replace(volumePolicy, `[team, "app-*"]`, `["*"]`, 1))
 		pv.ask(kv{"cost": "0", "corp-id": "mine"})
 		s.want(s.sync(), driver.PolicyDenied, `/cost"`, `/corp-id"`)
 		s.wantOn(pv, kv{"cost": "4711", "corp-id": absent})
@@ -313,7 +314,7 @@ func TestAPausedOrUnreadablePolicyWritesToNoVolume(t *testing.T) {
 		s.World().EditTags(pv.id, func(have kv) { have["cost"] = "0" })
 		s.World().ResetCounts()
 		for policy, reason := range map[string]driver.Reason{volumePolicy + "paused: true": driver.Paused, "paused: true": driver.Paused, "enforcd: {}": driver.PolicyInvalid} {
-			s.policy = tags.ReadPolicy(policy)
+			s.policy = policyfile.Read(policy)
 			if got := s.sync(); got[pv.Name].Reason != reason || got[pv.Name].Record != "" || s.writes() > 0 {
 				t.Errorf("under %q there were %d writes and the answer %+v", policy, s.writes(), got[pv.Name])
 			}

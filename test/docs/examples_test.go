@@ -22,6 +22,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 var clouds = plan.Clouds{awstags.Rules, azuretags.Rules, gcptags.Rules}
@@ -83,11 +84,11 @@ func check(t *testing.T, block Block) {
 
 // checkPolicy wants each policy to suit the extension. Only the guide to the extension may depend on its variables.
 func checkPolicy(t *testing.T, block Block) {
-	spec, err := tags.ParsePolicySpec(block.Text, slices.Collect(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
+	spec, err := policyfile.ParseSpec(block.Text, slices.Collect(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
 	must(t, err)
 	must(t, shootpolicy.CheckLandscape(spec))
 	if !strings.HasPrefix(block.Section, "docs/operators.md") {
-		_, err := tags.ParsePolicy(block.Text)
+		_, err := policyfile.Parse(block.Text)
 		must(t, err)
 	}
 	for _, cloud := range clouds.Names() {

@@ -27,6 +27,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/docs"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
@@ -213,7 +214,7 @@ func (r *reader) applyShoot(manifest []byte) {
 
 func (r *reader) storePolicy() {
 	rules, shoot := r.provider().Rules(), shootpolicy.Shoot{Name: "name", Namespace: "garden-project"}
-	spec, err := tags.ParsePolicySpec(r.landscape, slices.Collect(maps.Keys(shoot.Variables()))...)
+	spec, err := policyfile.ParseSpec(r.landscape, slices.Collect(maps.Keys(shoot.Variables()))...)
 	r.must(err)
 	owner, problems := shootpolicy.ReadOwner(rules, r.providerConfig)
 	if len(problems) > 0 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -51,7 +52,7 @@ func (m *model) policySecret() *tags.Policy {
 		fields["enforce"] = kv{}
 	}
 	text, _ := json.Marshal(fields)
-	return tags.ReadPolicy(string(text))
+	return policyfile.Read(string(text))
 }
 
 // anyEntry picks a source and a kind that can go together.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -81,7 +82,7 @@ func (m *model) callVolumes(ctx context.Context, members []driver.Member, report
 	}
 	req := &driver.UpdateVolumesRequest{
 		Secret: &corev1.Secret{Data: m.cloud.Secret()}, Classes: []*v1alpha1.MachineClass{m.class},
-		Policy: tags.ReadPolicy(tags.PolicySpec{ClaimKeys: keys, Paused: m.paused}.Marshal()),
+		Policy: policyfile.Read(tags.PolicySpec{ClaimKeys: keys, Paused: m.paused}.Marshal()),
 	}
 	for _, member := range members {
 		source := m.volumes[member.Name].source

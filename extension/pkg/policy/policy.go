@@ -18,6 +18,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // Clouds are those that the driver serves. Their names are Gardener's provider types.
@@ -57,7 +58,7 @@ func ParseLandscape(text string) (*Landscape, error) {
 	if strings.TrimSpace(text) == "" {
 		return &Landscape{}, nil
 	}
-	spec, err := tags.ParsePolicySpec(text, slices.Collect(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
+	spec, err := policyfile.ParseSpec(text, slices.Collect(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
 	if err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/extension/pkg/sidecar"
 	"github.com/mcm-driver/mcm-driver/extension/test/landscape"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
@@ -230,7 +231,7 @@ func (s shoot) policySecret() *corev1.Secret {
 
 func (s shoot) policy() tags.PolicySpec {
 	s.e.Helper()
-	policy, err := tags.ParsePolicy(string(s.policySecret().Data[tags.PolicyKey]))
+	policy, err := policyfile.Parse(string(s.policySecret().Data[tags.PolicyKey]))
 	s.e.must(err)
 	return policy.Spec
 }

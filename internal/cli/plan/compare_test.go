@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func against(t *testing.T, o plan.Options, base ...string) plan.Options {
@@ -74,7 +74,7 @@ func TestTheBaseSaysWhichRemovalsWillNotHappen(t *testing.T) {
 }
 
 func TestAnEditIntroducesOnlyTheFindingsAboutWhatItTouches(t *testing.T) {
-	policy, err := tags.ParsePolicy("{enforced: {vm: {cost: '1'}}, defaults: {vm: {Name: x}}, required: {owner: ''}}")
+	policy, err := policyfile.Parse("{enforced: {vm: {cost: '1'}}, defaults: {vm: {Name: x}}, required: {owner: ''}}")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/cli/manifest"
 	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // maxPolicyFile leaves room for a Secret that holds the largest policy, and kubectl's copy of it.
@@ -52,11 +53,11 @@ func ReadPolicy(file string, from io.Reader) (*Policy, error) {
 		}
 		return policy, policy.unreadable()
 	}
-	spec, err := tags.ParsePolicySpec(string(text), slices.Sorted(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
+	spec, err := policyfile.ParseSpec(string(text), slices.Sorted(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: the policy is unreadable: %w", file, err)
 	}
-	return &Policy{origin: file, read: tags.ReadPolicy(string(text)), spec: spec}, nil
+	return &Policy{origin: file, read: policyfile.Read(string(text)), spec: spec}, nil
 }
 
 func isPolicySecret(object manifest.Object) bool {
@@ -82,7 +83,7 @@ func policyIn(secret manifest.Object) (*Policy, error) {
 		}
 		text = string(decoded)
 	}
-	read := tags.ReadPolicy(text)
+	read := policyfile.Read(text)
 	return &Policy{origin: fmt.Sprintf("%s: %s, key %s", secret.File, secret, tags.PolicyKey), read: read, spec: read.Spec}, nil
 }
 

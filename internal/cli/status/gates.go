@@ -8,6 +8,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
 	"github.com/mcm-driver/mcm-driver/internal/cli/require"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 const pausedPool = "tag-sync is paused, so nothing keeps the tags in place"
@@ -120,7 +121,7 @@ func policyInLedger(ledger *tags.Ledger) string {
 			if *written == nil {
 				*written = map[string]string{}
 			}
-			(*written)[key] = tags.Literal(value.Text)
+			(*written)[key] = policyfile.Literal(value.Text)
 		}
 	}
 	return spec.Marshal()

@@ -13,6 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func wantSummary(t *testing.T, report *status.Report, landed bool, mention string) {
@@ -23,7 +24,7 @@ func wantSummary(t *testing.T, report *status.Report, landed bool, mention strin
 }
 
 func policy(text string) func(*status.Fleet) {
-	return func(f *status.Fleet) { f.Policy = tags.ReadPolicy(text) }
+	return func(f *status.Fleet) { f.Policy = policyfile.Read(text) }
 }
 
 // converge writes the ledgers and conditions that a sidecar would.

@@ -13,6 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // Fleet is MCM's objects in one namespace of a control cluster.
@@ -145,7 +146,7 @@ func (f *family) checkGates(o *origin, c Criteria) {
 		}
 		if plans[text] == nil {
 			if f.PolicyHidden {
-				operator.Policy = tags.ReadPolicy(text)
+				operator.Policy = policyfile.Read(text)
 			}
 			plans[text] = tags.NewPlan(rules, request, class, operator)
 			o.unmet(c.checkPlan(plans[text], class)...)

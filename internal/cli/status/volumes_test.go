@@ -14,6 +14,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 type storageEdit = func(*status.Storage)
@@ -28,7 +29,7 @@ func storage(edits ...storageEdit) *status.Storage {
 }
 
 func volumePolicy(text string) storageEdit {
-	return func(s *status.Storage) { s.Policy = tags.ReadPolicy(text) }
+	return func(s *status.Storage) { s.Policy = policyfile.Read(text) }
 }
 
 func addVolume(name string, block bool) storageEdit {

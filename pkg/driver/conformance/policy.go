@@ -7,6 +7,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // optionalChecks are about features that a driver may lack. It then passes if its answer says so.
@@ -61,7 +62,7 @@ func enforcedTag(ctx context.Context, m *machine) error {
 	if err := m.launchWith(ctx, kv{keyA: "1"}); err != nil {
 		return err
 	}
-	empty, enforced := tags.ReadPolicy("{}"), kv{keyA: "2"}
+	empty, enforced := policyfile.Read("{}"), kv{keyA: "2"}
 	m.policy = empty
 	if refuses, err := m.refusesPolicies(ctx); refuses || err != nil {
 		return err
@@ -73,8 +74,8 @@ func enforcedTag(ctx context.Context, m *machine) error {
 		reason driver.Reason
 		want   kv
 	}{
-		{"enforces another value", tags.ReadPolicy(tags.PolicySpec{Enforced: tags.KindTags{VM: enforced}}.Marshal()), kv{keyA: "1"}, driver.PolicyDenied, enforced},
-		{"cannot be read", tags.ReadPolicy("no-such-field: {}"), nil, driver.PolicyInvalid, enforced},
+		{"enforces another value", policyfile.Read(tags.PolicySpec{Enforced: tags.KindTags{VM: enforced}}.Marshal()), kv{keyA: "1"}, driver.PolicyDenied, enforced},
+		{"cannot be read", policyfile.Read("no-such-field: {}"), nil, driver.PolicyInvalid, enforced},
 		{"is missing", nil, nil, driver.Synced, enforced},
 		{"is empty", empty, nil, driver.Synced, nil},
 	} {

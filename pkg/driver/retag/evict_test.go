@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 var two = kv{"a": "1", "b": "1"}
@@ -15,7 +15,7 @@ var two = kv{"a": "1", "b": "1"}
 func crowded(t *testing.T) *fleet {
 	f := newFleet(t, 1).settle(two)
 	f.fill("vm0")
-	f.policy = tags.ReadPolicy("enforced: {instance: {z: e}}")
+	f.policy = policyfile.Read("enforced: {instance: {z: e}}")
 	return f
 }
 
@@ -53,7 +53,7 @@ func TestAnAtomicEvictionTakesOneWrite(t *testing.T) {
 func TestOtherWritersTagsAreNeverEvicted(t *testing.T) {
 	f := newFleet(t, 1)
 	f.fill("vm0")
-	f.policy = tags.ReadPolicy("enforced: {instance: {z: e}}")
+	f.policy = policyfile.Read("enforced: {instance: {z: e}}")
 	f.sync(nil, driver.TagLimitExceeded, "")
 }
 
@@ -92,12 +92,12 @@ func TestADeniedEvictionIsReportedAndTriesNoOtherTag(t *testing.T) {
 
 func TestADroppedPolicyKeyWaitsOnlyForThePolicysOwnNewKeys(t *testing.T) {
 	f := newFleet(t, 1)
-	f.policy = tags.ReadPolicy("enforced: {instance: {old: e}}")
+	f.policy = policyfile.Read("enforced: {instance: {old: e}}")
 	f.settle(nil)
 	f.refuse = setting(errPolicy, "new", "pools")
-	f.policy = tags.ReadPolicy("enforced: {instance: {new: e}}")
+	f.policy = policyfile.Read("enforced: {instance: {new: e}}")
 	f.sync(nil, driver.PolicyDenied, "vm0 +new")
-	f.policy = tags.ReadPolicy("{}")
+	f.policy = policyfile.Read("{}")
 	f.pass(kv{"pools": "1"})
 	equal(t, "tags", f.of("vm0"), nil)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 const operatorPolicy = `
@@ -34,7 +35,7 @@ func TestALaunchKeepsEnforcedAndRequiredTagsUnlessTheyAreRefusedThemselves(t *te
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, _ := newPoliced(p)
-			ctx := driver.WithPolicy(t.Context(), tags.ReadPolicy(operatorPolicy))
+			ctx := driver.WithPolicy(t.Context(), policyfile.Read(operatorPolicy))
 			if _, err := create(ctx, r, launchRequest("m0", 30)); err != nil || len(p.born) != 1 || p.tries > 80 {
 				t.Fatalf("%d VMs after %d tries: %v", len(p.born), p.tries, err)
 			}
@@ -64,7 +65,7 @@ func TestAnEnforcedTagThatRunningVMsRefuseIsStillTriedAtLaunch(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			launches := &policed{refused: refusedAtLaunch}
 			r, running := router.New(nil, launchOnlyAccount{pickyAccount{onRunningVMs}, launches}), launchRequest("m0", 10)
-			running.Machine.Spec.ProviderID, running.Policy = "id", tags.ReadPolicy(operatorPolicy)
+			running.Machine.Spec.ProviderID, running.Policy = "id", policyfile.Read(operatorPolicy)
 			for range 2 {
 				resp, err := r.UpdateMachine(t.Context(), running)
 				if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	driverv1 "github.com/mcm-driver/mcm-driver/pkg/driver/api/mcmdriver/v1"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func machineToWire(m *v1alpha1.Machine) *driverv1.Machine {
@@ -94,7 +95,7 @@ func policyFromWire(w *driverv1.Policy) *tags.Policy {
 	if w == nil {
 		return nil
 	}
-	return tags.ReadPolicy(string(w.Text))
+	return policyfile.Read(string(w.Text))
 }
 
 func vmToWire(providerID, nodeName string, addresses []corev1.NodeAddress) *driverv1.VM {

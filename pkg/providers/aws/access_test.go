@@ -19,7 +19,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/permissiontable"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/awssim"
@@ -250,7 +250,7 @@ func TestLaunchIsTestedWithATagThatIAMRequires(t *testing.T) {
 	a.world.Require("cost-center", true)
 	equal(t, "without the tag", notGranted(check())["ec2:RunInstances"], driver.Denied)
 
-	ctx := driver.WithPolicy(t.Context(), tags.ReadPolicy(`enforced: {vm: {cost-center: "${pool}"}}`))
+	ctx := driver.WithPolicy(t.Context(), policyfile.Read(`enforced: {vm: {cost-center: "${pool}"}}`))
 	report, err := a.driver.CheckAccess(ctx, driver.AccessRequest{Secret: a.secret, Classes: []*v1alpha1.MachineClass{a.class}})
 	a.must(err)
 	equal(t, "with the tag in the policy", notGranted(report)["ec2:RunInstances"], "")

@@ -14,7 +14,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -54,7 +54,7 @@ func (c *caller) updateVolumes(policy string, volumes ...*volume) map[string]*dr
 	c.Helper()
 	responses := map[string]*driver.UpdateMachineResponse{}
 	for len(volumes) > 0 {
-		req := &driver.UpdateVolumesRequest{Secret: c.secret, Classes: []*v1alpha1.MachineClass{c.class}, Policy: tags.ReadPolicy(policy)}
+		req := &driver.UpdateVolumesRequest{Secret: c.secret, Classes: []*v1alpha1.MachineClass{c.class}, Policy: policyfile.Read(policy)}
 		for _, v := range volumes {
 			req.Volumes = append(req.Volumes, v.PersistentVolume)
 		}

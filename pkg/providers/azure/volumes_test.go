@@ -13,7 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/azuresim"
 )
@@ -53,7 +53,7 @@ func csiVolume(name, handle string) *volume {
 // volumePass repeats UpdateVolumes for the volumes that need a ledger, and stores it as the controller would.
 func (f *fixture) volumePass(policy string, volumes ...*volume) map[string]*driver.UpdateMachineResponse {
 	f.Helper()
-	parsed, err := tags.ParsePolicy(policy)
+	parsed, err := policyfile.Parse(policy)
 	f.must(err)
 	results := map[string]*driver.UpdateMachineResponse{}
 	for len(volumes) > 0 {

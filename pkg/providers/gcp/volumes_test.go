@@ -13,7 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -53,7 +53,7 @@ func (f *fixture) forged(name, handle string) *pv {
 func (f *fixture) tagVolumes(enforced string, volumes ...*pv) map[string]*driver.UpdateMachineResponse {
 	f.Helper()
 	req := &driver.UpdateVolumesRequest{Secret: f.secret, Classes: []*v1alpha1.MachineClass{f.class},
-		Policy: tags.ReadPolicy("enforced: {volume: {" + enforced + "}}")}
+		Policy: policyfile.Read("enforced: {volume: {" + enforced + "}}")}
 	f.must(req.Policy.Err())
 	results := map[string]*driver.UpdateMachineResponse{}
 	for again := true; again; {

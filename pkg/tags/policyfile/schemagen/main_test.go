@@ -8,12 +8,12 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"sigs.k8s.io/yaml"
 
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func TestThePublishedSchemaAgreesWithTheDriver(t *testing.T) {
 	read := func(name string) []byte {
-		text, err := os.ReadFile("../../../kubernetes/policy/" + name)
+		text, err := os.ReadFile("../../../../kubernetes/policy/" + name)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -45,7 +45,7 @@ func TestThePublishedSchemaAgreesWithTheDriver(t *testing.T) {
 		if err := yaml.Unmarshal([]byte(text), &document); err != nil {
 			t.Fatal(err)
 		}
-		_, byDriver := tags.ParsePolicy(text)
+		_, byDriver := policyfile.Parse(text)
 		if bySchema := resolved.Validate(document); (bySchema == nil) != valid || (byDriver == nil) != valid {
 			t.Errorf("%q should be valid: %t; the schema says %v, and the driver %v", text, valid, bySchema, byDriver)
 		}

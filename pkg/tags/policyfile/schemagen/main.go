@@ -10,6 +10,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func main() {
@@ -33,7 +34,7 @@ func schema() ([]byte, error) {
 			Types: []string{"object", "null"}, MaxProperties: new(tags.MaxEntries), AdditionalProperties: &jsonschema.Schema{Types: text},
 		},
 		reflect.TypeFor[[]string](): {
-			Types: []string{"array", "null"}, MaxItems: new(tags.MaxEntries), Items: &jsonschema.Schema{Types: text[:3], Pattern: tags.KeyPatternSyntax},
+			Types: []string{"array", "null"}, MaxItems: new(tags.MaxEntries), Items: &jsonschema.Schema{Types: text[:3], Pattern: policyfile.KeyPatternSyntax},
 		},
 	}})
 	if err != nil {

@@ -1,4 +1,4 @@
-package tags_test
+package policyfile_test
 
 import (
 	"fmt"
@@ -7,11 +7,24 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
-func policy(t fataler, text string) *tags.Policy {
-	p, err := tags.ParsePolicy(text)
+type kv = map[string]string
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func policy(t *testing.T, text string) *tags.Policy {
+	p, err := policyfile.Parse(text)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -108,20 +121,20 @@ var wrongPolicies = kv{
 
 func TestAWrongPolicyIsNamedByFieldAndLine(t *testing.T) {
 	for text, want := range wrongPolicies {
-		if _, err := tags.ParsePolicy(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := policyfile.Parse(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q: got %v, want %q", text, err, want)
 		}
-		if p := tags.ReadPolicy(text); p.InForce() || p.TagsVolumes() || len(p.Text) > tags.MaxPolicyBytes+1 || tags.ReadPolicy(p.Text).Err().Error() != p.Err().Error() {
+		if p := policyfile.Read(text); p.InForce() || p.TagsVolumes() || len(p.Text) > policyfile.MaxBytes+1 || policyfile.Read(p.Text).Err().Error() != p.Err().Error() {
 			t.Errorf("%.80q is in force, or reads otherwise once it has been sent", text)
 		}
 	}
 }
 
 func TestACallerCanProvideVariables(t *testing.T) {
-	spec, err := tags.ParsePolicySpec("enforced: {vm: {a: '${shoot}'}}", "shoot")
+	spec, err := policyfile.ParseSpec("enforced: {vm: {a: '${shoot}'}}", "shoot")
 	equal(t, "spec", spec.Enforced.VM, kv{"a": "${shoot}"})
 	equal(t, "error", err, nil)
-	if _, err := tags.ParsePolicySpec("\nenforced: {vm: {a: '${shot}'}}", "shoot"); err == nil || !strings.HasPrefix(err.Error(), "line 2: enforced.vm.a: unknown variable") {
+	if _, err := policyfile.ParseSpec("\nenforced: {vm: {a: '${shot}'}}", "shoot"); err == nil || !strings.HasPrefix(err.Error(), "line 2: enforced.vm.a: unknown variable") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -135,43 +148,15 @@ func FuzzPolicy(f *testing.F) {
 	}
 	f.Add("variables: {a: '$'}\nenforced: {vm: {k: '${a}$$${pool}'}}\nrequired: {k: 'a|ab'}\nclaimKeys: ['*']")
 	f.Fuzz(func(t *testing.T, text string) {
-		p, err := tags.ParsePolicy(text)
+		p, err := policyfile.Parse(text)
 		if err != nil {
 			if len(err.Error()) > 2000 || strings.ContainsFunc(err.Error(), func(r rune) bool { return !unicode.IsPrint(r) }) {
 				t.Fatalf("the error is not fit for a condition: %q", err)
 			}
 			return
 		}
-		if written := p.Spec.Marshal(); len(written) <= tags.MaxPolicyBytes {
+		if written := p.Spec.Marshal(); len(written) <= policyfile.MaxBytes {
 			equal(t, "after writing and reading", policy(t, written).Spec, p.Spec)
 		}
-		for _, rules := range clouds {
-			operator := tags.Operator{Policy: p, Namespace: "ns"}
-			plan := tags.NewPlan(rules, tags.Request{Pool: "web"}, tags.Class{}, operator)
-			for _, kind := range plan.Kinds {
-				laws[rules].judge(t, plan.Tags(kind, nil))
-			}
-			laws[rules].judge(t, tags.NewVolumePlan(rules, tags.VolumeClaim{Namespace: "n", Name: "c"}, operator).Tags(tags.Volume, nil))
-		}
 	})
-}
-
-func TestADigestFollowsWhatThePolicySaysAboutMachines(t *testing.T) {
-	digest := func(p *tags.Policy, pool string) tags.Digest {
-		return tags.NewDigest(tags.Request{Pool: pool}, "0badcafe", p)
-	}
-	equal(t, "without a policy", digest(nil, "web"), tags.Digest{Pool: tags.Request{}.Digest(), Class: "0badcafe"})
-	const base = "enforced: {vm: {a: '${pool}'}}\n"
-	seen := map[tags.Digest]string{digest(nil, "web"): "no policy", digest(policy(t, base), "db"): "another pool"}
-	for _, text := range []string{"{}", "", "a: 1", base, base + "ignored: [a]", base + "required: {a: b}", base + "defaults: {nic: {a: b}}"} {
-		d := digest(tags.ReadPolicy(text), "web")
-		if other, ok := seen[d]; ok || d.Pool != digest(nil, "web").Pool || d.Class != "0badcafe" {
-			t.Errorf("%q has the digest of %q, or changes a part that can be verified without the policy", text, other)
-		}
-		equal(t, "the digest in a message", tags.DigestIn("Synced "+d.String()), d)
-		seen[d] = text
-	}
-	for _, more := range []string{"paused: true", "claimKeys: [a]", "defaults: {volume: {a: b}}", "# why"} {
-		equal(t, more, digest(policy(t, base+more), "web"), digest(policy(t, base), "web"))
-	}
 }

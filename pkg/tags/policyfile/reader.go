@@ -1,4 +1,4 @@
-package tags
+package policyfile
 
 import (
 	"errors"
@@ -10,17 +10,20 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// maxPolicyMembers limits the number of map entries after YAML aliases and merges are expanded, which can make a small
+// maxMembers limits the number of map entries after YAML aliases and merges are expanded, which can make a small
 // file huge.
-const maxPolicyMembers = 20_000
+const maxMembers = 20_000
 
-var errEmptyPolicy = errors.New("it is missing or empty; write {} for a policy that asks for nothing")
+var errEmpty = errors.New("it is missing or empty; write {} for a policy that asks for nothing")
 
-// policyReader walks a policy's YAML by hand, because errors must name their line and scalars must stay as typed.
-type policyReader struct {
-	*Policy
+// reader walks a policy's YAML by hand, because errors must name their line and scalars must stay as typed.
+type reader struct {
+	spec     tags.PolicySpec
+	required map[string]*regexp.Regexp
 	// provided names the variables that the caller will add.
 	provided []string
 	visited  int
@@ -37,33 +40,35 @@ type field struct {
 }
 
 func (f field) errorf(format string, args ...any) error {
-	return fmt.Errorf("line %d: %s: %s", f.line, Printable(f.path), fmt.Sprintf(format, args...))
+	return fmt.Errorf("line %d: %s: %s", f.line, tags.Printable(f.path), fmt.Sprintf(format, args...))
 }
 
 func (f field) child(name string, line int, node *yaml.Node) field {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	return field{name: name, path: strings.TrimPrefix(f.path+"."+shortened(name), rootPath+"."), line: line, node: node}
+	return field{name: name, path: strings.TrimPrefix(f.path+"."+tags.Shorten(name), rootPath+"."), line: line, node: node}
 }
 
 const rootPath = "the policy"
 
-func (p *Policy) parse(provided ...string) error {
-	if len(p.Text) > MaxPolicyBytes {
-		return fmt.Errorf("it is larger than the limit of %d KiB", MaxPolicyBytes>>10)
+func (r *reader) read(text string) error {
+	if len(text) > MaxBytes {
+		return fmt.Errorf("it is larger than the limit of %d KiB", MaxBytes>>10)
 	}
-	root, err := soleDocument(p.Text)
+	root, err := soleDocument(text)
 	if err != nil {
 		return err
 	}
-	r := &policyReader{Policy: p, provided: provided}
+	r.required = map[string]*regexp.Regexp{}
 	fields, err := r.members(field{path: rootPath, line: root.Line, node: root})
 	if err != nil {
 		return err
 	}
 	// Read the variables first, because the other fields may use them.
-	slices.SortStableFunc(fields, func(a, b field) int { return falseFirst(a.name != "variables", b.name != "variables") })
+	if i := slices.IndexFunc(fields, func(f field) bool { return f.name == "variables" }); i > 0 {
+		fields = slices.Concat(fields[i:i+1], fields[:i], fields[i+1:])
+	}
 	for _, f := range fields {
 		if err := r.readField(f); err != nil {
 			return err
@@ -79,11 +84,11 @@ func soleDocument(text string) (root *yaml.Node, err error) {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errEmptyPolicy
+			return nil, errEmpty
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("it is not YAML: %s", Printable(shortened(strings.TrimPrefix(err.Error(), "yaml: "))))
+			return nil, fmt.Errorf("it is not YAML: %s", tags.Printable(tags.Shorten(strings.TrimPrefix(err.Error(), "yaml: "))))
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document follows; keep the policy in one", document.Content[0].Line)
@@ -97,8 +102,8 @@ func isNull(node *yaml.Node) bool {
 	return node.ShortTag() == "!!null"
 }
 
-func (r *policyReader) readField(f field) (err error) {
-	switch spec := &r.Spec; f.name {
+func (r *reader) readField(f field) (err error) {
+	switch spec := &r.spec; f.name {
 	case "enforced":
 		return r.readSection(f, &spec.Enforced)
 	case "defaults":
@@ -121,25 +126,22 @@ func (r *policyReader) readField(f field) (err error) {
 	return err
 }
 
-func (r *policyReader) readSection(f field, section *KindTags) error {
+func (r *reader) readSection(f field, section *tags.KindTags) error {
 	kinds, err := r.members(f)
 	for _, k := range kinds {
-		i := slices.IndexFunc(Kinds, func(kind Kind) bool { return kind.String() == k.name })
+		i := slices.IndexFunc(tags.Kinds, func(kind tags.Kind) bool { return kind.String() == k.name })
 		if i < 0 {
 			return k.errorf("unknown kind; put tags under vm, instance, disk, nic or volume")
 		}
-		builtIn := machineVariables("", "")
-		if Kinds[i] == Volume {
-			builtIn = volumeVariables("", VolumeClaim{})
-		}
+		builtIn := tags.BuiltInVariables(tags.Kinds[i])
 		for _, name := range r.provided {
 			builtIn[name] = ""
 		}
-		*section.Of(Kinds[i]), err = r.texts(k, func(key, value string) error {
+		*section.Of(tags.Kinds[i]), err = r.texts(k, func(key, value string) error {
 			if strings.Contains(key, "${") {
 				return errors.New("variables are expanded in values only")
 			}
-			_, err := expand(value, builtIn, r.Spec.Variables)
+			_, err := tags.Expand(value, builtIn, r.spec.Variables)
 			return err
 		})
 		if err != nil {
@@ -149,21 +151,21 @@ func (r *policyReader) readSection(f field, section *KindTags) error {
 	return err
 }
 
-func (r *policyReader) addRequired(key, pattern string) error {
+func (r *reader) addRequired(key, pattern string) error {
 	if pattern == "" {
 		pattern = "(?s).+"
 	}
 	whole, err := regexp.Compile(pattern)
 	if err != nil {
-		return fmt.Errorf("it is not a regular expression: %s", Printable(shortened(strings.TrimPrefix(err.Error(), "error parsing regexp: "))))
+		return fmt.Errorf("it is not a regular expression: %s", tags.Printable(tags.Shorten(strings.TrimPrefix(err.Error(), "error parsing regexp: "))))
 	}
 	whole.Longest()
-	r.required = withEntry(r.required, key, whole)
+	r.required[key] = whole
 	return nil
 }
 
 // members returns the members of a map, with merges (<<) resolved.
-func (r *policyReader) members(f field) (members []field, err error) {
+func (r *reader) members(f field) (members []field, err error) {
 	if isNull(f.node) {
 		return nil, nil
 	}
@@ -175,8 +177,8 @@ func (r *policyReader) members(f field) (members []field, err error) {
 	for pair := range slices.Chunk(f.node.Content, 2) {
 		key := f.child("", pair[0].Line, pair[0]).node
 		member := f.child(key.Value, pair[0].Line, pair[1])
-		if r.visited++; r.visited > maxPolicyMembers {
-			return nil, member.errorf("aliases expand the policy to more than %d entries", maxPolicyMembers)
+		if r.visited++; r.visited > maxMembers {
+			return nil, member.errorf("aliases expand the policy to more than %d entries", maxMembers)
 		}
 		switch first, repeated := byName[member.name]; {
 		case key.Kind != yaml.ScalarNode:
@@ -190,7 +192,7 @@ func (r *policyReader) members(f field) (members []field, err error) {
 		case repeated:
 			return nil, member.errorf("line %d has the same key; remove one", first.line)
 		default:
-			member.unquoted = checkUnquoted(f.node, pair[0], pair[1])
+			member.unquoted = tags.CheckUnquoted(f.node, pair[0], pair[1])
 			byName[member.name] = member
 		}
 	}
@@ -208,7 +210,7 @@ func (r *policyReader) members(f field) (members []field, err error) {
 }
 
 // merged returns what a << brings into a map: the members of one map, or of a list of maps.
-func (r *policyReader) merged(into, merge field) (members []field, err error) {
+func (r *reader) merged(into, merge field) (members []field, err error) {
 	sources := []*yaml.Node{merge.node}
 	if merge.node.Kind == yaml.SequenceNode {
 		sources = merge.node.Content
@@ -227,10 +229,10 @@ func (r *policyReader) merged(into, merge field) (members []field, err error) {
 }
 
 // texts reads a map of text to text.
-func (r *policyReader) texts(f field, check func(key, value string) error) (texts map[string]string, err error) {
+func (r *reader) texts(f field, check func(key, value string) error) (texts map[string]string, err error) {
 	members, err := r.members(f)
-	if len(members) > MaxEntries {
-		return nil, f.errorf("it has %d entries and the limit is %d", len(members), MaxEntries)
+	if len(members) > tags.MaxEntries {
+		return nil, f.errorf("it has %d entries and the limit is %d", len(members), tags.MaxEntries)
 	}
 	for _, member := range members {
 		if err := member.checkText(); err != nil {
@@ -239,7 +241,10 @@ func (r *policyReader) texts(f field, check func(key, value string) error) (text
 		if err := check(member.name, member.node.Value); err != nil {
 			return nil, member.errorf("%v", err)
 		}
-		texts = withEntry(texts, member.name, member.node.Value)
+		if texts == nil {
+			texts = map[string]string{}
+		}
+		texts[member.name] = member.node.Value
 	}
 	return texts, err
 }
@@ -252,20 +257,20 @@ func (f field) checkText() error {
 		return f.errorf("it must be text, not a list or a map; put it in quotes")
 	case f.node.Style&yaml.TaggedStyle != 0 && f.node.Tag != "!!str":
 		return f.errorf("text that starts with ! needs quotes")
-	case len(f.node.Value) > maxPolicyValue:
-		return f.errorf("it is longer than %d bytes", maxPolicyValue)
+	case len(f.node.Value) > tags.MaxPolicyValue:
+		return f.errorf("it is longer than %d bytes", tags.MaxPolicyValue)
 	}
 	return nil
 }
 
-func (r *policyReader) patterns(f field) (patterns []string, err error) {
+func (r *reader) patterns(f field) (patterns []string, err error) {
 	switch {
 	case isNull(f.node):
 		return nil, nil
 	case f.node.Kind != yaml.SequenceNode:
 		return nil, f.errorf(`it must be a list, as in ["key", "prefix-*"]`)
-	case len(f.node.Content) > MaxEntries:
-		return nil, f.errorf("it has %d entries and the limit is %d", len(f.node.Content), MaxEntries)
+	case len(f.node.Content) > tags.MaxEntries:
+		return nil, f.errorf("it has %d entries and the limit is %d", len(f.node.Content), tags.MaxEntries)
 	}
 	for _, node := range f.node.Content {
 		item := f.child("", node.Line, node)

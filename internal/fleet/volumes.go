@@ -27,7 +27,7 @@ func NewVolumeScope(namespace string, policy *tags.Policy) *VolumeScope {
 	if policy != nil {
 		spec := policy.Spec
 		// fmt prints a map in key order.
-		s.digest = digestOf(fmt.Sprintf("%q%q%q%q%t%v", spec.Enforced.Volume, spec.Defaults.Volume, spec.Ignored, spec.Variables, policy.TagsVolumes(), policy.Err()))
+		s.digest = digestOf(fmt.Sprintf("%q%q%q%q%t%v", spec.Enforced.Volume, spec.Defaults.Volume, spec.Ignored, spec.Variables, policy.TagsVolumes(), policy.ErrDigest()))
 		s.digestWithClaimKeys = digestOf(fmt.Sprintf("%s%q", s.digest, spec.ClaimKeys))
 	}
 	return s

@@ -21,10 +21,10 @@ const (
 // BuiltInLabels are the Node labels of the built-in providers.
 var BuiltInLabels = []string{driver.CapacityTypeLabel, driver.ZoneIDLabel}
 
-// NodeLabels parses the value of NodeLabelsAnnotation. It returns the label keys that the value names, and a message
+// NodeLabels parses the value of NodeLabelsAnnotation. It returns the label keys that the value names, and a problem
 // for each entry that is not valid. A built-in label may be written without its prefix. The label of an outside driver
 // needs its full key.
-func NodeLabels(text string) (keys, problems []string) {
+func NodeLabels(text string) (keys []string, problems []Problem) {
 	for _, entry := range entries(text) {
 		key := entry
 		if !strings.Contains(entry, "/") {
@@ -34,10 +34,15 @@ func NodeLabels(text string) (keys, problems []string) {
 			keys = append(keys, key)
 			continue
 		}
-		problems = append(problems, fmt.Sprintf(
-			"the Node label %s is unknown and ignored: write capacity-type, zone-id, or the key of an outside driver's label with its prefix", tags.Quote(entry)))
+		problems = append(problems, Problem{entry, fmt.Sprintf(
+			"the Node label %s is unknown and ignored: write capacity-type, zone-id, or the key of an outside driver's label with its prefix", tags.Quote(entry))})
 	}
 	return keys, problems
+}
+
+// Problem is an entry of a list that is ignored.
+type Problem struct {
+	Entry, Message string
 }
 
 // entries splits a list at commas. Line breaks separate too, since long lists are written as YAML blocks.

@@ -1,6 +1,7 @@
 package nodetemplate_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -32,7 +33,7 @@ func TestInitialTaints(t *testing.T) {
 	for text, want := range taintLists {
 		taints, problems := nodetemplate.InitialTaints(text, poolTaints)
 		got := nodetemplate.FormatTaints(taints)
-		if got != want.taints || len(problems) != min(len(want.problem), 1) || !strings.Contains(strings.Join(problems, ""), want.problem) {
+		if got != want.taints || len(problems) != min(len(want.problem), 1) || !strings.Contains(fmt.Sprint(problems), want.problem) {
 			t.Errorf("%q: got %q and %q, want %+v", text, got, problems, want)
 		}
 	}

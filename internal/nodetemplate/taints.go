@@ -25,8 +25,8 @@ const (
 var effects = []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
 
 // InitialTaints parses a list of key=value:Effect. It returns the entries that can be used as initial taints, and a
-// message for each of the others. pool holds the pool's ordinary taints.
-func InitialTaints(text string, pool []corev1.Taint) (taints []corev1.Taint, problems []string) {
+// problem for each of the others. pool holds the pool's ordinary taints.
+func InitialTaints(text string, pool []corev1.Taint) (taints []corev1.Taint, problems []Problem) {
 	for _, entry := range entries(text) {
 		taint, err := parseTaint(entry)
 		switch {
@@ -39,7 +39,7 @@ func InitialTaints(text string, pool []corev1.Taint) (taints []corev1.Taint, pro
 			err = errors.New("an earlier entry has the same key and effect")
 		}
 		if err != nil {
-			problems = append(problems, fmt.Sprintf("initial taint %s is ignored: %v", tags.Quote(entry), err))
+			problems = append(problems, Problem{entry, fmt.Sprintf("initial taint %s is ignored: %v", tags.Quote(entry), err)})
 			continue
 		}
 		taints = append(taints, taint)

@@ -39,11 +39,11 @@ func decode(raw []byte) (c config, problems []Problem) {
 		return c, nil
 	}
 	if len(raw) > maxOwnerBytes {
-		return c, []Problem{newProblem("it is larger than the limit of %d KiB", maxOwnerBytes>>10)}
+		return c, []Problem{Fault{code: tooLarge}.problem("it is larger than the limit of %d KiB", maxOwnerBytes>>10)}
 	}
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(raw, &fields) != nil {
-		return c, []Problem{newProblem("it must be a map with apiVersion, kind, tags and claimKeys")}
+		return c, []Problem{Fault{code: wrongType}.problem("it must be a map with apiVersion, kind, tags and claimKeys")}
 	}
 	var d decoder
 	var apiVersion, kind string
@@ -62,7 +62,7 @@ func decode(raw []byte) (c config, problems []Problem) {
 		}
 	}
 	if apiVersion != APIVersion || kind != Kind {
-		d.problems = slices.Insert(d.problems, 0, newProblem("write apiVersion: %s and kind: %s", APIVersion, Kind))
+		d.problems = slices.Insert(d.problems, 0, Fault{code: wrongHeader}.problem("write apiVersion: %s and kind: %s", APIVersion, Kind))
 	}
 	return c, d.problems
 }
@@ -89,7 +89,7 @@ func (d *decoder) tags(raw json.RawMessage) (all tags.KindTags) {
 func (d *decoder) claimKeys(raw json.RawMessage) (keys []string) {
 	var items []json.RawMessage
 	if json.Unmarshal(raw, &items) != nil {
-		d.problems = append(d.problems, newProblem(`claimKeys must be a list, as in claimKeys: ["app"]`))
+		d.problems = append(d.problems, Fault{code: wrongType, field: "claimKeys"}.problem(`claimKeys must be a list, as in claimKeys: ["app"]`))
 	}
 	for _, item := range items {
 		if key, ok := d.text("an item of claimKeys", item); ok {
@@ -101,7 +101,7 @@ func (d *decoder) claimKeys(raw json.RawMessage) (keys []string) {
 
 func (d *decoder) object(place string, raw json.RawMessage) (fields map[string]json.RawMessage) {
 	if json.Unmarshal(raw, &fields) != nil {
-		d.problems = append(d.problems, newProblem(`%s must be a map, as in tags: {vm: {team: "blue"}}`, place))
+		d.problems = append(d.problems, Fault{code: wrongType, field: place}.problem(`%s must be a map, as in tags: {vm: {team: "blue"}}`, place))
 	}
 	return fields
 }
@@ -109,16 +109,16 @@ func (d *decoder) object(place string, raw json.RawMessage) (fields map[string]j
 // text refuses null too. Gardener's patch of the Extension would drop such an entry, and the tag would never be set.
 func (d *decoder) text(place string, raw json.RawMessage) (value string, ok bool) {
 	if string(raw) == "null" {
-		d.problems = append(d.problems, newProblem(`%s has no value; write one, or ""`, place))
+		d.problems = append(d.problems, Fault{code: noValue, field: place}.problem(`%s has no value; write one, or ""`, place))
 		return "", false
 	}
 	if json.Unmarshal(raw, &value) != nil {
-		d.problems = append(d.problems, newProblem("%s must be text; put each value in quotes", place))
+		d.problems = append(d.problems, Fault{code: wrongType, field: place}.problem("%s must be text; put each value in quotes", place))
 		return "", false
 	}
 	return value, true
 }
 
 func (d *decoder) unknown(field string) {
-	d.problems = append(d.problems, newProblem("unknown field %s; the fields are claimKeys, and tags with vm, instance, disk, nic and volume", tags.Quote(field)))
+	d.problems = append(d.problems, Fault{code: unknownField, field: field}.problem("unknown field %s; the fields are claimKeys, and tags with vm, instance, disk, nic and volume", tags.Quote(field)))
 }

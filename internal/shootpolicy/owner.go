@@ -28,20 +28,6 @@ type Owner struct {
 	claimKeys []string
 }
 
-// Problem is a mistake in a providerConfig.
-type Problem struct {
-	// Subject stays the same for as long as the owner leaves the mistaken text alone.
-	Subject string
-	Message string
-}
-
-// newProblem is for a mistake whose message identifies it. The providerConfig's text would not, since clients
-// differ in how they order and indent JSON.
-func newProblem(format string, args ...any) Problem {
-	message := fmt.Sprintf(format, args...)
-	return Problem{Subject: message, Message: message}
-}
-
 // ReadOwner reads a providerConfig's JSON, which may be nil. If there are problems, it returns the zero Owner.
 // They do not depend on the landscape's policy.
 func ReadOwner(rules *tags.Rules, raw []byte) (Owner, []Problem) {
@@ -55,7 +41,7 @@ func ReadOwner(rules *tags.Rules, raw []byte) (Owner, []Problem) {
 	// A refused entry in a policy holds back the removal of the operator's tags too, so none may get in.
 	for _, p := range plans(rules, policy) {
 		for _, e := range p.With(tags.Refused) {
-			problems = append(problems, entryProblem(e, e.Why))
+			problems = append(problems, tagProblem(e, e.Why.String()))
 		}
 	}
 	if len(problems) > 0 {
@@ -67,10 +53,11 @@ func ReadOwner(rules *tags.Rules, raw []byte) (Owner, []Problem) {
 // newOwner leaves out the entries that no policy could hold, and returns a problem for each.
 func newOwner(rules *tags.Rules, c config) (owner Owner, problems []Problem) {
 	for _, pattern := range c.claimKeys {
+		fault := Fault{code: badPattern, field: "claimKeys", value: pattern}
 		if len(pattern) > maxOwnerText {
-			problems = append(problems, newProblem("claimKeys: %s is longer than %d bytes", tags.Quote(pattern), maxOwnerText))
+			problems = append(problems, fault.problem("claimKeys: %s is longer than %d bytes", tags.Quote(pattern), maxOwnerText))
 		} else if err := policyfile.CheckKeyPattern(pattern); err != nil {
-			problems = append(problems, newProblem("claimKeys: %v", err))
+			problems = append(problems, fault.problem("claimKeys: %v", err))
 		} else {
 			owner.claimKeys = append(owner.claimKeys, pattern)
 		}
@@ -80,11 +67,11 @@ func newOwner(rules *tags.Rules, c config) (owner Owner, problems []Problem) {
 		for _, key := range slices.Sorted(maps.Keys(written)) {
 			switch e := (tags.Entry{Kind: kind, Key: key, Value: written[key]}); {
 			case max(len(key), len(e.Value)) > maxOwnerText:
-				problems = append(problems, entryProblem(e, fmt.Sprintf("the key or the value is longer than %d bytes", maxOwnerText)))
+				problems = append(problems, tagProblem(e, fmt.Sprintf("the key or the value is longer than %d bytes", maxOwnerText)))
 			case strings.Contains(key, "${"):
-				problems = append(problems, entryProblem(e, "a key cannot hold ${"))
+				problems = append(problems, tagProblem(e, "a key cannot hold ${"))
 			case kind == tags.NIC && rules.NoNICTags:
-				problems = append(problems, entryProblem(e, rules.Provider+" has no tags on NICs; remove it, or use the kind instance"))
+				problems = append(problems, tagProblem(e, rules.Provider+" has no tags on NICs; remove it, or use the kind instance"))
 			default:
 				literal[key] = policyfile.Literal(e.Value)
 			}
@@ -97,17 +84,17 @@ func newOwner(rules *tags.Rules, c config) (owner Owner, problems []Problem) {
 // asPolicy returns the owner's part as a policy of its own, or else nil and the reason.
 func (o Owner) asPolicy() (*tags.Policy, Problem) {
 	if name, size := largestList(o.defaults, o.claimKeys); size > maxOwnerEntries {
-		return nil, newProblem("%s has more than the limit of %d entries", name, maxOwnerEntries)
+		return nil, Fault{code: tooManyEntries, field: name}.problem("%s has more than the limit of %d entries", name, maxOwnerEntries)
 	}
 	spec := tags.PolicySpec{Defaults: o.defaults, ClaimKeys: o.claimKeys}
 	text := spec.Marshal()
 	if len(text) > maxOwnerBytes {
-		return nil, newProblem("as YAML it is larger than the limit of %d KiB", maxOwnerBytes>>10)
+		return nil, Fault{code: tooLarge}.problem("as YAML it is larger than the limit of %d KiB", maxOwnerBytes>>10)
 	}
 	// Whatever the text, the sidecar must read exactly what was meant.
 	policy, err := policyfile.Parse(text)
 	if err != nil || !equality.Semantic.DeepEqual(policy.Spec, spec) {
-		return nil, newProblem("a key or value in it cannot be stored in a policy; remove line breaks and control characters")
+		return nil, Fault{code: notStorable}.problem("a key or value in it cannot be stored in a policy; remove line breaks and control characters")
 	}
 	return policy, Problem{}
 }
@@ -122,9 +109,9 @@ func (o Owner) Conflicts(rules *tags.Rules, policy *tags.Policy) []Problem {
 				continue
 			}
 			if e.Outcome == tags.Denied {
-				problems = append(problems, entryProblem(e, e.Why))
+				problems = append(problems, tagProblem(e, e.Why.String()))
 			} else if enforced := contradicted(p, e); enforced != nil {
-				problems = append(problems, entryProblem(e, "the operator's policy enforces "+tags.Quote(enforced.CloudKey+"="+enforced.CloudValue)+"; remove it"))
+				problems = append(problems, tagProblem(e, "the operator's policy enforces "+tags.Quote(enforced.CloudKey+"="+enforced.CloudValue)+"; remove it"))
 			}
 		}
 	}
@@ -171,12 +158,5 @@ func plans(rules *tags.Rules, policy *tags.Policy) []*tags.Plan {
 	return []*tags.Plan{
 		tags.NewPlan(rules, tags.Request{Pool: "pool"}, tags.Class{}, operator),
 		tags.NewVolumePlan(rules, tags.VolumeClaim{Namespace: "namespace", Name: "claim"}, operator),
-	}
-}
-
-func entryProblem(e tags.Entry, why string) Problem {
-	return Problem{
-		Subject: fmt.Sprintf("%s %q %q", e.Kind, e.Key, e.Value),
-		Message: fmt.Sprintf("tags.%s[%s]: %s", e.Kind, tags.Quote(e.Key), why),
 	}
 }

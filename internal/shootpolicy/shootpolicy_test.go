@@ -155,7 +155,7 @@ func TestAMistakeStaysTheSameWhileTheRestOfTheProviderConfigIsEdited(t *testing.
 		_, problems := ReadOwner(awstags.Rules, providerConfig(after))
 		got := ""
 		for _, problem := range problems {
-			if !slices.ContainsFunc(known, func(p Problem) bool { return p.Subject == problem.Subject }) {
+			if !slices.ContainsFunc(known, func(p Problem) bool { return p.Fault == problem.Fault }) {
 				got += problem.Message
 			}
 		}

@@ -3,7 +3,6 @@ package tags
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 )
@@ -35,7 +34,7 @@ func refuseExcess(entries []Entry) {
 				continue
 			}
 			if left -= storedSize(e.CloudKey, e.CloudValue); left < 0 {
-				entries[i] = e.refused(fmt.Sprintf("the requested tags together exceed the limit of %d KiB; remove some", MaxLedgerShare>>10))
+				entries[i] = e.refused(&Finding{Code: OverLedgerLimit, Limit: MaxLedgerShare})
 			}
 		}
 	}

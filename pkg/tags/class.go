@@ -101,7 +101,7 @@ func (r *Rules) classEntries(class Class) []Entry {
 	}
 	for _, name := range slices.Sorted(maps.Keys(class.Misspelt)) {
 		entries = append(entries, Entry{Source: FromClass, Origin: "providerSpec." + name}.
-			refused("the field looks misspelt or misplaced; did you mean "+Quote(class.Misspelt[name])+"?"))
+			refused(&Finding{Code: MisspeltField, Text: class.Misspelt[name]}))
 	}
 	return entries
 }
@@ -110,9 +110,9 @@ func (r *Rules) classEntry(key, value string) Entry {
 	e := Entry{Source: FromClass, Origin: key, Key: key, Value: value, CloudKey: key, CloudValue: value}
 	switch {
 	case r.isEcho(key):
-		e.Outcome, e.Why = Echo, "it is Gardener's copy of a tag label"
+		e.Outcome, e.Why = Echo, &Finding{Code: CopyOfWorkerLabel}
 	case r.isIdentity(key):
-		e.Outcome, e.Why = Identity, "it is set at creation only"
+		e.Outcome, e.Why = Identity, &Finding{Code: SetAtCreation}
 	case r.check(key, value) == nil:
 		e.Outcome = Applied
 	default:

@@ -53,13 +53,22 @@ func NewDigest(request Request, classDigest string, policy *Policy) Digest {
 func (r Request) Digest() string {
 	hash := sha256.New()
 	for _, e := range r.Entries {
-		_, _ = fmt.Fprintf(hash, "%d %q %q %q\n", e.Source, e.Origin, e.Value, e.Why)
+		_, _ = fmt.Fprintf(hash, "%d %q %q %q\n", e.Source, e.Origin, e.Value, e.Why.digestInput())
 		// A map's keys do not show their kind, as the names of labels and annotations do.
 		if e.Source == FromMap {
 			hash.Write([]byte(e.Kind))
 		}
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)[:4])
+}
+
+// digestInput is empty for an entry without a mistake. It leaves out the finding's words, which two versions of the
+// driver need not share.
+func (f *Finding) digestInput() string {
+	if f == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s %d %s", f.Code, f.Count, f.Text)
 }
 
 // ClassDigest returns the class's part of a Digest. It hashes every member of the providerSpec that is called tags or

@@ -1,6 +1,7 @@
 package tags_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -24,5 +25,33 @@ func TestADigestFollowsWhatThePolicySaysAboutMachines(t *testing.T) {
 	}
 	for _, more := range []string{"paused: true", "claimKeys: [a]", "defaults: {volume: {a: b}}", "# why"} {
 		equal(t, more, digest(policyfile.Read(base+more), "web"), digest(policyfile.Read(base), "web"))
+	}
+}
+
+// Conditions on running Machines end in these, so another digest for the same tags would make them all look outdated.
+func TestTheDigestOfTagsWithoutAMistakeNeverChanges(t *testing.T) {
+	policy := policyfile.Read("enforced: {vm: {cost: '${pool}'}, volume: {cost: '1'}}\ndefaults: {disk: {a: b}}\nrequired: {owner: .+}\n" +
+		"ignored: ['corp:*']\nclaimKeys: [app]\nvariables: {site: x}")
+	request := tags.Read(
+		kv{vmDomain + "team": "blue", netDomain + "web": "", tags.PoolLabel: "web"},
+		kv{vmTags: "a b: 007", "provider.gardener.cloud/disk-tags": `{"backup":"daily"}`, vmPath + "owner": "jo"},
+	)
+	equal(t, "every source", tags.NewDigest(request, tags.ClassDigest([]byte(`{"tags":{"tier":"a"}}`)), policy).String(), "(tags 367a0ab5-cc9a455a-b0b3ee9d)")
+	equal(t, "nothing", tags.NewDigest(tags.Request{}, tags.ClassDigest(nil), policyfile.Read("{}")).String(), "(tags e3b0c442-74234e98-66db96ec)")
+}
+
+func TestTheDigestOfAMistakeFollowsTheInputAndNotTheWords(t *testing.T) {
+	ofPolicy := func(text, words string) tags.Digest {
+		return tags.NewDigest(tags.Request{}, "", tags.UnreadablePolicy(text, errors.New(words)))
+	}
+	equal(t, "a policy in other words", ofPolicy("a: 1", "unknown"), ofPolicy("a: 1", "not known"))
+
+	request := tags.Read(nil, kv{vmTags: "[a]"})
+	before := request.Digest()
+	request.Entries[0].Why.Detail = "other words"
+	equal(t, "a map in other words", request.Digest(), before)
+
+	if ofPolicy("a: 1", "unknown") == ofPolicy("a: 2", "unknown") || tags.Read(nil, kv{vmTags: "[b]"}).Digest() == before {
+		t.Error("another input with the same mistake has the same digest")
 	}
 }

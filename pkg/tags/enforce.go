@@ -15,17 +15,29 @@ func (p *Plan) policyEntries(source Source, section KindTags, builtIn map[string
 		}
 		written := *section.Of(kind)
 		for _, key := range slices.Sorted(maps.Keys(written)) {
-			value, err := Expand(written[key], builtIn, p.Operator.Policy.Spec.Variables)
-			e := p.Rules.sanitized(Entry{Source: source, Kind: kind, Origin: key, Key: key, Value: value})
-			if unset := unsetIn(written[key], builtIn); unset != "" {
-				e = e.refused("it uses " + unset + ", which has no value here")
-			} else if err != nil {
-				e = e.refused(err.Error())
+			e := Entry{Source: source, Kind: kind, Origin: key, Key: key}
+			here := p.expanded(e, written[key], builtIn)
+			if here.Outcome == Refused {
+				here.Why.OfSubject = p.expanded(e, written[key], withShortSubject(builtIn)).Outcome == Applied
 			}
-			entries = append(entries, e)
+			entries = append(entries, here)
 		}
 	}
 	return entries
+}
+
+// expanded gives a policy's entry its value, and maps it to the cloud.
+func (p *Plan) expanded(e Entry, written string, builtIn map[string]string) Entry {
+	var err error
+	e.Value, err = Expand(written, builtIn, p.Operator.Policy.Spec.Variables)
+	e = p.Rules.sanitized(e)
+	if unset := unsetIn(written, builtIn); unset != "" {
+		return e.refused(&Finding{Code: UnsetVariable, Text: unset})
+	}
+	if err != nil {
+		return e.refused(&Finding{Code: BadExpansion, Detail: err.Error()})
+	}
+	return e
 }
 
 // Ignores reports whether the policy lists a cloud key under ignored.
@@ -36,7 +48,7 @@ func (p *Plan) Ignores(cloudKey string) bool {
 // leaveOutIgnored leaves out the entries whose keys the policy ignores. Identity tags stay, because MCM could not find
 // a new VM without them.
 func (p *Plan) leaveOutIgnored() {
-	const why = "the operator's policy lists the key under ignored, so it is never written"
+	why := &Finding{Code: IgnoredKey}
 	for i, e := range p.Entries {
 		switch {
 		case e.Kind == Network || e.CloudKey == "" || e.Outcome != Applied && e.Outcome != Refused || !p.Ignores(e.CloudKey):

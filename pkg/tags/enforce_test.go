@@ -133,12 +133,12 @@ func TestARequiredTagMustReachTheVMAndEachDisk(t *testing.T) {
 		"refused":                        {pool{annotations: kv{vmDomain + "owner": strings.Repeat("x", 60) + "@example.com"}}, "it is missing"},
 	} {
 		c.policy += "\n" + required
-		if unmet := strings.Join(c.plan(gcp).Unmet, ""); !strings.Contains(unmet, c.want) || c.want == "" && unmet != "" {
+		if unmet := fmt.Sprint(c.plan(gcp).Unmet); !strings.Contains(unmet, c.want) || c.want == "" && unmet != "[]" {
 			t.Errorf("%s: got %q, want %q", name, unmet, c.want)
 		}
 	}
-	equal(t, "an empty value", pool{policy: "required: {a: ''}", labels: kv{vmDomain + "a": ""}}.plan(aws).Unmet,
-		[]string{`the operator's policy requires the tag "a": it is "" on the VM and must not be empty`})
+	equal(t, "an empty value", pool{policy: "required: {a: ''}", labels: kv{vmDomain + "a": ""}}.plan(aws).Unmet[0].String(),
+		`the operator's policy requires the tag "a": it is "" on the VM and must not be empty`)
 }
 
 func TestALaunchGivesItsSlotsToIdentityThenThePolicy(t *testing.T) {
@@ -178,7 +178,7 @@ func TestNoPoolCanMakeItsLedgerTooLargeToStore(t *testing.T) {
 		}
 		plan := p.plan(azure)
 		plan.Declare(ledger, tags.Running, start)
-		if size := len(ledger.String()); size > 200<<10 || ledger.Tags["cost"] == nil || !strings.Contains(plan.With(tags.Refused)[0].Why, "limit of 80 KiB") {
+		if size := len(ledger.String()); size > 200<<10 || ledger.Tags["cost"] == nil || !strings.Contains(plan.With(tags.Refused)[0].Why.String(), "limit of 80 KiB") {
 			t.Fatalf("after edit %d the ledger has %d bytes, and holds %v for the enforced key", edit, size, ledger.Tags["cost"])
 		}
 		if plan.Declare(ledger, tags.Running, start) {
@@ -201,4 +201,31 @@ func FuzzPolicyPlans(f *testing.F) {
 			laws[rules].judge(t, tags.NewVolumePlan(rules, tags.VolumeClaim{Namespace: "n", Name: "c"}, operator).Tags(tags.Volume, nil))
 		}
 	})
+}
+
+func TestAValueThatFailsOnlyForThisSubjectIsNoMistakeOfThePolicy(t *testing.T) {
+	long := strings.Repeat("x", 253)
+	for name, c := range map[string]struct {
+		rules        *tags.Rules
+		entry, claim string
+		code         tags.Code
+		ofSubject    bool
+	}{
+		"too long on GCP":     {gcp, "a: '${claimNamespace}/${claim}'", long[:60], tags.ValueTooLong, true},
+		"too long on AWS":     {aws, "a: '${claimNamespace}/${claim}'", long, tags.ValueTooLong, true},
+		"reserved on Azure":   {azure, "a: '${claim}'", "null", tags.BadCharacters, true},
+		"without a claim":     {aws, "a: '${claim}'", "", tags.UnsetVariable, true},
+		"too long for all":    {gcp, "a: '${claim}" + long + "'", "data", tags.ValueTooLong, false},
+		"a long namespace":    {gcp, "a: '${namespace}" + long[:62] + "'", "data", tags.ValueTooLong, false},
+		"a reserved key":      {aws, "Name: '${claim}'", "data", tags.ReservedKey, false},
+		"a key and the claim": {aws, "Name: '${claim}'", "", tags.UnsetVariable, false},
+	} {
+		for _, section := range []string{"enforced", "defaults"} {
+			operator := tags.Operator{Namespace: "ns", Policy: policyfile.Read(section + ": {volume: {" + c.entry + "}}")}
+			e := tags.NewVolumePlan(c.rules, tags.VolumeClaim{Namespace: "shop", Name: c.claim}, operator).Entries[0]
+			if e.Outcome != tags.Refused || e.Why.Code != c.code || e.Why.OfSubject != c.ofSubject || e.Harmless() != c.ofSubject {
+				t.Errorf("%s, under %s: got %s, %#v", name, section, e.Outcome, e.Why)
+			}
+		}
+	}
 }

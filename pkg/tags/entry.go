@@ -15,10 +15,8 @@ type Entry struct {
 	// CloudKey and CloudValue are the tag in the cloud's format.
 	CloudKey, CloudValue string
 	Outcome              Outcome
-	// Why explains an Outcome other than Applied.
-	Why string
-	// Harmless marks a refused entry that cannot be the new name of a dropped tag, and so holds back no removal.
-	Harmless bool
+	// Why explains an Outcome other than Applied, and is nil otherwise.
+	Why *Finding
 }
 
 // Outcome says whether an Entry reaches the cloud.
@@ -39,6 +37,18 @@ const (
 	// Echo entries are the copies of tag labels that Gardener puts into the class. They are left out.
 	Echo Outcome = "echo"
 )
+
+// Harmless reports whether a refused entry holds back no removal, because it is no mistyped new name of a dropped tag.
+func (e Entry) Harmless() bool {
+	switch e.Why.Code {
+	case Misspelt, NotALabel:
+		return isAboutNodes(e.Why.Text)
+	case NetworkTagNotAllowed:
+		return true
+	default:
+		return e.Why.OfSubject
+	}
+}
 
 // Renamed reports whether the cloud gets another key or value than the one requested.
 func (e Entry) Renamed() bool {
@@ -70,12 +80,12 @@ func (e Entry) Name() string {
 	return e.Source.String() + " " + Quote(e.Origin)
 }
 
-func (e Entry) refused(why string) Entry {
+func (e Entry) refused(why *Finding) Entry {
 	e.Outcome, e.Why = Refused, why
 	return e
 }
 
-func (e Entry) denied(why string) Entry {
+func (e Entry) denied(why *Finding) Entry {
 	e.Outcome, e.Why = Denied, why
 	return e
 }

@@ -121,8 +121,8 @@ func wantRefused(t *testing.T, plan *tags.Plan, want kv) {
 	t.Helper()
 	got := kv{}
 	for _, e := range plan.With(tags.Refused) {
-		got[e.Origin] = e.Why
-		if words, ok := want[e.Origin]; ok && strings.Contains(e.Why, words) {
+		got[e.Origin] = e.Why.String()
+		if words, ok := want[e.Origin]; ok && strings.Contains(e.Why.String(), words) {
 			got[e.Origin] = words
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -24,8 +23,8 @@ func FuzzVMTags(f *testing.F) {
 			plan := p.plan(rules)
 			laws[rules].judge(t, plan.Tags(tags.Instance, nil))
 			for _, e := range plan.With(tags.Refused) {
-				if e.Why == "" || len(e.Why) > 4096 {
-					t.Fatalf("the refusal of %s has %d bytes", e.Name(), len(e.Why))
+				if why := e.Why.String(); why == "" || len(why) > 4096 {
+					t.Fatalf("the refusal of %s has %d bytes", e.Name(), len(why))
 				}
 			}
 		}
@@ -69,10 +68,10 @@ func FuzzMisspelling(f *testing.F) {
 			t.Fatalf("Concerns is %v, and the entries are %+v", tags.Concerns(key), entries)
 		}
 		for _, e := range entries {
-			if _, advice, ok := strings.Cut(e.Why, "did you mean "); ok {
-				likely, err := strconv.Unquote(strings.TrimSuffix(advice, "?"))
-				if err != nil || !tags.IsTagKey(likely) && !slices.ContainsFunc(tags.Kinds, func(k tags.Kind) bool { return likely == k.MapAnnotation() }) && likely != tagSync && likely != tags.InitialTaintsAnnotation && likely != tags.NodeLabelsAnnotation {
-					t.Fatalf("the advice for %q is none of our keys: %s", key, advice)
+			if e.Why != nil && e.Why.Code == tags.Misspelt {
+				likely := e.Why.Text
+				if !tags.IsTagKey(likely) && !slices.ContainsFunc(tags.Kinds, func(k tags.Kind) bool { return likely == k.MapAnnotation() }) && likely != tagSync && likely != tags.InitialTaintsAnnotation && likely != tags.NodeLabelsAnnotation {
+					t.Fatalf("the advice for %q is none of our keys: %s", key, likely)
 				}
 			}
 		}

@@ -24,14 +24,14 @@ type Plan struct {
 	Entries []Entry
 	// Kinds are those of the resources that the plan is for.
 	Kinds []Kind
-	// Unmet has a message for each of the policy's required tags that is missing or has a wrong value.
-	Unmet []string
+	// Unmet lists the policy's required tags that are missing or have a wrong value.
+	Unmet []Unmet
 
 	class              Class
 	pool               string
 	ignored, claimKeys keyPatterns
 	requiredKeys       []string
-	// doubt is the result of Doubt. policyInDoubt says that one of the policy's entries is refused, which holds back
+	// doubt is the result of Doubt. policyInDoubt says that the policy has a mistake on this cloud, which holds back
 	// the removal of the policy's tags in the same way.
 	doubt         string
 	policyInDoubt bool
@@ -69,9 +69,10 @@ func (p *Plan) compile(entries []Entry, builtIn map[string]string) {
 	p.resolve()
 	for _, e := range p.With(Refused) {
 		switch {
+		case e.Harmless():
 		case e.Source.author().IsPolicy():
 			p.policyInDoubt = true
-		case !e.Harmless && p.doubt == "":
+		case p.doubt == "":
 			p.doubt = e.Name() + " is refused"
 		}
 	}
@@ -96,17 +97,17 @@ func (p *Plan) poolEntry(e Entry) Entry {
 	case e.Kind == Network:
 		return p.networkEntry(e)
 	case e.Kind == Volume:
-		return e.refused("a pool's tags never reach a persistent volume, since volumes move between pools; put it on the claim, or use the kind disk")
+		return e.refused(&Finding{Code: VolumeTagOfPool})
 	case e.Kind == NIC && p.Rules.NoNICTags:
-		return e.refused(p.Rules.Provider + " has no tags on NICs; remove it, or use the kind instance")
+		return e.refused(&Finding{Code: NoNICTags, Provider: p.Rules.Provider})
 	}
 	return p.Rules.sanitized(e)
 }
 
 func (r *Rules) sanitized(e Entry) Entry {
-	var err error
-	if e.CloudKey, e.CloudValue, err = r.Sanitize(e.Key, e.Value); err != nil {
-		return e.refused(err.Error())
+	var why *Finding
+	if e.CloudKey, e.CloudValue, why = r.Sanitize(e.Key, e.Value); why != nil {
+		return e.refused(why)
 	}
 	e.Outcome = Applied
 	return e
@@ -114,12 +115,11 @@ func (r *Rules) sanitized(e Entry) Entry {
 
 func (p *Plan) networkEntry(e Entry) Entry {
 	if p.Rules.Network == nil {
-		return e.refused(p.Rules.Provider + " has no network tags; remove it")
+		return e.refused(&Finding{Code: NoNetworkTags, Provider: p.Rules.Provider})
 	}
 	e = p.Rules.Network.sanitized(e)
 	if e.Outcome == Applied && !p.allows(e.Key) {
-		e.Harmless = true
-		return e.refused("network tags select firewall rules, and the operator's --allow-network-tags does not list this one")
+		return e.refused(&Finding{Code: NetworkTagNotAllowed})
 	}
 	return e
 }

@@ -67,7 +67,7 @@ func (p *Policy) withDigest() *Policy {
 	forMachines := p.Spec
 	forMachines.Enforced.Volume, forMachines.Defaults.Volume, forMachines.ClaimKeys, forMachines.Paused = nil, nil, nil, false
 	canonical, _ := json.Marshal(forMachines)
-	p.digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(canonical, p.err)))
+	p.digest = fmt.Sprintf("%x", sha256.Sum256(append(canonical, p.ErrDigest()...)))
 	return p
 }
 
@@ -77,6 +77,15 @@ func (p *Policy) Err() error {
 		return nil
 	}
 	return p.err
+}
+
+// ErrDigest stands for Err in a digest. An unreadable policy goes in by its text, because the error's words can differ
+// between two versions of the driver. Stored digests depend on the result for a readable one.
+func (p *Policy) ErrDigest() string {
+	if p.err == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(p.Text)))
 }
 
 // InForce reports whether there is a readable policy. Without one, the tags that a policy has set stay as they are.

@@ -2,7 +2,6 @@ package tags
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -34,7 +33,7 @@ func Read(labels, annotations map[string]string) Request {
 	r.Paused = value != ""
 	if r.Paused && value != PausedValue {
 		r.Entries = append(r.Entries, Entry{Source: FromAnnotation, Origin: SyncAnnotation, Value: value}.
-			refused(fmt.Sprintf("the value %s is taken to mean %q; write that, or remove the annotation", Quote(value), PausedValue)))
+			refused(&Finding{Code: UnknownPause, Text: value}))
 	}
 	slices.SortStableFunc(r.Entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Source, b.Source), strings.Compare(a.Origin, b.Origin))
@@ -45,7 +44,7 @@ func Read(labels, annotations map[string]string) Request {
 func readMap(kind Kind, text string) []Entry {
 	entries, err := parseMap(text)
 	if err != nil {
-		entries = []Entry{Entry{Source: FromMap, Origin: kind.MapAnnotation()}.refused(err.Error())}
+		entries = []Entry{Entry{Source: FromMap, Origin: kind.MapAnnotation()}.refused(&Finding{Code: UnreadableMap, Text: text, Detail: err.Error()})}
 	}
 	for i := range entries {
 		entries[i].Kind = kind
@@ -100,12 +99,10 @@ func readKeys(source Source, values map[string]string) []Entry {
 			entries = append(entries, entry)
 		} else if slices.Contains(annotations, key) {
 			if source == FromLabel {
-				entry.Harmless = isAboutNodes(key)
-				entries = append(entries, entry.refused("it is read only as an annotation; move it there"))
+				entries = append(entries, entry.refused(&Finding{Code: NotALabel, Text: key}))
 			}
 		} else if likely := likelySpelling(key); likely != "" {
-			entry.Harmless = isAboutNodes(likely)
-			entries = append(entries, entry.refused("the key looks misspelt; did you mean "+Quote(likely)+"?"))
+			entries = append(entries, entry.refused(&Finding{Code: Misspelt, Text: likely}))
 		}
 	}
 	return entries
@@ -117,5 +114,5 @@ func refuseIfTooMany(entries []Entry) []Entry {
 		return entries
 	}
 	first := Entry{Source: entries[0].Source, Kind: entries[0].Kind, Origin: entries[0].Origin}
-	return []Entry{first.refused(fmt.Sprintf("it is one of %d entries from this source and the limit is %d, so none is applied", len(entries), MaxEntries))}
+	return []Entry{first.refused(&Finding{Code: TooManyEntries, Count: len(entries), Limit: MaxEntries})}
 }

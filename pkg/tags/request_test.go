@@ -78,7 +78,7 @@ func TestEachSourceHasAnEntryLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			equal(t, "tags at the limit", len(with(256).plan(aws).Tags(tags.Instance, nil)), 256)
 			entries := with(257).plan(aws).Entries
-			if len(entries) != 1 || entries[0].Outcome != tags.Refused || !strings.Contains(entries[0].Why, "257 entries from this source and the limit is 256") {
+			if len(entries) != 1 || entries[0].Outcome != tags.Refused || !strings.Contains(entries[0].Why.String(), "257 entries from this source and the limit is 256") {
 				t.Errorf("beyond the limit: %+v", entries)
 			}
 		})

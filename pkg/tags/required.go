@@ -1,11 +1,20 @@
 package tags
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 )
+
+// Unmet is a tag that the policy requires and that a plan lacks.
+type Unmet struct {
+	Key string
+	Why *Finding
+}
+
+func (u Unmet) String() string {
+	return "the operator's policy requires the tag " + Quote(u.Key) + ": " + u.Why.String()
+}
 
 // plannedValue returns the value that a key is planned to have on one kind of resource. Both the key and the value are as
 // the user typed them, before they are mapped to the cloud's characters. own has the same meaning as in Plan.Tags.
@@ -24,33 +33,30 @@ func (p *Plan) plannedValue(kind Kind, own map[string]string, key string) (value
 }
 
 // Lacks checks that a key is planned for the VM and for each of its disks, with a value for which accepts returns true.
-// It returns what is wrong, or "". wanted completes the sentence "the value must", as in `match ".+"`.
-func (p *Plan) Lacks(key, wanted string, accepts func(value string) bool) string {
+// It returns what is wrong, or nil. wanted completes the sentence "the value must", as in `match ".+"`.
+func (p *Plan) Lacks(key, wanted string, accepts func(value string) bool) *Finding {
 	disks := p.class.Disks
 	if len(disks) == 0 {
 		disks = []map[string]string{nil}
 	}
-	var missing []string
+	var missing []Kind
 	for i, own := range append([]map[string]string{nil}, disks...) {
-		kind, name := Instance, "the VM"
+		kind := Instance
 		if i > 0 {
-			kind, name = Disk, "a disk"
+			kind = Disk
 		}
 		value, ok := p.plannedValue(kind, own, key)
 		if ok && !accepts(value) {
-			return fmt.Sprintf("it is %s on %s and must %s", Quote(value), name, wanted)
+			return &Finding{Code: WrongValue, Text: value, On: []Kind{kind}, Detail: wanted}
 		}
-		if !ok && !slices.Contains(missing, name) {
-			missing = append(missing, name)
+		if !ok && !slices.Contains(missing, kind) {
+			missing = append(missing, kind)
 		}
 	}
-	switch len(missing) {
-	case 0:
-		return ""
-	case 1:
-		return "it is missing on " + missing[0] + "; ask for it with the kind vm"
+	if len(missing) == 0 {
+		return nil
 	}
-	return "it is missing; add it to the pool, with a value that must " + wanted
+	return &Finding{Code: MissingTag, On: missing, Detail: wanted}
 }
 
 // requires reports whether the policy lists a cloud key under required.
@@ -75,8 +81,8 @@ func (p *Plan) checkRequired() {
 			span := policy.required[key].FindStringIndex(value)
 			return span != nil && span[1]-span[0] == len(value)
 		})
-		if why != "" {
-			p.Unmet = append(p.Unmet, "the operator's policy requires the tag "+Quote(key)+": "+why)
+		if why != nil {
+			p.Unmet = append(p.Unmet, Unmet{Key: key, Why: why})
 		}
 	}
 }

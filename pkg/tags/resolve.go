@@ -2,7 +2,6 @@ package tags
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -81,18 +80,14 @@ func (e Entry) losingTo(winner *Entry) Entry {
 	same := winner.CloudValue == e.CloudValue
 	switch {
 	case winner.Source == FromEnforced && e.Source.author() == ByPool && !same:
-		where := ""
-		if winner.Kind != Everywhere {
-			where = " on each " + winner.Kind.String()
-		}
-		return e.denied(fmt.Sprintf("the operator's policy enforces %s%s", Quote(winner.CloudKey+"="+winner.CloudValue), where))
+		return e.denied(&Finding{Code: ContradictsEnforced, Rival: winner})
 	case winner.Source != e.Source || winner.Kind != e.Kind:
-		e.Outcome, e.Why = Overridden, winner.Name()+" overrides it"
+		e.Outcome, e.Why = Overridden, &Finding{Code: WeakerSource, Rival: winner}
 	case e.Outcome == Refused:
 	case same:
-		e.Outcome, e.Why = Overridden, winner.Name()+" gives the same tag"
+		e.Outcome, e.Why = Overridden, &Finding{Code: SameTag, Rival: winner}
 	default:
-		return e.refused(fmt.Sprintf("it collides with %s, which wins the key %s; remove one", winner.Name(), Quote(winner.CloudKey)))
+		return e.refused(&Finding{Code: Collision, Rival: winner})
 	}
 	return e
 }

@@ -1,8 +1,6 @@
 package tags
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"strings"
 	"unicode"
@@ -51,34 +49,36 @@ func (r *Rules) Fold(key string) string {
 }
 
 // Sanitize maps a tag to the cloud's characters, and says why the result is refused if it is.
-func (r *Rules) Sanitize(key, value string) (cloudKey, cloudValue string, err error) {
+func (r *Rules) Sanitize(key, value string) (cloudKey, cloudValue string, why *Finding) {
 	cloudKey, cloudValue = mapped(r.MapKey, key), mapped(r.MapValue, value)
 	if r.isIdentity(cloudKey) {
-		return cloudKey, cloudValue, fmt.Errorf("the key is reserved on %s, where it identifies or steers the resource; choose another", r.Provider)
+		return cloudKey, cloudValue, &Finding{Code: ReservedKey, Provider: r.Provider}
 	}
 	// Such values would all become the same row of underscores.
 	if cloudValue != value && !strings.ContainsFunc(cloudValue, func(c rune) bool { return unicode.IsLetter(c) || unicode.IsNumber(c) }) {
-		return cloudKey, cloudValue, fmt.Errorf("the value has no letter or digit that %s allows; choose another", r.Provider)
+		return cloudKey, cloudValue, &Finding{Code: ValueLost, Provider: r.Provider}
 	}
 	return cloudKey, cloudValue, r.check(cloudKey, cloudValue)
 }
 
-func (r *Rules) check(key, value string) error {
+func (r *Rules) check(key, value string) *Finding {
 	if key == "" {
-		return errors.New("the key is empty, or has no character that the cloud allows")
+		return &Finding{Code: EmptyKey}
 	}
 	// The ledger is JSON, and could never hold such a key.
 	if !utf8.ValidString(key) || !utf8.ValidString(value) {
-		return errors.New("it is not UTF-8 text")
+		return &Finding{Code: NotUTF8}
 	}
 	if n := utf8.RuneCountInString(key); n > r.MaxKey {
-		return fmt.Errorf("the key has %d characters and %s allows %d; shorten it", n, r.Provider, r.MaxKey)
+		return &Finding{Code: KeyTooLong, Provider: r.Provider, Count: n, Limit: r.MaxKey}
 	}
 	if n := utf8.RuneCountInString(value); n > r.MaxValue {
-		return fmt.Errorf("the value has %d characters and %s allows %d; shorten it", n, r.Provider, r.MaxValue)
+		return &Finding{Code: ValueTooLong, Provider: r.Provider, Count: n, Limit: r.MaxValue}
 	}
 	if r.CheckCharacters != nil {
-		return r.CheckCharacters(key, value)
+		if err := r.CheckCharacters(key, value); err != nil {
+			return &Finding{Code: BadCharacters, Provider: r.Provider, Detail: err.Error()}
+		}
 	}
 	return nil
 }

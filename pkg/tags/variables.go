@@ -25,6 +25,18 @@ func volumeVariables(namespace string, claim VolumeClaim) map[string]string {
 	return map[string]string{"namespace": namespace, "claim": claim.Name, "claimNamespace": claim.Namespace}
 }
 
+// withShortSubject gives the variables that differ among a namespace's pools or claims a value that every cloud takes.
+// An entry that is refused even then is the policy's own mistake.
+func withShortSubject(builtIn map[string]string) map[string]string {
+	short := maps.Clone(builtIn)
+	for name := range short {
+		if name != "namespace" {
+			short[name] = "x"
+		}
+	}
+	return short
+}
+
 // BuiltInVariables returns, with empty values, the variables that the driver sets for a policy's tags of one kind.
 func BuiltInVariables(kind Kind) map[string]string {
 	if kind == Volume {

@@ -51,11 +51,11 @@ func (p *Plan) claimEntry(e Entry) Entry {
 	case e.Outcome == Refused:
 		return e
 	case e.Kind != Volume:
-		return e.refused("a claim can tag only its volume; write " + Quote(Volume.DomainPrefix()+e.Key))
+		return e.refused(&Finding{Code: NotAVolumeTag, Text: e.Key})
 	}
 	e = p.Rules.sanitized(e)
 	if key := p.Rules.Fold(e.CloudKey); key != "" && !p.Rules.isIdentity(e.CloudKey) && !p.claimKeys.match(key) {
-		return e.denied("the operator's policy does not list the key under claimKeys")
+		return e.denied(&Finding{Code: NotAClaimKey})
 	}
 	return e
 }

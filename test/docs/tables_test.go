@@ -187,8 +187,10 @@ func TestTheTableOfReservedKeysIsComplete(t *testing.T) {
 func TestTheCloudsLimitsAreAsDescribed(t *testing.T) {
 	table := TableIn(t, "docs/tagging.md#what-each-cloud-gets", "AWS")
 	for _, rules := range clouds {
-		key, value, err := rules.Sanitize("Example.org/Tier", "V2.4")
-		must(t, err)
+		key, value, why := rules.Sanitize("Example.org/Tier", "V2.4")
+		if why != nil {
+			t.Fatal(why)
+		}
 		for title, want := range map[string]string{
 			"Tags per resource":             strconv.Itoa(rules.MaxTags),
 			"Longest key, longest value":    fmt.Sprintf("%d, %d", rules.MaxKey, rules.MaxValue),

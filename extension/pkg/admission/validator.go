@@ -64,7 +64,7 @@ func (v *validator) judge(shoot, old *gardencorev1beta1.Shoot) (result verdict, 
 		return result, err
 	}
 	for _, problem := range problems {
-		isNew := !slices.ContainsFunc(oldProblems, func(p shootpolicy.Problem) bool { return p.Subject == problem.Subject })
+		isNew := !slices.ContainsFunc(oldProblems, func(p shootpolicy.Problem) bool { return p.Fault == problem.Fault })
 		result.add(isNew, "the providerConfig of "+v1alpha1.ExtensionType+": "+problem.Message)
 	}
 	// Without its providerConfig, the workers might seem to lack required tags.

@@ -11,22 +11,29 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
+const refusedByGardener tags.Code = "RefusedByGardener"
+
 // admit refuses what Gardener's validation of a Shoot would, among entries or else as a problem of the pool.
 // It returns the labels that pass.
 func admit(pool *Pool, t template, entries []tags.Entry) map[string]string {
 	// A suggested spelling must be one that a Shoot can hold.
-	for _, kind := range append(slices.Clone(tags.Kinds), tags.Network) {
-		for i := range entries {
-			entries[i].Why = strings.Replace(entries[i].Why, `mean "`+kind.PathPrefix(), `mean "`+kind.DomainPrefix(), 1)
+	for _, e := range entries {
+		if e.Why != nil && e.Why.Code == tags.Misspelt {
+			e.Why.Text = tags.LegalSpelling(e.Why.Text)
 		}
 	}
-	refuse := func(source tags.Source, key, why string) {
+	refuse := func(source tags.Source, key string, what code, why string) {
 		i := slices.IndexFunc(entries, func(e tags.Entry) bool { return e.Source == source && e.Origin == key })
 		switch {
 		case i < 0:
-			pool.Problems = append(pool.Problems, fmt.Sprintf("%s.%ss[%s]: %s", t.field, source, tags.Quote(key), why))
+			at := t.place.field(source.String() + "s").key(key)
+			problem := Problem{code: what, place: at, why: why}
+			if what == illegalValue {
+				problem.subject = t.labels[key]
+			}
+			pool.Problems = append(pool.Problems, problem)
 		case entries[i].Outcome != tags.Refused:
-			entries[i].Outcome, entries[i].Why = tags.Refused, why
+			entries[i].Outcome, entries[i].Why = tags.Refused, &tags.Finding{Code: refusedByGardener, Detail: why}
 		}
 	}
 
@@ -34,18 +41,18 @@ func admit(pool *Pool, t template, entries []tags.Entry) map[string]string {
 	for _, key := range slices.Sorted(maps.Keys(t.labels)) {
 		switch value := t.labels[key]; {
 		case !legalKey(key):
-			refuse(tags.FromLabel, key, keyRefusal(key, value, legalValue(value)))
+			refuse(tags.FromLabel, key, illegalKey, keyRefusal(key, value, legalValue(value)))
 		case !legalValue(value) && tags.IsTagKey(key):
-			refuse(tags.FromLabel, key, "Gardener refuses this value in a label; move the entry to the worker's annotations")
+			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses this value in a label; move the entry to the worker's annotations")
 		case !legalValue(value):
-			refuse(tags.FromLabel, key, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseMap(tags.Everywhere, key, value))
+			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseMap(tags.Everywhere, key, value))
 		default:
 			admitted[key] = value
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(t.annotations)) {
 		if !legalKey(strings.ToLower(key)) {
-			refuse(tags.FromAnnotation, key, keyRefusal(key, t.annotations[key], true))
+			refuse(tags.FromAnnotation, key, illegalKey, keyRefusal(key, t.annotations[key], true))
 		}
 	}
 	return admitted

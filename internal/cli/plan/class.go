@@ -21,7 +21,7 @@ type class struct {
 	// rules is nil for a cloud that the driver does not serve.
 	rules    *tags.Rules
 	tags     tags.Class
-	problems []string
+	problems []Problem
 	used     bool
 }
 
@@ -45,7 +45,10 @@ func (b *builder) addClass(object manifest.Object) error {
 	}
 	c := &class{Object: object, rules: rules}
 	if body.Provider != rules.Provider {
-		c.problems = append(c.problems, fmt.Sprintf("%s: provider is %s, and the sidecar knows only the spelling %q", object, tags.Quote(body.Provider), rules.Provider))
+		c.problems = append(c.problems, Problem{
+			code: misspeltProvider, prefix: object.String(), subject: body.Provider,
+			why: fmt.Sprintf("provider is %s, and the sidecar knows only the spelling %q", tags.Quote(body.Provider), rules.Provider),
+		})
 	}
 	if c.tags, err = rules.ReadClass(body.ProviderSpec); err != nil {
 		return object.Errorf("%s", explainSpec(body.ProviderSpec, err))
@@ -54,7 +57,8 @@ func (b *builder) addClass(object manifest.Object) error {
 		return object.Errorf("providerSpec.disks has more than the limit of %d disks", maxDisks)
 	}
 	for _, problem := range misplaced(object, readInClass, "a pool's nodeTemplate.metadata, or give it without its prefix among the class's tags") {
-		c.problems = append(c.problems, object.String()+": "+problem)
+		problem.prefix = object.String()
+		c.problems = append(c.problems, problem)
 	}
 	b.classes = append(b.classes, c)
 	b.classIndex.add(object, c)
@@ -68,8 +72,8 @@ func explainSpec(spec []byte, err error) string {
 	for _, name := range []string{"tags", "labels"} {
 		var values textMap
 		_ = json.Unmarshal(inSpec[name], &values)
-		if _, problems := values.read("providerSpec." + name); len(problems) > 0 {
-			return problems[0]
+		if _, problems := values.read(fieldAt("providerSpec").field(name)); len(problems) > 0 {
+			return problems[0].String()
 		}
 	}
 	return driver.AsError(providerspec.Explain(err)).Message

@@ -88,10 +88,10 @@ func (p *Pool) editOf(old *Pool) *Edit {
 		edit.Introduced = append(edit.Introduced, finding.Message)
 	}
 	was, is := old.applied(), p.applied()
-	places := maps.Clone(was)
-	maps.Copy(places, is)
-	for _, place := range slices.SortedFunc(maps.Keys(places), comparePlaces) {
-		c, differs := p.change(was[place], is[place])
+	spots := maps.Clone(was)
+	maps.Copy(spots, is)
+	for _, spot := range slices.SortedFunc(maps.Keys(spots), compareSpots) {
+		c, differs := p.change(was[spot], is[spot])
 		if !differs {
 			continue
 		}
@@ -102,22 +102,22 @@ func (p *Pool) editOf(old *Pool) *Edit {
 		if i < 0 || edit.Changes[i].Key != c.Key {
 			i, edit.Changes = len(edit.Changes), append(edit.Changes, c)
 		}
-		if !slices.Contains(edit.Changes[i].On, place.kind) {
-			edit.Changes[i].On = append(edit.Changes[i].On, place.kind)
+		if !slices.Contains(edit.Changes[i].On, spot.kind) {
+			edit.Changes[i].On = append(edit.Changes[i].On, spot.kind)
 		}
 	}
 	return edit
 }
 
-// place is a folded key on one kind of resource. ofOneDisk tells a disk's own tag from one for all disks.
-type place struct {
+// spot is a folded key on one kind of resource. ofOneDisk tells a disk's own tag from one for all disks.
+type spot struct {
 	key       string
 	kind      tags.Kind
 	ofOneDisk bool
 }
 
-func comparePlaces(a, b place) int {
-	rank := func(p place) int {
+func compareSpots(a, b spot) int {
+	rank := func(p spot) int {
 		if p.ofOneDisk {
 			return len(tags.Kinds)
 		}
@@ -127,12 +127,12 @@ func comparePlaces(a, b place) int {
 }
 
 // applied returns the entry that sets each tag. Gardener's own are left out, since a Shoot only lets us guess them.
-func (p *Pool) applied() map[place]*Entry {
-	entries := map[place]*Entry{}
+func (p *Pool) applied() map[spot]*Entry {
+	entries := map[spot]*Entry{}
 	for i := range p.Entries {
 		for _, kind := range p.Entries[i].On {
 			if e := &p.Entries[i]; e.Source != FromGardener {
-				entries[place{p.rules.Fold(e.Tag.Key), kind, e.ofOneDisk}] = e
+				entries[spot{p.rules.Fold(e.Tag.Key), kind, e.ofOneDisk}] = e
 			}
 		}
 	}

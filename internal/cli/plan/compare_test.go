@@ -95,6 +95,7 @@ func TestAnEditIntroducesOnlyTheFindingsAboutWhatItTouches(t *testing.T) {
 	for name, test := range map[string]struct{ before, after, want string }{
 		"another entry":         {web("cost: 2"), web("cost: 2, a: b"), ""},
 		"a worker before it":    {web("cost: 2"), db + "," + web("cost: 2"), ""},
+		"a key with a number":   {"{name: db, labels: {owner: al, 'a[1]': x}}", "{name: db, labels: {owner: al, 'a[2]': x}}", `db: spec.provider.workers[0].labels["a[2]"]`},
 		"a denied value":        {web("cost: 2"), web("cost: 3"), `web: vm-tags "cost" is denied: the operator's policy enforces "cost=1"`},
 		"a refused entry":       {web(""), web(`"aws:x": y`), `web: vm-tags "aws:x" is refused`},
 		"still not required":    {"{name: db}", "{name: db, labels: {a: b}}", ""},

@@ -11,6 +11,12 @@ import (
 
 const machineName = "<machine name>"
 
+// The findings that only a plan of a new machine has.
+const (
+	carriesMachineName tags.Code = "CarriesMachineName"
+	noFreeSlot         tags.Code = "NoFreeSlot"
+)
+
 // resource is the VM, one disk, a NIC or the network tags of a new machine.
 type resource struct {
 	kind tags.Kind
@@ -47,7 +53,7 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 	rules, resources := p.Rules, resourcesOf(p, class)
 	for _, e := range p.Entries {
 		if e.Outcome == tags.Identity && e.CloudKey == rules.NameKey {
-			e.Outcome, e.Why = tags.Overridden, "this key carries the machine's name"
+			e.Outcome, e.Why = tags.Overridden, &tags.Finding{Code: carriesMachineName, Detail: "this key carries the machine's name"}
 		}
 		pool.Entries = append(pool.Entries, describe(takeSlots(e, rules, resources), rules))
 	}
@@ -55,7 +61,7 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 	if rules.NameKey != "" {
 		pool.Entries = append(pool.Entries, Entry{
 			Source: FromDriver, Kind: tags.Everywhere.String(), Key: rules.NameKey, Value: machineName,
-			Tag: &Tag{Key: rules.NameKey, Value: machineName}, Outcome: tags.Identity, Why: "it is set at creation only",
+			Tag: &Tag{Key: rules.NameKey, Value: machineName}, Outcome: tags.Identity, Why: (&tags.Finding{Code: tags.SetAtCreation}).String(),
 		})
 	}
 
@@ -72,10 +78,13 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 	if b.Base != nil {
 		pool.plan = p
 	}
-	pool.Problems = append(pool.Problems, p.Unmet...)
+	for _, unmet := range p.Unmet {
+		subject := fmt.Sprintf("%q %s %v %q", unmet.Key, unmet.Why.Code, unmet.Why.On, unmet.Why.Text)
+		pool.Problems = append(pool.Problems, Problem{code: requiredByPolicy, subject: subject, why: unmet.String()})
+	}
 	for _, requirement := range b.Require {
 		if why := requirement.CheckPlan(p); why != "" {
-			pool.Problems = append(pool.Problems, why)
+			pool.Problems = append(pool.Problems, Problem{code: requiredByFlag, subject: requirement.String(), why: why})
 		}
 	}
 }
@@ -98,7 +107,8 @@ func takeSlots(e tags.Entry, rules *tags.Rules, resources []*resource) tags.Entr
 	}
 	if full != nil {
 		where := map[tags.Kind]string{tags.Disk: " on a disk", tags.NIC: " on a NIC"}[full.kind]
-		e.Outcome, e.Why = tags.Refused, fmt.Sprintf("no slot is free%s, as %s allows %d; remove a tag", where, rules.Provider, full.slots.Limit)
+		why := fmt.Sprintf("no slot is free%s, as %s allows %d; remove a tag", where, rules.Provider, full.slots.Limit)
+		e.Outcome, e.Why = tags.Refused, &tags.Finding{Code: noFreeSlot, Detail: why}
 	}
 	return e
 }
@@ -138,15 +148,15 @@ func outcomeOnDisk(e tags.Entry, p *tags.Plan, wanted map[string]string) tags.En
 	case ok && value == e.CloudValue:
 		e.On = []tags.Kind{tags.Disk}
 	case winner != nil:
-		e.Outcome, e.Why = tags.Overridden, winner.Name()+" overrides it"
+		e.Outcome, e.Why = tags.Overridden, &tags.Finding{Code: tags.WeakerSource, Rival: winner}
 	default:
-		e.Outcome, e.Why = tags.Overridden, "the operator's policy lists the key under ignored, so it is never written"
+		e.Outcome, e.Why = tags.Overridden, &tags.Finding{Code: tags.IgnoredKey}
 	}
 	return e
 }
 
 func describe(e tags.Entry, rules *tags.Rules) Entry {
-	entry := Entry{Source: e.SourceName(), Kind: e.Kind.String(), Key: e.Origin, Value: e.Value, Outcome: e.Outcome, Why: e.Why}
+	entry := Entry{Source: e.SourceName(), Kind: e.Kind.String(), Key: e.Origin, Value: e.Value, Outcome: e.Outcome, Why: e.Why.String()}
 	if e.Outcome == tags.Applied || e.Outcome == tags.Identity {
 		entry.Tag = &Tag{Key: e.CloudKey, Value: e.CloudValue, Network: e.Kind == tags.Network}
 	}

@@ -3,7 +3,6 @@ package plan
 import (
 	"bytes"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/manifest"
@@ -18,8 +17,14 @@ type Finding struct {
 	// OfPolicy marks a finding about an entry of the policy, which the pool's author cannot change.
 	OfPolicy bool
 
-	// subject stays the same for as long as the text at fault is left alone, wherever the worker moves in its list.
-	subject string
+	fault fault
+}
+
+// fault identifies a finding within its worker. It stays the same for as long as the text at fault is left alone,
+// wherever the worker moves in its list.
+type fault struct {
+	code           code
+	place, subject string
 }
 
 // JudgeShoot returns the findings for a Shoot, given as JSON. The policy may be nil. It is taken to be complete, so
@@ -35,7 +40,7 @@ func JudgeShoot(shoot []byte, clouds Clouds, policy *tags.Policy, allowNetworkTa
 	}
 	var findings []Finding
 	for _, problem := range b.Problems {
-		findings = append(findings, Finding{Message: problem, subject: subjectOf(problem)})
+		findings = append(findings, problem.finding(""))
 	}
 	for i := range b.Pools {
 		findings = append(findings, b.Pools[i].findings()...)
@@ -45,12 +50,15 @@ func JudgeShoot(shoot []byte, clouds Clouds, policy *tags.Policy, allowNetworkTa
 
 // Introduced returns the findings that an edit brings: those that the same worker did not have before it.
 func Introduced(before, after []Finding) []Finding {
-	type identity struct{ worker, subject string }
+	type identity struct {
+		worker string
+		fault  fault
+	}
 	known := map[identity]bool{}
 	for _, f := range before {
-		known[identity{f.Worker, f.subject}] = true
+		known[identity{f.Worker, f.fault}] = true
 	}
-	return slices.DeleteFunc(slices.Clone(after), func(f Finding) bool { return known[identity{f.Worker, f.subject}] })
+	return slices.DeleteFunc(slices.Clone(after), func(f Finding) bool { return known[identity{f.Worker, f.fault}] })
 }
 
 func (p *Pool) findings() []Finding {
@@ -59,12 +67,13 @@ func (p *Pool) findings() []Finding {
 		if e.fails() {
 			findings = append(findings, Finding{
 				Worker: p.Worker, Message: fmt.Sprintf("%s %s is %s: %s", e.Source, tags.Quote(e.Key), e.Outcome, e.Why), OfPolicy: e.ofPolicy(),
-				subject: fmt.Sprintf("%s %s %q %q", e.Source, e.Kind, e.Key, e.Value),
+				// The outcome is left out, since the operator's policy can change it.
+				fault: fault{failedEntry, fmt.Sprintf("%s %s %q", e.Source, e.Kind, e.Key), e.Value},
 			})
 		}
 	}
 	for _, problem := range p.Problems {
-		f := Finding{Worker: p.Worker, Message: problem, subject: subjectOf(problem)}
+		f := problem.finding(p.Worker)
 		if slices.Contains(p.ofObject, problem) {
 			f.Worker = ""
 		}
@@ -73,9 +82,6 @@ func (p *Pool) findings() []Finding {
 	return findings
 }
 
-// incidental matches what an edit elsewhere can change in a problem's text: a position in a list, and a template's size.
-var incidental = regexp.MustCompile(`\[\d+\]|it takes \d+ bytes`)
-
-func subjectOf(problem string) string {
-	return incidental.ReplaceAllString(problem, "")
+func (p Problem) finding(worker string) Finding {
+	return Finding{Worker: worker, Message: p.String(), fault: fault{p.code, p.place.anyOrder, p.subject}}
 }

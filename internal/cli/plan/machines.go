@@ -67,28 +67,28 @@ func (b *builder) addMachines(object manifest.Object) error {
 	if owned && object.Kind == kindSet {
 		return nil // It is a copy of its MachineDeployment's template, or a past revision.
 	}
-	prefix, read := "spec.template.", readInTemplate
+	spec, read := fieldAt("spec.template.spec"), readInTemplate
 	if object.Kind == kindMachine {
-		prefix, read = "", readInMachine
+		spec, read = fieldAt("spec"), readInMachine
 	}
 	className := machine.Spec.Class.Name
-	c, err := b.classOf(object, prefix+"spec.class.name", className)
+	c, err := b.classOf(object, spec.field("class.name").path, className)
 	if err != nil {
 		return err
 	}
-	own, _ := machine.Metadata.Annotations.read("")
+	own, _ := machine.Metadata.Annotations.read(place{})
 	pool := newPool(object, c.rules)
 	operator, err := b.operatorFor(&pool)
 	if err != nil {
 		return err
 	}
-	field, node := prefix+"spec.nodeTemplate", machine.Spec.NodeTemplate
-	t, problems := readTemplate(field+".metadata", node.Metadata.Labels, node.Metadata.Annotations, node.Spec.Taints)
+	at, node := spec.field("nodeTemplate"), machine.Spec.NodeTemplate
+	t, problems := readTemplate(at.field("metadata"), node.Metadata.Labels, node.Metadata.Annotations, node.Spec.Taints)
 	request := tags.ReadMachine(t.labels, t.annotations, own)
 	if operator.Policy != nil {
 		request.Pool = poolName(object, outer, t)
 	}
-	strays := misplaced(object, read, t.field+".labels or .annotations")
+	strays := misplaced(object, read, t.place.path+".labels or .annotations")
 	asks := fingerprint(object.Namespace, className, node, machine.Spec.NodeConditions, own[tags.SyncAnnotation], request.Pool, strays)
 	if first, ok := b.planned[asks]; ok && owned && object.Kind == kindMachine {
 		b.Pools[first].Alike++
@@ -100,9 +100,9 @@ func (b *builder) addMachines(object manifest.Object) error {
 	if !c.used {
 		pool.Notes = append(pool.Notes, "MachineClass "+tags.Quote(className)+" is not in the input, so its tags and their slots are left out")
 	}
-	pool.Problems = slices.Concat(c.problems, problems, unknownFields(object, field), strays)
+	pool.Problems = slices.Concat(c.problems, problems, unknownFields(object, at), strays)
 	checkNodeKeys(&pool, t)
-	checkNodeConditions(&pool, prefix+"spec", machine.Spec.NodeConditions)
+	checkNodeConditions(&pool, spec, machine.Spec.NodeConditions)
 	t.check(&pool, request)
 	if err := b.plan(&pool, c.rules, request, c.tags, operator); err != nil {
 		return err
@@ -116,7 +116,7 @@ func poolName(object manifest.Object, m metadata, t template) string {
 	machine.Name, machine.Spec.NodeTemplateSpec.Labels = object.Name, t.labels
 	if object.Kind == kindMachine {
 		machine.OwnerReferences = m.OwnerReferences
-		machine.Labels, _ = m.Labels.read("")
+		machine.Labels, _ = m.Labels.read(place{})
 	}
 	return fleet.PoolName(machine)
 }
@@ -145,29 +145,30 @@ func (b *builder) classOf(object manifest.Object, field, name string) (*class, e
 }
 
 // unknownFields catches labels under a wrong or miscased name, which the cluster drops or MCM never reads.
-func unknownFields(object manifest.Object, field string) []string {
+func unknownFields(object manifest.Object, at place) []Problem {
 	// The same text has been decoded once, into a narrower type.
 	machine, _, _ := readMachine[members](object)
 	var inTemplate, inMetadata members
 	_ = json.Unmarshal(machine.Spec["nodeTemplate"], &inTemplate)
 	_ = json.Unmarshal(inTemplate["metadata"], &inMetadata)
 
-	var problems []string
+	var problems []Problem
 	for _, name := range slices.Sorted(maps.Keys(machine.Spec)) {
 		if name != "nodeTemplate" && strings.HasPrefix(strings.ToLower(name), "nodetemplate") {
-			problems = append(problems, fmt.Sprintf("%s: MCM reads only this spelling, not %s", field, tags.Quote(name)))
+			problems = append(problems, Problem{code: unknownField, place: at, subject: name, why: "MCM reads only this spelling, not " + tags.Quote(name)})
 		}
 	}
-	refuse := func(parent string, found members, known ...string) {
+	refuse := func(parent place, found members, known ...string) {
 		for _, name := range slices.Sorted(maps.Keys(found)) {
 			if !slices.Contains(known, name) {
-				problems = append(problems, fmt.Sprintf("%s: MCM does not read %s; it reads %s", parent, tags.Quote(name), strings.Join(known[:2], " and ")))
+				why := fmt.Sprintf("MCM does not read %s; it reads %s", tags.Quote(name), strings.Join(known[:2], " and "))
+				problems = append(problems, Problem{code: unknownField, place: parent, subject: name, why: why})
 			}
 		}
 	}
-	refuse(field, inTemplate, "metadata", "spec")
+	refuse(at, inTemplate, "metadata", "spec")
 	// MCM writes an empty creationTimestamp itself.
-	refuse(field+".metadata", inMetadata, "labels", "annotations", "creationTimestamp")
+	refuse(at.field("metadata"), inMetadata, "labels", "annotations", "creationTimestamp")
 	return problems
 }
 
@@ -178,12 +179,13 @@ func checkNodeKeys(pool *Pool, t template) {
 		if tags.Concerns(key) {
 			keptOff = append(keptOff, key)
 		} else {
-			pool.Problems = append(pool.Problems, fmt.Sprintf("%s: the key %s is not legal in Kubernetes and is kept off the Node", t.field, tags.Quote(key)))
+			why := "the key " + tags.Quote(key) + " is not legal in Kubernetes and is kept off the Node"
+			pool.Problems = append(pool.Problems, Problem{code: illegalKey, place: t.place, subject: key, why: why})
 		}
 	}
 	for _, key := range nodetemplate.LabelsBlockingSync(t.labels) {
-		pool.Problems = append(pool.Problems, fmt.Sprintf("%s.labels[%s]: %s is not a legal label value, and stops MCM's sync of labels and taints",
-			t.field, tags.Quote(key), tags.Quote(t.labels[key])))
+		why := tags.Quote(t.labels[key]) + " is not a legal label value, and stops MCM's sync of labels and taints"
+		pool.Problems = append(pool.Problems, Problem{code: illegalValue, place: t.place.field("labels").key(key), subject: t.labels[key], why: why})
 	}
 	if len(keptOff) > 0 {
 		pool.Notes = append(pool.Notes, fmt.Sprintf("no Node can hold %s; this sidecar keeps such entries off the Node, "+
@@ -192,8 +194,8 @@ func checkNodeKeys(pool *Pool, t template) {
 }
 
 // checkNodeConditions refuses a list that makes our condition a sign of ill health.
-func checkNodeConditions(pool *Pool, parent, list string) {
+func checkNodeConditions(pool *Pool, parent place, list string) {
 	if condition.Listed(list) {
-		pool.Problems = append(pool.Problems, parent+".nodeConditions: "+condition.ListedProblem)
+		pool.Problems = append(pool.Problems, Problem{code: conditionListed, place: parent.field("nodeConditions"), why: condition.ListedProblem})
 	}
 }

@@ -84,7 +84,11 @@ func Build(input manifest.Input, o Options) (*Report, error) {
 	}
 	// A gate that checked nothing must not pass.
 	if len(b.Pools) == 0 {
-		why := slices.Concat(b.Problems, []string{"the input has no Shoot with workers, Worker, MachineDeployment, Machine or MachineClass to plan"}, b.skippedLines())
+		var why []string
+		for _, problem := range b.Problems {
+			why = append(why, problem.String())
+		}
+		why = slices.Concat(why, []string{"the input has no Shoot with workers, Worker, MachineDeployment, Machine or MachineClass to plan"}, b.skippedLines())
 		return nil, errors.New(strings.Join(why, "; ") + listIgnored(b.Ignored))
 	}
 	report := &b.Report

@@ -101,7 +101,7 @@ func (b *builder) addSecret(object manifest.Object) error {
 		return err
 	}
 	if err := policy.unreadable(); err != nil {
-		b.Problems = append(b.Problems, err.Error())
+		b.Problems = append(b.Problems, Problem{code: unreadablePolicy, subject: policy.origin, why: err.Error()})
 	}
 	b.secrets = append(b.secrets, policy)
 	b.secretIndex.add(object, policy)
@@ -186,7 +186,7 @@ func (b *builder) plan(pool *Pool, rules *tags.Rules, request tags.Request, clas
 	}
 	volumes.Slots = Slots{Used: rules.Slots(p.Tags(tags.Volume, nil)), Limit: rules.MaxTags}
 	if volumes.Slots.Used > rules.MaxTags {
-		volumes.Problems = []string{fmt.Sprintf("%s allows %d tags on a volume; remove some", rules.Provider, rules.MaxTags)}
+		volumes.Problems = []Problem{{code: tooManyVolumeTags, why: fmt.Sprintf("%s allows %d tags on a volume; remove some", rules.Provider, rules.MaxTags)}}
 	}
 	noteStandIn(&volumes, operator.Policy.Spec, "claim", claim.Name)
 	noteStandIn(&volumes, operator.Policy.Spec, "claimNamespace", claim.Namespace)

@@ -8,7 +8,7 @@ type Report struct {
 	// Volumes holds, for each namespace whose policy asks for it, the tags of every persistent volume.
 	Volumes []Pool `json:"volumes,omitempty"`
 	// Problems are refusals that concern no single pool.
-	Problems []string `json:"problems,omitempty"`
+	Problems []Problem `json:"problems,omitempty"`
 	// Refusals counts the refused and denied entries and all problems.
 	Refusals int `json:"refusals"`
 	// Passed says that nothing is refused and that, if tags are required or there is a policy, no input was skipped.
@@ -42,17 +42,16 @@ type Pool struct {
 	// NetworkSlots is set on clouds that have network tags.
 	NetworkSlots *Slots `json:"networkSlots,omitempty"`
 	// Problems are refusals that concern no single tag.
-	Problems []string `json:"problems,omitempty"`
-	Notes    []string `json:"notes,omitempty"`
+	Problems []Problem `json:"problems,omitempty"`
+	Notes    []string  `json:"notes,omitempty"`
 	// Edit is set if there is a base to compare with.
 	Edit *Edit `json:"edit,omitempty"`
 
 	rules *tags.Rules
 	// plan is kept only for the comparison with a base.
 	plan *tags.Plan
-	// field is a worker's place in its list. ofObject holds those Problems that are about the object as a whole.
-	field    string
-	ofObject []string
+	// ofObject holds those Problems that are about the object as a whole.
+	ofObject []Problem
 }
 
 // Slots says how many tags a resource would need, and how many the cloud allows.

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -71,9 +70,10 @@ type worker struct {
 // workerSet is the workers of one Shoot, from the Shoot itself or from its Worker.
 type workerSet struct {
 	manifest.Object
-	cloudField, cloud, listField string
-	workers                      []worker
-	nodeLocalDNS                 bool
+	cloudField, cloud string
+	list              place
+	workers           []worker
+	nodeLocalDNS      bool
 
 	shoot shootpolicy.Shoot
 	// guessed names the policy's variables that the object does not give.
@@ -96,7 +96,7 @@ func (b *builder) addShoot(object manifest.Object) error {
 		return err
 	}
 	set := workerSet{
-		Object: object, cloudField: "spec.provider.type", cloud: s.Spec.Provider.Type, listField: "spec.provider.workers",
+		Object: object, cloudField: "spec.provider.type", cloud: s.Spec.Provider.Type, list: fieldAt("spec.provider.workers"),
 		workers: s.Spec.Provider.Workers, nodeLocalDNS: s.Spec.SystemComponents.NodeLocalDNS.Enabled,
 		shoot: shootpolicy.Shoot{Name: object.Name, Namespace: object.Namespace, TechnicalID: s.Status.TechnicalID, Seed: s.Spec.SeedName, Purpose: s.Spec.Purpose},
 	}
@@ -116,11 +116,12 @@ func (b *builder) addShoot(object manifest.Object) error {
 }
 
 func (b *builder) addWorkers(s workerSet) error {
-	problems := misplaced(s.Object, readInWorkers, "the labels or annotations of an entry of "+s.listField)
+	problems := misplaced(s.Object, readInWorkers, "the labels or annotations of an entry of "+s.list.path)
 	if len(s.workers) == 0 {
 		// With "worker:" for "workers:", every tag is misplaced and there is no pool to report that on.
 		for _, problem := range problems {
-			b.Problems = append(b.Problems, s.Errorf("%s", problem).Error())
+			problem.prefix = s.File + ": " + s.String()
+			b.Problems = append(b.Problems, problem)
 		}
 		return nil
 	}
@@ -133,16 +134,16 @@ func (b *builder) addWorkers(s workerSet) error {
 	if err != nil {
 		return err
 	}
-	ofShoot := slices.Concat(common.Problems, slices.DeleteFunc(slices.Clone(problems), func(p string) bool { return strings.HasPrefix(p, s.listField+"[") }))
+	ofShoot := slices.Concat(common.Problems, slices.DeleteFunc(slices.Clone(problems), func(p Problem) bool { return p.place.isInItemOf(s.list) }))
 
 	for i, w := range s.workers {
-		pool := common
-		pool.Worker, pool.field, pool.Notes = w.Name, fmt.Sprintf("%s[%d]", s.listField, i), slices.Clone(common.Notes)
-		pool.Problems = slices.DeleteFunc(slices.Clone(problems), func(p string) bool { return !strings.HasPrefix(p, pool.field) })
+		pool, at := common, s.list.item(i)
+		pool.Worker, pool.Notes = w.Name, slices.Clone(common.Notes)
+		pool.Problems = slices.DeleteFunc(slices.Clone(problems), func(p Problem) bool { return !p.place.isWithin(at) })
 		if i == 0 {
 			pool.ofObject, pool.Problems = ofShoot, append(pool.Problems, ofShoot...)
 		}
-		generated, request := s.read(&pool, w, rules)
+		generated, request := s.read(&pool, at, w, rules)
 		volumes := len(b.Volumes)
 		if err := b.plan(&pool, rules, request, generated.Class, operator); err != nil {
 			return err
@@ -160,10 +161,10 @@ func (b *builder) addWorkers(s workerSet) error {
 }
 
 // read returns the class and the request that Gardener makes of a worker, and adds the worker's problems to its pool.
-func (s *workerSet) read(pool *Pool, w worker, rules *tags.Rules) (generatedClass, tags.Request) {
-	t, problems := readTemplate(pool.field, w.Labels, w.Annotations, w.Taints)
+func (s *workerSet) read(pool *Pool, at place, w worker, rules *tags.Rules) (generatedClass, tags.Request) {
+	t, problems := readTemplate(at, w.Labels, w.Annotations, w.Taints)
 	pool.Problems = append(pool.Problems, problems...)
-	checkNodeConditions(pool, t.field+".machineControllerManager", strings.Join(w.MachineControllerManager.NodeConditions, ","))
+	checkNodeConditions(pool, at.field("machineControllerManager"), strings.Join(w.MachineControllerManager.NodeConditions, ","))
 	request := tags.Read(t.labels, t.annotations)
 	request.Pool = w.Name
 	t.check(pool, request)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
@@ -36,7 +37,9 @@ func (b *builder) shootOperator(common *Pool, s workerSet, rules *tags.Rules) (o
 		return operator, owner, s.Errorf("its policy is unreadable: %w", err)
 	}
 	for _, problem := range append(problems, owner.Conflicts(rules, operator.Policy)...) {
-		common.Problems = append(common.Problems, "the providerConfig of "+shootpolicy.ExtensionType+": "+problem.Message)
+		common.Problems = append(common.Problems, Problem{
+			code: badProviderConfig, prefix: "the providerConfig of " + shootpolicy.ExtensionType, subject: fmt.Sprintf("%#v", problem.Fault), why: problem.Message,
+		})
 	}
 	values := s.shoot.Variables()
 	values["namespace"] = operator.Namespace

@@ -23,7 +23,7 @@ const MaxNodeBytes = apivalidation.TotalAnnotationSizeLimitB - 16<<10
 type textMap map[string]json.RawMessage
 
 // read returns the values that are text, and a problem for each other one.
-func (m textMap) read(field string) (values map[string]string, problems []string) {
+func (m textMap) read(at place) (values map[string]string, problems []Problem) {
 	values = map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		var why string
@@ -42,43 +42,46 @@ func (m textMap) read(field string) (values map[string]string, problems []string
 		default:
 			why = fmt.Sprintf("the value is read as the number %s and must be text; put it in quotes", raw)
 		}
-		problems = append(problems, fmt.Sprintf("%s[%s]: %s", field, tags.Quote(key), why))
+		problems = append(problems, Problem{code: notText, place: at.key(key), subject: string(m[key]), why: why})
 	}
 	return values, problems
 }
 
 // template is what a pool asks of its Nodes.
 type template struct {
-	// field is the path of the parent of labels and annotations.
-	field               string
+	// place is the parent of labels and annotations.
+	place               place
 	labels, annotations map[string]string
 	taints              []corev1.Taint
 }
 
-func readTemplate(field string, labels, annotations textMap, taints []corev1.Taint) (template, []string) {
-	t := template{field: field, taints: taints}
-	var badLabels, badAnnotations []string
-	t.labels, badLabels = labels.read(field + ".labels")
-	t.annotations, badAnnotations = annotations.read(field + ".annotations")
+func readTemplate(at place, labels, annotations textMap, taints []corev1.Taint) (template, []Problem) {
+	t := template{place: at, taints: taints}
+	var badLabels, badAnnotations []Problem
+	t.labels, badLabels = labels.read(at.field("labels"))
+	t.annotations, badAnnotations = annotations.read(at.field("annotations"))
 	return t, append(badLabels, badAnnotations...)
 }
 
 // check adds what holds for a Shoot's worker and a nodeTemplate alike.
 func (t template) check(pool *Pool, request tags.Request) {
 	if size := t.nodeBytes(); size > MaxNodeBytes {
-		pool.Problems = append(pool.Problems, fmt.Sprintf("%s: with the copy that MCM keeps, it takes %d bytes of each Node's annotations, "+
-			"and above %d MCM's sync of labels and taints can stop; shorten the annotations", t.field, size, MaxNodeBytes))
+		why := fmt.Sprintf("with the copy that MCM keeps, it takes %d bytes of each Node's annotations, "+
+			"and above %d MCM's sync of labels and taints can stop; shorten the annotations", size, MaxNodeBytes)
+		pool.Problems = append(pool.Problems, Problem{code: templateTooLarge, place: t.place, why: why})
 	}
-	_, complaints := nodetemplate.InitialTaints(t.annotations[tags.InitialTaintsAnnotation], t.taints)
-	for _, complaint := range complaints {
-		pool.Problems = append(pool.Problems, fmt.Sprintf("%s.annotations[%q]: %s", t.field, tags.InitialTaintsAnnotation, complaint))
+	refuseItems := func(annotation string, ignored []nodetemplate.Problem) {
+		for _, item := range ignored {
+			pool.Problems = append(pool.Problems, Problem{code: badListItem, place: t.place.field("annotations").key(annotation), subject: item.Entry, why: item.Message})
+		}
 	}
-	_, complaints = nodetemplate.NodeLabels(t.annotations[nodetemplate.NodeLabelsAnnotation])
-	for _, complaint := range complaints {
-		pool.Problems = append(pool.Problems, fmt.Sprintf("%s.annotations[%q]: %s", t.field, nodetemplate.NodeLabelsAnnotation, complaint))
-	}
+	_, ignored := nodetemplate.InitialTaints(t.annotations[tags.InitialTaintsAnnotation], t.taints)
+	refuseItems(tags.InitialTaintsAnnotation, ignored)
+	_, ignored = nodetemplate.NodeLabels(t.annotations[tags.NodeLabelsAnnotation])
+	refuseItems(tags.NodeLabelsAnnotation, ignored)
 	if slices.ContainsFunc(t.taints, func(taint corev1.Taint) bool { return taint.Key == nodetemplate.StartupTaint }) {
-		pool.Problems = append(pool.Problems, "the taint "+nodetemplate.StartupTaint+" would never be removed, because the pool lists it; register the Node with it instead")
+		why := "the taint " + nodetemplate.StartupTaint + " would never be removed, because the pool lists it; register the Node with it instead"
+		pool.Problems = append(pool.Problems, Problem{code: startupTaintInPool, why: why})
 	}
 	if request.Paused {
 		pool.Notes = append(pool.Notes, "tag-sync is paused, so only new VMs get these tags")

@@ -24,7 +24,7 @@ func (b *builder) addWorker(object manifest.Object) error {
 		return err
 	}
 	set := workerSet{
-		Object: object, cloudField: "spec.type", cloud: body.Spec.Type, listField: "spec.pools",
+		Object: object, cloudField: "spec.type", cloud: body.Spec.Type, list: fieldAt("spec.pools"),
 		shoot:   shootpolicy.Shoot{Name: object.Name, TechnicalID: object.Namespace},
 		guessed: []string{"seed", "purpose"},
 	}

@@ -88,7 +88,7 @@ func (r Requirement) CheckPlan(p *tags.Plan) string {
 			return r.unmet(winner.Name() + " is refused")
 		}
 	}
-	return r.unmet(p.Lacks(r.Key, r.wanted(), func(value string) bool { return r.accepts(p.Rules, value) }))
+	return r.unmet(p.Lacks(r.Key, r.wanted(), func(value string) bool { return r.accepts(p.Rules, value) }).String())
 }
 
 // CheckResource says why the tags that a resource has in the cloud do not meet the requirement, or returns "". Only

@@ -18,11 +18,11 @@ func warningsFor(template v1alpha1.NodeTemplateSpec) []warning {
 	var warnings []warning
 	_, problems := nodetemplate.InitialTaints(template.Annotations[tags.InitialTaintsAnnotation], template.Spec.Taints)
 	for _, problem := range problems {
-		warnings = append(warnings, warning{"InvalidInitialTaint", problem})
+		warnings = append(warnings, warning{"InvalidInitialTaint", problem.Message})
 	}
 	_, problems = nodetemplate.NodeLabels(template.Annotations[nodetemplate.NodeLabelsAnnotation])
 	for _, problem := range problems {
-		warnings = append(warnings, warning{"UnknownNodeLabel", problem})
+		warnings = append(warnings, warning{"UnknownNodeLabel", problem.Message})
 	}
 	if slices.ContainsFunc(template.Spec.Taints, isStartup) {
 		warnings = append(warnings, warning{"StartupTaintInPool",

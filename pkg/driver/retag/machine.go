@@ -234,13 +234,13 @@ func (m *machine) newReport() *report {
 		r.problem(driver.PolicyInvalid, "", driver.PolicyProblem(err))
 	}
 	for _, entry := range plan.With(tags.Refused) {
-		r.problem(driver.InvalidTag, entry.Name(), entry.Why)
+		r.problem(driver.InvalidTag, entry.Name(), entry.Why.String())
 	}
 	for _, entry := range plan.With(tags.Denied) {
-		r.problem(driver.PolicyDenied, entry.Name(), entry.Why+"; remove the entry")
+		r.problem(driver.PolicyDenied, entry.Name(), entry.Why.String()+"; remove the entry")
 	}
 	for _, unmet := range plan.Unmet {
-		r.problem(driver.TagRequired, "", unmet)
+		r.problem(driver.TagRequired, "", unmet.String())
 	}
 	if m.unreadable != nil {
 		r.problem(driver.InvalidTag, object+" annotation "+tags.Quote(tags.RecordAnnotation),

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
@@ -350,8 +351,8 @@ func TestOnlyAnObservedVolumeCanBeWritten(t *testing.T) {
 
 func TestLabelsOfTheCSIDriverAreReserved(t *testing.T) {
 	for _, key := range []string{"k8s-cluster-name", "K8s-Cluster-Name", "cluster-id-gke-io", "volume-publish-status-gke-io", "goog-gke-multi-zone"} {
-		if _, _, err := gcptags.Rules.Sanitize(key, "x"); err == nil || !strings.Contains(err.Error(), "reserved") {
-			t.Errorf("%s is not reserved: %v", key, err)
+		if _, _, why := gcptags.Rules.Sanitize(key, "x"); why == nil || why.Code != tags.ReservedKey {
+			t.Errorf("%s is not reserved: %v", key, why)
 		}
 	}
 }

@@ -32,3 +32,12 @@ func TestTheNodeLabelsAnnotationIsNoMisspeltTag(t *testing.T) {
 		t.Errorf("got %+v", request.Entries)
 	}
 }
+
+// Package tags refuses the keys in the driver's domain that it does not know.
+func TestTheDriversOwnKeysAreNoMistakeInATemplate(t *testing.T) {
+	for _, key := range append([]string{nodetemplate.StartupTaint, nodetemplate.CreatedWithTaintsAnnotation, nodetemplate.TaintsAppliedAnnotation}, nodetemplate.BuiltInLabels...) {
+		if tags.Concerns(key) {
+			t.Errorf("%s is taken for a mistake", key)
+		}
+	}
+}

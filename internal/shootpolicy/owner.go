@@ -118,12 +118,12 @@ func (o Owner) Conflicts(rules *tags.Rules, policy *tags.Policy) []Problem {
 	return problems
 }
 
-// contradicted returns the enforced entry that takes e's key with another value on one of e's resources, or nil.
+// contradicted returns the enforced entry that takes e's key for another tag on one of e's resources, or nil.
 func contradicted(p *tags.Plan, e tags.Entry) *tags.Entry {
 	for _, kind := range p.Kinds {
-		winner := p.Winner(kind, e.CloudKey)
-		if (e.Kind == kind || e.Kind == tags.Everywhere) && winner != nil && winner.Source == tags.FromEnforced && winner.CloudValue != e.CloudValue {
-			return winner
+		enforced := p.Enforced(kind, e.CloudKey)
+		if (e.Kind == kind || e.Kind == tags.Everywhere) && enforced != nil && !p.Rules.SameTag(*enforced, e) {
+			return enforced
 		}
 	}
 	return nil

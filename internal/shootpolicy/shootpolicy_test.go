@@ -170,6 +170,7 @@ func TestConflictsWithTheOperatorsPolicy(t *testing.T) {
 	for fields, want := range map[string]string{
 		`"tags": {"vm": {"cost": "2"}, "instance": {"backup": "never"}, "disk": {"backup": "daily"}}`: "",
 		`"tags": {"vm": {"backup": "weekly"}}`:                                                        `tags.vm["backup"]: the operator's policy enforces "backup=daily"; remove it`,
+		`"tags": {"vm": {"Backup": "daily"}}`:                                                         `tags.vm["Backup"]: the operator's policy enforces "backup=daily"; remove it`,
 		`"tags": {"volume": {"cost": "2"}}`:                                                           `tags.volume["cost"]: the operator's policy enforces "cost=1"; remove it`,
 		`"tags": {"vm": {"corp:id": "2"}}`:                                                            `tags.vm["corp:id"]: the operator's policy lists the key under ignored, so it is never written`,
 	} {

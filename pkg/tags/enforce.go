@@ -42,7 +42,7 @@ func (p *Plan) expanded(e Entry, written string, builtIn map[string]string) Entr
 
 // Ignores reports whether the policy lists a cloud key under ignored.
 func (p *Plan) Ignores(cloudKey string) bool {
-	return p.ignored.match(p.Rules.Fold(cloudKey))
+	return p.ignored.match(p.Rules.foldForPolicy(cloudKey))
 }
 
 // leaveOutIgnored leaves out the entries whose keys the policy ignores. Identity tags stay, because MCM could not find

@@ -79,6 +79,14 @@ func TestWhoWinsAKey(t *testing.T) {
 			aws, pool{policy: "defaults: {disk: {a: 1, b: 1, c: 1}}", labels: kv{vmDomain + "a": "2"}, class: kv{"b": "2"}}, "a=2 b=2 | a=2 b=2 c=1 | a=2 b=2", nil, nil},
 		"Azure folds case and slashes": {
 			azure, pool{policy: "enforced: {vm: {x/Cost: 1}}", annotations: kv{vmTags: "{X_COST: 2, 'x?cost': 3}"}}, "x_Cost=1 | x_Cost=1 | x_Cost=1", []string{"X_COST", "x?cost"}, nil},
+		"AWS takes another case for an enforced key": {
+			aws, pool{policy: "enforced: {disk: {Cost: 1}}", labels: kv{vmDomain + "cost": "2"}, class: kv{"COST": "3"}}, "COST=3 cost=2 | Cost=1 | COST=3 cost=2", []string{vmDomain + "cost"}, nil},
+		"even with the same value, since the tag as asked for is not there": {
+			aws, pool{policy: "enforced: {vm: {Cost: 1}}\ndefaults: {vm: {COST: 2}}", labels: kv{vmDomain + "cost": "1"}}, "Cost=1 | Cost=1 | Cost=1", []string{vmDomain + "cost"}, nil},
+		"the operator may enforce both cases": {
+			aws, pool{policy: "enforced: {instance: {Cost: 1, cost: 2}}", labels: kv{instanceDomain + "cost": "2"}}, "Cost=1 cost=2 |  | ", nil, nil},
+		"AWS takes another case for an ignored key": {
+			aws, pool{policy: "ignored: ['Corp:*']", annotations: kv{vmTags: "{'cORP:a': 1}"}, class: kv{"corp:c": "1"}}, " |  | ", []string{"cORP:a"}, nil},
 		"GCP drops a leading digit": {gcp, pool{policy: "enforced: {vm: {cost.center: A}}", annotations: kv{vmTags: "9Cost_Center: b"}}, "cost_center=a | cost_center=a | ", []string{"9Cost_Center"}, nil},
 		"a refused enforced entry still bars the pool": {
 			gcp, pool{policy: "enforced: {vm: {a: '%'}}", labels: kv{vmDomain + "a": "2"}}, " |  | ", []string{vmDomain + "a"}, []string{"a"}},
@@ -139,6 +147,18 @@ func TestARequiredTagMustReachTheVMAndEachDisk(t *testing.T) {
 	}
 	equal(t, "an empty value", pool{policy: "required: {a: ''}", labels: kv{vmDomain + "a": ""}}.plan(aws).Unmet[0].String(),
 		`the operator's policy requires the tag "a": it is "" on the VM and must not be empty`)
+}
+
+func TestARequiredKeyIsComparedAsThePolicysOtherKeysAre(t *testing.T) {
+	equal(t, "enforced in another case", pool{policy: "enforced: {vm: {Cost: 1}}\nrequired: {cost: '1'}"}.plan(aws).Unmet, nil)
+
+	both := asking(kv{"corp/id": "1"})
+	both.policy = "required: {corp/id: ''}\nignored: ['corp_*']"
+	equal(t, "where the keys differ", both.plan(aws).Unmet, nil)
+	for _, rules := range []*tags.Rules{azure, gcp} {
+		equal(t, "where the cloud makes them one", fmt.Sprint(both.plan(rules).Unmet), `[the operator's policy requires the tag "corp/id": `+
+			"the policy also ignores it, as "+rules.Provider+" spells it, so no pool can comply; the operator must correct the policy]")
+	}
 }
 
 func TestALaunchGivesItsSlotsToIdentityThenThePolicy(t *testing.T) {

@@ -34,6 +34,7 @@ const (
 	// Misspelt and MisspeltField have the likely spelling as their Text.
 	Misspelt      Code = "Misspelt"
 	MisspeltField Code = "MisspeltField"
+	UnknownKey    Code = "UnknownKey"
 	// NotALabel has the annotation's name as its Text, UnreadableMap the whole map, and UnknownPause the value.
 	NotALabel     Code = "NotALabel"
 	UnreadableMap Code = "UnreadableMap"
@@ -76,6 +77,7 @@ const (
 	IgnoredKey           Code = "IgnoredKey"
 	NotAClaimKey         Code = "NotAClaimKey"
 	NetworkTagNotAllowed Code = "NetworkTagNotAllowed"
+	RequiredAndIgnored   Code = "RequiredAndIgnored"
 	// MissingTag and WrongValue have as their Detail what the value must do, and WrongValue has the value as its Text.
 	MissingTag Code = "MissingTag"
 	WrongValue Code = "WrongValue"
@@ -83,6 +85,7 @@ const (
 
 // fixedTexts holds the texts of the codes that have no details.
 var fixedTexts = map[Code]string{
+	UnknownKey:           "the driver knows no such key in its domain; remove it, or ask for a tag with a prefix such as " + VMDomainPrefix,
 	NotALabel:            "it is read only as an annotation; move it there",
 	VolumeTagOfPool:      "a pool's tags never reach a persistent volume, since volumes move between pools; put it on the claim, or use the kind disk",
 	EmptyKey:             "the key is empty, or has no character that the cloud allows",
@@ -137,6 +140,8 @@ func (f *Finding) String() string {
 		return fmt.Sprintf("it collides with %s, which wins the key %s; remove one", f.Rival.Name(), Quote(f.Rival.CloudKey))
 	case ContradictsEnforced:
 		return f.enforcedText()
+	case RequiredAndIgnored:
+		return "the policy also ignores it, as " + f.Provider + " spells it, so no pool can comply; the operator must correct the policy"
 	case MissingTag, WrongValue:
 		return f.requiredText()
 	}

@@ -70,11 +70,13 @@ func (l Launch) leavesOut(key, value string, network bool) bool {
 	})
 }
 
-// Tags returns all tags of one new resource. Those that identify it are always included. The others fill the remaining
-// slots in this order: enforced tags, required ones, the class's keys, the pool's, the defaults. own has the same
-// meaning as in Plan.Tags.
+// Tags returns all tags of one new resource. Those by which it is found are always included. The others fill the remaining
+// slots in this order: enforced tags, required ones, the class's reserved keys, its other keys, the pool's, the
+// defaults. own has the same meaning as in Plan.Tags.
 func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
-	rules, tags := l.plan.Rules, l.plan.IdentityTags(l.machine, own)
+	rules, reserved := l.plan.Rules, l.plan.IdentityTags(l.machine, own)
+	tags := maps.Clone(reserved)
+	maps.DeleteFunc(tags, func(key, _ string) bool { return key != rules.NameKey && (rules.FindsVM == nil || !rules.FindsVM(key)) })
 	add := func(key, value string) {
 		if _, _, taken := rules.Lookup(tags, key); !taken && rules.Slots(tags) < rules.MaxTags && !l.leavesOut(key, value, false) {
 			tags[key] = value
@@ -95,11 +97,14 @@ func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
 	}
 	addOfBase(ByEnforced)
 	for _, key := range l.plan.requiredKeys {
-		for _, source := range []map[string]string{want, base} {
+		for _, source := range []map[string]string{reserved, want, base} {
 			if spelling, value, ok := rules.Lookup(source, key); ok {
 				add(spelling, value)
 			}
 		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(reserved)) {
+		add(key, reserved[key])
 	}
 	addOfBase(ByClass)
 	for _, key := range slices.Sorted(maps.Keys(want)) {
@@ -111,7 +116,7 @@ func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
 	return tags
 }
 
-// IdentityTags returns the tags that identify a resource of the named machine. They are set at launch only.
+// IdentityTags returns the name and the class's reserved tags for a resource of the named machine. They are set at launch only.
 func (p *Plan) IdentityTags(machine string, own map[string]string) map[string]string {
 	rules, tags := p.Rules, map[string]string{}
 	if rules.NameKey != "" {

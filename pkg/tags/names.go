@@ -10,6 +10,11 @@
 // seems to be dropped may then be missing by mistake, so its removal is held back.
 package tags
 
+import (
+	"slices"
+	"strings"
+)
+
 // These are the prefixes of the kinds vm and network, for use in constants. The methods of Kind return those of any
 // kind.
 const (
@@ -67,6 +72,25 @@ var prefixes, annotations = func() (prefixes []prefix, annotations []string) {
 	return append(prefixes, prefix{NetworkDomainPrefix, Network}, prefix{NetworkPathPrefix, Network}),
 		append(annotations, SyncAnnotation, InitialTaintsAnnotation, NodeLabelsAnnotation)
 }()
+
+const ourDomain = "provider.gardener.cloud"
+
+// otherKeys are the keys in our domain that ask for nothing: the driver sets them, or a Node registers with them.
+var otherKeys = []string{
+	RecordAnnotation, StatusAnnotation,
+	ourDomain + "/capacity-type", ourDomain + "/zone-id",
+	ourDomain + "/uninitialized", ourDomain + "/created-with-taints", ourDomain + "/initial-taints-applied",
+}
+
+// gardenersSubdomain is the API group of Gardener's local provider.
+const gardenersSubdomain = "local." + ourDomain
+
+// isUnknown reports whether a key that the driver does not read is in its domain all the same.
+func isUnknown(key string) bool {
+	host, _, _ := strings.Cut(key, "/")
+	host = strings.ToLower(host)
+	return (host == ourDomain || strings.HasSuffix(host, "."+ourDomain)) && host != gardenersSubdomain && !slices.Contains(otherKeys, key)
+}
 
 func isAboutNodes(annotation string) bool {
 	return annotation == InitialTaintsAnnotation || annotation == NodeLabelsAnnotation

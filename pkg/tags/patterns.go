@@ -9,7 +9,8 @@ import (
 // its asterisks.
 type keyPatterns [][]string
 
-func (r *Rules) keyPatterns(patterns []string) (compiled keyPatterns) {
+// keyPatterns takes the function by which keys will be folded before they are matched.
+func (r *Rules) keyPatterns(patterns []string, fold func(string) string) (compiled keyPatterns) {
 	for _, pattern := range patterns {
 		parts := strings.Split(pattern, "*")
 		// GCP drops digits, _ and - from the start of a key. A pattern that starts with only those can match no key,
@@ -17,19 +18,19 @@ func (r *Rules) keyPatterns(patterns []string) (compiled keyPatterns) {
 		if parts[0] != "" && mapped(r.MapKey, parts[0]) == "" {
 			continue
 		}
-		parts[0] = r.Fold(mapped(r.MapKey, parts[0]))
+		parts[0] = fold(mapped(r.MapKey, parts[0]))
 		for i := 1; i < len(parts); i++ {
 			// MapKey treats the start of a key specially, so a later piece is mapped behind this prefix. It ends in a
 			// digit, so that the piece's case cannot depend on a letter before it.
 			const lead = "x0"
-			parts[i] = strings.TrimPrefix(r.Fold(mapped(r.MapKey, lead+parts[i])), lead)
+			parts[i] = strings.TrimPrefix(fold(mapped(r.MapKey, lead+parts[i])), lead)
 		}
 		compiled = append(compiled, parts)
 	}
 	return compiled
 }
 
-// match reports whether any pattern matches a cloud key that has been through Rules.Fold.
+// match reports whether any pattern matches a cloud key that has been folded as the patterns were.
 func (k keyPatterns) match(key string) bool {
 	return slices.ContainsFunc(k, func(parts []string) bool {
 		last := len(parts) - 1
@@ -42,4 +43,10 @@ func (k keyPatterns) match(key string) bool {
 		}
 		return ok && strings.HasSuffix(rest, parts[last])
 	})
+}
+
+// IgnoredEverywhere reports whether a pattern under the policy's ignored matches a key on every cloud.
+func IgnoredEverywhere(pattern, key string) bool {
+	asTyped := &Rules{FoldCase: true}
+	return asTyped.keyPatterns([]string{pattern}, asTyped.Fold).match(asTyped.Fold(key))
 }

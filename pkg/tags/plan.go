@@ -39,6 +39,8 @@ type Plan struct {
 	// winners that are not refused.
 	winners map[Kind]map[string]*Entry
 	wanted  map[Kind]map[string]string
+	// enforced holds the enforced ones among the winners, by Rules.foldForPolicy.
+	enforced map[Kind]map[string]*Entry
 	// requested is the values that the ledger must hold. fallbacks are the class's overridden values, which any VM may
 	// have been launched with. launchOnly are the other values that a launch by this driver may leave on a resource.
 	requested, fallbacks, launchOnly map[ledgerKey][]Value
@@ -62,7 +64,7 @@ func (p *Plan) compile(entries []Entry, builtIn map[string]string) {
 	refuseExcess(entries)
 	p.Entries = entries
 	if policy := p.Operator.Policy; policy.InForce() {
-		p.ignored = p.Rules.keyPatterns(policy.Spec.Ignored)
+		p.ignored = p.Rules.keyPatterns(policy.Spec.Ignored, p.Rules.foldForPolicy)
 		p.Entries = slices.Concat(p.policyEntries(FromEnforced, policy.Spec.Enforced, builtIn), entries, p.policyEntries(FromDefaults, policy.Spec.Defaults, builtIn))
 		p.leaveOutIgnored()
 	}
@@ -146,6 +148,15 @@ func (p *Plan) With(outcome Outcome) []Entry {
 // Winner returns the strongest entry for a cloud key on one kind of resource, or nil. It is Applied or Refused.
 func (p *Plan) Winner(kind Kind, cloudKey string) *Entry {
 	return p.winners[kind][p.Rules.Fold(cloudKey)]
+}
+
+// Enforced returns the policy's entry that keeps all other sources from a cloud key on one kind of resource, or nil.
+// It is Applied or Refused. On AWS its key may be in another case.
+func (p *Plan) Enforced(kind Kind, cloudKey string) *Entry {
+	if winner := p.Winner(kind, cloudKey); winner != nil && winner.Source == FromEnforced {
+		return winner
+	}
+	return p.enforced[kind][p.Rules.foldForPolicy(cloudKey)]
 }
 
 // Tags returns the tags that a running resource of one kind should have. The caller must not change the result. own

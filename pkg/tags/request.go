@@ -61,7 +61,7 @@ func ReadMachine(labels, annotations, machineAnnotations map[string]string) Requ
 
 // Concerns reports whether a label or annotation with this key asks for something, or looks as if it was meant to.
 func Concerns(key string) bool {
-	return slices.Contains(annotations, key) || IsTagKey(key) || likelySpelling(key) != ""
+	return slices.Contains(annotations, key) || IsTagKey(key) || isUnknown(key) || likelySpelling(key) != ""
 }
 
 // IsTagKey reports whether key starts with one of the tag prefixes.
@@ -103,6 +103,8 @@ func readKeys(source Source, values map[string]string) []Entry {
 			}
 		} else if likely := likelySpelling(key); likely != "" {
 			entries = append(entries, entry.refused(&Finding{Code: Misspelt, Text: likely}))
+		} else if isUnknown(key) {
+			entries = append(entries, entry.refused(&Finding{Code: UnknownKey}))
 		}
 	}
 	return entries

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 var readableMaps = map[string]struct {
@@ -145,11 +146,25 @@ func TestOtherKeysAreNoneOfOurBusiness(t *testing.T) {
 		"tag/vm/team", "worker.gardener.cloud/pool", "worker.garden.sapcloud.io/group", "node.gardener.cloud/critical-component",
 		"networking.gardener.cloud/node-local-dns-enabled", "provider.extensions.gardener.cloud/aws", "vm.tag.example.com/team",
 		"provider.gardener.cloud/capacity-type", "provider.gardener.cloud/zone-id", "provider.gardener.cloud/uninitialized",
+		"provider.shoot.gardener.cloud/aws", "local.provider.gardener.cloud/zone", "myprovider.gardener.cloud/x", "provider.gardener.cloud/tag-status",
 		"provider.gardener.cloud/owned-tags", "provider.gardener.cloud/initial-taints-applied", "provider.gardener.cloud/created-with-taints",
 	} {
 		if entries := tags.Read(kv{key: "x"}, kv{key: "x"}).Entries; len(entries) > 0 || tags.Concerns(key) {
 			t.Errorf("%s is read as %+v", key, entries)
 		}
+	}
+}
+
+func TestAnyOtherKeyInOurDomainIsRefused(t *testing.T) {
+	for _, key := range []string{
+		"vm.label.provider.gardener.cloud/x", "provider.gardener.cloud/team", "provider.gardener.cloud/label/vm/x", "Node.Provider.Gardener.Cloud/x",
+	} {
+		for _, p := range []pool{{labels: kv{key: "x"}}, {annotations: kv{key: "x"}}} {
+			wantRefused(t, p.plan(aws), kv{key: "the driver knows no such key"})
+			equal(t, "in doubt", p.plan(aws).Doubt() != "", true)
+		}
+		operator := tags.Operator{Policy: policyfile.Read("claimKeys: [x]")}
+		wantRefused(t, tags.NewVolumePlan(aws, tags.VolumeClaim{Annotations: kv{key: "x"}}, operator), kv{key: "the driver knows no such key"})
 	}
 }
 

@@ -35,6 +35,10 @@ func (p *Plan) plannedValue(kind Kind, own map[string]string, key string) (value
 // Lacks checks that a key is planned for the VM and for each of its disks, with a value for which accepts returns true.
 // It returns what is wrong, or nil. wanted completes the sentence "the value must", as in `match ".+"`.
 func (p *Plan) Lacks(key, wanted string, accepts func(value string) bool) *Finding {
+	return p.lacks(func(Kind) string { return key }, wanted, accepts)
+}
+
+func (p *Plan) lacks(keyOn func(Kind) string, wanted string, accepts func(value string) bool) *Finding {
 	disks := p.class.Disks
 	if len(disks) == 0 {
 		disks = []map[string]string{nil}
@@ -45,7 +49,7 @@ func (p *Plan) Lacks(key, wanted string, accepts func(value string) bool) *Findi
 		if i > 0 {
 			kind = Disk
 		}
-		value, ok := p.plannedValue(kind, own, key)
+		value, ok := p.plannedValue(kind, own, keyOn(kind))
 		if ok && !accepts(value) {
 			return &Finding{Code: WrongValue, Text: value, On: []Kind{kind}, Detail: wanted}
 		}
@@ -57,6 +61,14 @@ func (p *Plan) Lacks(key, wanted string, accepts func(value string) bool) *Findi
 		return nil
 	}
 	return &Finding{Code: MissingTag, On: missing, Detail: wanted}
+}
+
+// requiredSpelling returns a required key as the policy enforces it, if it does. No pool could add it in another case.
+func (p *Plan) requiredSpelling(kind Kind, key string) string {
+	if enforced := p.Enforced(kind, mapped(p.Rules.MapKey, key)); enforced != nil {
+		return enforced.Key
+	}
+	return key
 }
 
 // requires reports whether the policy lists a cloud key under required.
@@ -76,11 +88,15 @@ func (p *Plan) checkRequired() {
 			// The pattern is not quoted, because that would double each backslash.
 			wanted = "match " + Printable(Shorten(strings.TrimSpace(pattern)))
 		}
-		why := p.Lacks(key, wanted, func(value string) bool {
+		why := p.lacks(func(kind Kind) string { return p.requiredSpelling(kind, key) }, wanted, func(value string) bool {
 			// The expression prefers the longest match, so it finds the whole value if that matches.
 			span := policy.required[key].FindStringIndex(value)
 			return span != nil && span[1]-span[0] == len(value)
 		})
+		// The policy's reader refuses this, unless only this cloud's spelling makes the two keys one.
+		if why != nil && p.Ignores(mapped(p.Rules.MapKey, key)) {
+			why = &Finding{Code: RequiredAndIgnored, Provider: p.Rules.Provider}
+		}
 		if why != nil {
 			p.Unmet = append(p.Unmet, Unmet{Key: key, Why: why})
 		}

@@ -53,9 +53,13 @@ func (p *Plan) assignKinds(e *Entry) (denial *Entry) {
 	}
 	var loss *Entry
 	for _, kind := range kinds {
-		if winner := p.winners[kind][key]; winner == nil {
+		winner := p.winners[kind][key]
+		if winner == nil && e.Source != FromEnforced {
+			winner = p.Enforced(kind, e.CloudKey)
+		}
+		if winner == nil {
 			e.On = append(e.On, kind)
-		} else if lost := e.losingTo(winner); loss == nil || loss.Outcome == Overridden && lost.Outcome != Overridden {
+		} else if lost := e.losingTo(winner, p.Rules); loss == nil || loss.Outcome == Overridden && lost.Outcome != Overridden {
 			loss = &lost
 		}
 	}
@@ -67,6 +71,9 @@ func (p *Plan) assignKinds(e *Entry) (denial *Entry) {
 	winner := *e
 	for _, kind := range e.On {
 		p.winners[kind] = withEntry(p.winners[kind], key, &winner)
+		if e.Source == FromEnforced {
+			p.enforced = withEntry(p.enforced, kind, withEntry(p.enforced[kind], p.Rules.foldForPolicy(key), &winner))
+		}
 	}
 	if loss != nil && loss.Outcome == Denied {
 		return loss
@@ -75,9 +82,9 @@ func (p *Plan) assignKinds(e *Entry) (denial *Entry) {
 }
 
 // losingTo returns the entry with the outcome that it has where a stronger one has taken its key.
-func (e Entry) losingTo(winner *Entry) Entry {
+func (e Entry) losingTo(winner *Entry, rules *Rules) Entry {
 	e.On = nil
-	same := winner.CloudValue == e.CloudValue
+	same := rules.SameTag(e, *winner)
 	switch {
 	case winner.Source == FromEnforced && e.Source.author() == ByPool && !same:
 		return e.denied(&Finding{Code: ContradictsEnforced, Rival: winner})
@@ -90,6 +97,11 @@ func (e Entry) losingTo(winner *Entry) Entry {
 		return e.refused(&Finding{Code: Collision, Rival: winner})
 	}
 	return e
+}
+
+// SameTag reports whether the cloud would hold the same tag for two entries.
+func (r *Rules) SameTag(a, b Entry) bool {
+	return r.Fold(a.CloudKey) == r.Fold(b.CloudKey) && a.CloudValue == b.CloudValue
 }
 
 func falseFirst(a, b bool) int {

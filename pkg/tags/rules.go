@@ -15,6 +15,8 @@ type Rules struct {
 	MaxTags, MaxKey, MaxValue int
 	// FoldCase makes keys that differ only in case one key.
 	FoldCase bool
+	// AccessFoldsCase says that the cloud's access rules take such keys for one, although a resource can hold both.
+	AccessFoldsCase bool
 	// NoNICTags says that a NIC carries no tags. DisksInherit says that the disks which are made with a VM start
 	// with the VM's tags.
 	NoNICTags, DisksInherit bool
@@ -27,6 +29,8 @@ type Rules struct {
 	CheckCharacters func(key, value string) error
 	// Identity reports the keys that MCM, the cloud, CSI or CNI use to find a resource or to control its behaviour.
 	Identity func(key string) bool
+	// FindsVM reports those of them by which MCM or Kubernetes finds a VM. No other tag takes their slots at launch.
+	FindsVM func(key string) bool
 	// Uncounted reports the keys that do not count towards MaxTags.
 	Uncounted func(key string) bool
 	// EchoKey spells a worker label's key as Gardener copies it into the class.
@@ -46,6 +50,15 @@ func (r *Rules) Fold(key string) string {
 		return strings.ToLower(key)
 	}
 	return key
+}
+
+// foldForPolicy returns the form in which key is compared with the keys that the policy enforces or ignores. A key that
+// passes for one of those in the cloud's access rules must not get past the policy.
+func (r *Rules) foldForPolicy(key string) string {
+	if r.AccessFoldsCase {
+		return strings.ToLower(key)
+	}
+	return r.Fold(key)
 }
 
 // Sanitize maps a tag to the cloud's characters, and says why the result is refused if it is.

@@ -35,7 +35,7 @@ func NewVolumePlan(rules *Rules, claim VolumeClaim, operator Operator) *Plan {
 	p := &Plan{Rules: rules, Operator: operator, Kinds: []Kind{Volume}}
 	var entries []Entry
 	if operator.Policy.TagsVolumes() {
-		p.claimKeys = rules.keyPatterns(operator.Policy.Spec.ClaimKeys)
+		p.claimKeys = rules.keyPatterns(operator.Policy.Spec.ClaimKeys, rules.Fold)
 		asked := maps.Clone(claim.Annotations)
 		maps.DeleteFunc(asked, func(key, _ string) bool { return !ConcernsClaim(key) })
 		for _, e := range Read(nil, asked).Entries {

@@ -91,12 +91,13 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 
 // takeSlots refuses an entry for which one of its resources has no slot left, and counts it as a slot that is needed.
 func takeSlots(e tags.Entry, rules *tags.Rules, resources []*resource) tags.Entry {
-	if e.Outcome != tags.Applied {
+	if e.Outcome != tags.Applied && e.Outcome != tags.Identity {
 		return e
 	}
 	var full *resource
 	for _, r := range resources {
-		if !slices.Contains(e.On, r.kind) {
+		// A class's reserved keys go on every resource that has tags.
+		if !slices.Contains(e.On, r.kind) && (e.Outcome != tags.Identity || r.kind == tags.Network) {
 			continue
 		}
 		if _, _, fits := rules.Lookup(r.born, e.CloudKey); !fits {

@@ -147,6 +147,16 @@ func TestSlotsAreCountedForEachKind(t *testing.T) {
 	}
 }
 
+func TestReservedKeysThatLeaveNoRoomForAnEnforcedTagAreRefused(t *testing.T) {
+	crowded := shoot("aws", "labels: {"+numbered(47, "karpenter.sh/x%02d: v")+"}")
+	text := table(t, build(t, plan.Options{Policy: readPolicy(t, "enforced: {vm: {cost: '1'}}")}, crowded))
+	for _, row := range []string{"cost=1 applied", "karpenter.sh/x45=v identity", "karpenter.sh/x46 - refused: no slot is free"} {
+		if !strings.Contains(strings.Join(strings.Fields(text), " "), row) {
+			t.Errorf("no %q in\n%s", row, text)
+		}
+	}
+}
+
 func TestTheLabelsOfSingleDisksAreShown(t *testing.T) {
 	report := build(t, plan.Options{}, deployment("labels: {"+domain+"team: blue}")+
 		class("GCP", "{labels: {env: prod}, disks: [{labels: {env: prod, role: boot}}, {labels: {env: prod, role: data, team: red}}]}"))

@@ -14,9 +14,11 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// maxMembers limits the number of map entries after YAML aliases and merges are expanded, which can make a small
-// file huge.
-const maxMembers = 20_000
+// These limit the policy after YAML aliases and merges are expanded, which can make a small file huge.
+const (
+	maxMembers       = 20_000
+	maxExpandedBytes = 1 << 20
+)
 
 var errEmpty = errors.New("it is missing or empty; write {} for a policy that asks for nothing")
 
@@ -26,7 +28,8 @@ type reader struct {
 	required map[string]*regexp.Regexp
 	// provided names the variables that the caller will add.
 	provided []string
-	visited  int
+	// These count what has been read so far, against the limits.
+	visited, expandedBytes, compiledBytes int
 }
 
 // field is one value in the file. Its path and line are for errors.
@@ -65,10 +68,9 @@ func (r *reader) read(text string) error {
 	if err != nil {
 		return err
 	}
-	// Read the variables first, because the other fields may use them.
-	if i := slices.IndexFunc(fields, func(f field) bool { return f.name == "variables" }); i > 0 {
-		fields = slices.Concat(fields[i:i+1], fields[:i], fields[i+1:])
-	}
+	// Read first the fields that others depend on: values use variables, and a required key must not be ignored.
+	turn := map[string]int{"variables": -1, "ignored": -1}
+	slices.SortStableFunc(fields, func(a, b field) int { return turn[a.name] - turn[b.name] })
 	for _, f := range fields {
 		if err := r.readField(f); err != nil {
 			return err
@@ -151,19 +153,6 @@ func (r *reader) readSection(f field, section *tags.KindTags) error {
 	return err
 }
 
-func (r *reader) addRequired(key, pattern string) error {
-	if pattern == "" {
-		pattern = "(?s).+"
-	}
-	whole, err := regexp.Compile(pattern)
-	if err != nil {
-		return fmt.Errorf("it is not a regular expression: %s", tags.Printable(tags.Shorten(strings.TrimPrefix(err.Error(), "error parsing regexp: "))))
-	}
-	whole.Longest()
-	r.required[key] = whole
-	return nil
-}
-
 // members returns the members of a map, with merges (<<) resolved.
 func (r *reader) members(f field) (members []field, err error) {
 	if isNull(f.node) {
@@ -235,7 +224,7 @@ func (r *reader) texts(f field, check func(key, value string) error) (texts map[
 		return nil, f.errorf("it has %d entries and the limit is %d", len(members), tags.MaxEntries)
 	}
 	for _, member := range members {
-		if err := member.checkText(); err != nil {
+		if err := r.checkText(member); err != nil {
 			return nil, err
 		}
 		if err := check(member.name, member.node.Value); err != nil {
@@ -249,7 +238,8 @@ func (r *reader) texts(f field, check func(key, value string) error) (texts map[
 	return texts, err
 }
 
-func (f field) checkText() error {
+func (r *reader) checkText(f field) error {
+	r.expandedBytes += len(f.name) + len(f.node.Value)
 	switch {
 	case f.unquoted != nil:
 		return f.errorf("%v", f.unquoted)
@@ -257,6 +247,11 @@ func (f field) checkText() error {
 		return f.errorf("it must be text, not a list or a map; put it in quotes")
 	case f.node.Style&yaml.TaggedStyle != 0 && f.node.Tag != "!!str":
 		return f.errorf("text that starts with ! needs quotes")
+	// A template writes these for a value that it lacks.
+	case isNull(f.node) && f.node.Value != "":
+		return f.errorf(`YAML reads %s as no value; write a value or "", or put it in quotes if it is the text`, f.node.Value)
+	case r.expandedBytes > maxExpandedBytes:
+		return f.errorf("aliases expand the policy to more than %d MiB", maxExpandedBytes>>20)
 	case len(f.node.Value) > tags.MaxPolicyValue:
 		return f.errorf("it is longer than %d bytes", tags.MaxPolicyValue)
 	}
@@ -275,7 +270,7 @@ func (r *reader) patterns(f field) (patterns []string, err error) {
 	for _, node := range f.node.Content {
 		item := f.child("", node.Line, node)
 		item.path = f.path
-		if err := item.checkText(); err != nil {
+		if err := r.checkText(item); err != nil {
 			return nil, err
 		}
 		if err := CheckKeyPattern(item.node.Value); err != nil {

@@ -21,14 +21,16 @@ var Rules = &tags.Rules{
 	MaxTags:         50,
 	MaxKey:          128,
 	MaxValue:        256,
+	AccessFoldsCase: true,
 	NameKey:         "Name",
 	CheckCharacters: checkCharacters,
 	Identity:        identity,
+	FindsVM:         findsVM,
 	Uncounted:       reservedByAWS,
 }
 
 var (
-	identityKeys     = []string{"Name", "KubernetesCluster", "CSIVolumeName", "CSIVolumeSnapshotName"}
+	identityKeys     = []string{"CSIVolumeName", "CSIVolumeSnapshotName"}
 	identityPrefixes = []string{
 		"ebs.csi.aws.com/", "kubernetes.io/created-for/",
 		"node.k8s.amazonaws.com/", "cluster.k8s.amazonaws.com/",
@@ -36,9 +38,12 @@ var (
 	}
 )
 
+func findsVM(key string) bool {
+	return key == "Name" || key == "KubernetesCluster" || strings.Contains(key, ClusterKeyPart) || strings.Contains(key, RoleKeyPart)
+}
+
 func identity(key string) bool {
-	return reservedByAWS(key) || slices.Contains(identityKeys, key) ||
-		strings.Contains(key, ClusterKeyPart) || strings.Contains(key, RoleKeyPart) ||
+	return findsVM(key) || reservedByAWS(key) || slices.Contains(identityKeys, key) ||
 		slices.ContainsFunc(identityPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 

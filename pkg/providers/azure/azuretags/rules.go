@@ -27,21 +27,27 @@ var Rules = &tags.Rules{
 	MapKey:          mapKey,
 	CheckCharacters: checkCharacters,
 	Identity:        identity,
+	FindsVM:         findsVM,
 	EchoKey:         func(key string) string { return strings.ToLower(mapKey(key)) },
 }
 
 // These are in lower case, as keys are compared.
 var (
-	identityKeys     = []string{"name", "cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva", "writeacceleratorenabled"}
+	identityKeys     = []string{"cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva", "writeacceleratorenabled"}
 	identityPrefixes = []string{
-		ClusterKeyPrefix, RoleKeyPrefix, "kubernetes.io-created-for-", "k8s-azure-",
+		"kubernetes.io-created-for-", "k8s-azure-",
 		"k8s.io_cluster-autoscaler_", "machineset.azure.extensions.gardener.cloud", "aks-managed-", "hidden-",
 	}
 )
 
+func findsVM(key string) bool {
+	key = strings.ToLower(key)
+	return key == "name" || strings.HasPrefix(key, ClusterKeyPrefix) || strings.HasPrefix(key, RoleKeyPrefix)
+}
+
 func identity(key string) bool {
 	key = strings.ToLower(key)
-	return slices.Contains(identityKeys, key) ||
+	return findsVM(key) || slices.Contains(identityKeys, key) ||
 		slices.ContainsFunc(identityPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 

@@ -23,9 +23,14 @@ const (
 // ClusterLabel is the label in which Gardener names the cluster.
 const ClusterLabel = "k8s-cluster-name"
 
-// reservedKeys are Gardener's labels for the Shoot and the cluster, and those with which the CSI driver tracks a
-// disk's cluster and whether it was ever attached. The CSI driver's other marks are in the disk's description.
-var reservedKeys = []string{"name", ClusterLabel, "cluster-id-gke-io", "volume-publish-status-gke-io"}
+// findsVM reports Gardener's labels for the Shoot and the cluster.
+func findsVM(key string) bool {
+	return key == "name" || key == ClusterLabel
+}
+
+// csiKeys are the labels with which the CSI driver tracks a disk's cluster and whether it was ever attached. Its other
+// marks are in the disk's description.
+var csiKeys = []string{"cluster-id-gke-io", "volume-publish-status-gke-io"}
 
 // Rules are Compute Engine's rules. ASCII, which is all that a worker label can hold, is mapped as Gardener maps
 // it, so that a key has one spelling whether it comes from the pool or from the class.
@@ -39,8 +44,9 @@ var Rules = &tags.Rules{
 	MapValue:        mapValue,
 	CheckCharacters: checkLabel,
 	Identity: func(key string) bool {
-		return slices.Contains(reservedKeys, key) || strings.HasPrefix(key, "goog-")
+		return findsVM(key) || slices.Contains(csiKeys, key) || strings.HasPrefix(key, "goog-")
 	},
+	FindsVM:     findsVM,
 	EchoKey:     mapKey,
 	DecodeClass: decodeClass,
 	ClassFields: []string{"labels", "tags"},

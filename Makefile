@@ -48,7 +48,7 @@ demo-gardener: ## Turn the driver on and off for one of two Shoots, with the Gar
 
 # The race detector makes a test several times slower, so it is left out where it can find nothing in the product. These
 # packages either start no goroutine, or run the driver as a process of its own, which RACE=1 builds with the detector.
-WITHOUT_RACE := ./internal/cli/manifest ./internal/cli/plan ./monitoring ./pkg/tags/... ./test/bench ./test/docs ./test/e2e ./test/imports ./test/live
+WITHOUT_RACE := ./internal/manifest ./internal/plan ./monitoring ./pkg/tags/... ./test/bench ./test/docs ./test/e2e ./test/imports ./test/live
 
 # Go's test cache does not see the processes that the end-to-end tests build, hence -count=1. "make vet" does the vetting.
 GO_TEST := -count=1 -vet=off -timeout 45m

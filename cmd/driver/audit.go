@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/audit"
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 )
 
 type auditFlags struct {

@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/cleanup"
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/cleanup"
+	"github.com/mcm-driver/mcm-driver/internal/cli/parallel"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -69,10 +70,10 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 
 	options := cleanup.Options{Selector: s.selector, DryRun: f.dryRun}
 	if len(namespaces) == 1 {
-		options.Progress = walk.Progress
+		options.Progress = func(kind string, done, total int) { walk.Progress.Setf("%d of %d %ss are done", done, total, kind) }
 	}
 	var outcome error
-	cluster.Walk(cmd.Context(), namespaces, walk, func(ctx context.Context, namespace string) (_ cleanup.Result, err error) {
+	parallel.Walk(cmd.Context(), namespaces, walk, func(ctx context.Context, namespace string) (_ cleanup.Result, err error) {
 		o := options
 		o.Target.Client = s.client
 		if isControl {
@@ -97,7 +98,7 @@ func (f *cleanupFlags) report(cmd *cobra.Command, namespace string, result clean
 		heading = "This cluster"
 	}
 	if err == nil || len(result.Changes) > 0 {
-		err = errors.Join(err, result.WriteText(cmd.OutOrStdout(), heading, f.dryRun))
+		err = errors.Join(err, writeCleanup(cmd.OutOrStdout(), result, heading, f.dryRun))
 	}
 	if len(result.Launching) > 0 {
 		err = errors.Join(err, fmt.Errorf("MCM is still creating the VMs of %s, so run cleanup again later", strings.Join(result.Launching, ", ")))

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/cli/parallel"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
 )
 
@@ -75,7 +76,7 @@ type survey struct {
 	scope
 	router     *router.Router
 	namespaces []string
-	walk       cluster.WalkOptions
+	walk       parallel.Options
 	target     func(namespace string) (cluster.Target, error)
 }
 
@@ -118,7 +119,7 @@ type findings interface {
 
 // visitFleets passes each namespace's findings to report. Those of a namespace that cannot be read come from empty.
 func visitFleets[F findings](ctx context.Context, s survey, visit func(context.Context, *cluster.Fleet) F, empty func(namespace string) F, report func(F)) {
-	cluster.Walk(ctx, s.namespaces, s.walk, func(ctx context.Context, namespace string) (F, error) {
+	parallel.Walk(ctx, s.namespaces, s.walk, func(ctx context.Context, namespace string) (F, error) {
 		fleet, err := s.client.ReadFleet(ctx, namespace, s.selector)
 		if err != nil {
 			return empty(namespace), err

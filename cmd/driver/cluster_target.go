@@ -11,8 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/cli/parallel"
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 )
 
 const namespacePlaceholder = "{namespace}"
@@ -35,11 +36,11 @@ func (f *walkFlags) add(cmd *cobra.Command) {
 	complete(cmd, "timeout", func() []string { return []string{"1m", "10m", "1h"} })
 }
 
-func (f *walkFlags) options(cmd *cobra.Command) (cluster.WalkOptions, error) {
+func (f *walkFlags) options(cmd *cobra.Command) (parallel.Options, error) {
 	if f.timeout < 0 {
-		return cluster.WalkOptions{}, errors.New("--timeout must not be negative")
+		return parallel.Options{}, errors.New("--timeout must not be negative")
 	}
-	return cluster.WalkOptions{Timeout: f.timeout, Progress: terminal.NewProgress(cmd.ErrOrStderr())}, nil
+	return parallel.Options{Timeout: f.timeout, Progress: terminal.NewProgress(cmd.ErrOrStderr())}, nil
 }
 
 // target returns a namespace's target cluster. Its Client is nil if the user says that there is none.

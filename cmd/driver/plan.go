@@ -10,8 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/manifest"
-	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
+	"github.com/mcm-driver/mcm-driver/internal/cli/plantable"
+	"github.com/mcm-driver/mcm-driver/internal/manifest"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/internal/settings"
 )
 
@@ -95,7 +96,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	switch err := f.write(cmd.OutOrStdout(), report, report.WriteTable); {
+	switch err := f.write(cmd.OutOrStdout(), report, func(w io.Writer) error { return plantable.Write(w, report) }); {
 	case err != nil || report.Passed:
 		return err
 	case report.Refusals == 0:

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
 )
 
 const exampleDir = "../../kubernetes/examples/"

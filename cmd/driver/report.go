@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 )
 
 // reportFlags are those that plan and status share.

@@ -1,6 +1,7 @@
 package tags
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -32,4 +33,13 @@ func Printable(text string) string {
 		}
 	}
 	return safe.String()
+}
+
+// SomeOf joins the first few names, and counts the rest.
+func SomeOf(names []string) string {
+	const most = 3
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

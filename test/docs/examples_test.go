@@ -14,9 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/manifest"
-	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
+	"github.com/mcm-driver/mcm-driver/internal/cli/plantable"
+	"github.com/mcm-driver/mcm-driver/internal/manifest"
 	"github.com/mcm-driver/mcm-driver/internal/nodetemplate"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
@@ -108,7 +109,7 @@ func wantPlanned(t *testing.T, block Block, manifests []byte, o plan.Options) {
 	report, err := plan.Build(input, o)
 	must(t, err)
 	var table strings.Builder
-	must(t, report.WriteTable(&table))
+	must(t, plantable.Write(&table, report))
 	if !report.Passed {
 		t.Fatalf("plan fails:\n%s", &table)
 	}

@@ -127,7 +127,7 @@ func TestTheTablesOfTheCommandsResultsAreComplete(t *testing.T) {
 		section, column string
 		folders         []string
 	}{
-		{"docs/cli.md#outcomes", "Outcome", []string{"pkg/tags", "internal/cli/plan"}},
+		{"docs/cli.md#outcomes", "Outcome", []string{"pkg/tags", "internal/plan"}},
 		{"docs/cli.md#states", "State", []string{"internal/cli/status"}},
 		{"docs/cli.md#audit", "State", []string{"pkg/tags", "internal/cli/audit"}},
 	} {

@@ -18,8 +18,9 @@ const (
 )
 
 var (
-	productFolders = []string{"cmd", "internal", "pkg"}
+	productFolders = []string{"cmd", "internal", "pkg", "extension/cmd", "extension/pkg"}
 	clouds         = []string{"pkg/providers/aws", "pkg/providers/azure", "pkg/providers/gcp"}
+	cloudRules     = []string{"pkg/providers/aws/awstags", "pkg/providers/azure/azuretags", "pkg/providers/gcp/gcptags"}
 	cloudSDKs      = []string{"github.com/aws", "github.com/Azure", "google.golang.org/api", "cloud.google.com"}
 )
 
@@ -30,7 +31,7 @@ func within(pkg string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") })
 }
 
-// productImports returns the imports of the driver's code, without those of its tests. It parses the files itself, so
+// productImports returns the imports of the driver's and the extension's code, without those of its tests. It parses the files itself, so
 // that it sees those of every platform.
 func productImports(t *testing.T) (edges []edge) {
 	t.Helper()
@@ -66,11 +67,14 @@ func TestImportsFollowTheLayers(t *testing.T) {
 		"pkg imports nothing internal": func(e edge) bool {
 			return within(e.from, "pkg") && within(e.to, "internal", "cmd")
 		},
-		"only cmd/driver imports a provider": func(e edge) bool {
-			return e.from != "cmd/driver" && slices.ContainsFunc(clouds, func(cloud string) bool { return within(e.to, cloud) && !within(e.from, cloud) })
+		"only cmd/driver imports a provider, and the extension just its rules": func(e edge) bool {
+			return e.from != "cmd/driver" && (!within(e.from, "extension") || !within(e.to, cloudRules...)) && slices.ContainsFunc(clouds, func(cloud string) bool { return within(e.to, cloud) && !within(e.from, cloud) })
 		},
 		"only the providers import a cloud's SDK": func(e edge) bool {
 			return within(e.to, cloudSDKs...) && !within(e.from, clouds...)
+		},
+		"only the commands import internal/cli": func(e edge) bool {
+			return within(e.to, "internal/cli") && !within(e.from, "cmd/driver", "internal/cli")
 		},
 		"the controllers know no cloud": func(e edge) bool {
 			return within(e.from, "internal/controller") && within(e.to, "pkg/providers")

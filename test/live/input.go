@@ -9,7 +9,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/manifest"
+	"github.com/mcm-driver/mcm-driver/internal/manifest"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 

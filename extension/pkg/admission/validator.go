@@ -13,8 +13,8 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
 	"github.com/mcm-driver/mcm-driver/extension/pkg/policy"
-	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )

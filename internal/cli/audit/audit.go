@@ -12,10 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -167,7 +167,7 @@ func (a Auditor) auditVolumes(ctx context.Context, f *cluster.Fleet, n *Namespac
 func (n *Namespace) noteLeftOut(what string, names []string) {
 	if len(names) > 0 {
 		slices.Sort(names)
-		n.notes = append(n.notes, fmt.Sprintf("%s were left out: %s.", what, terminal.SomeOf(names)))
+		n.notes = append(n.notes, fmt.Sprintf("%s were left out: %s.", what, tags.SomeOf(names)))
 	}
 }
 

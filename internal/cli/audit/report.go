@@ -202,7 +202,7 @@ func addRemarks(page *terminal.Page, prefix string, problems []Problem, notes []
 			label = "Not read"
 		}
 		if len(p.Machines) > 0 {
-			label += ": " + terminal.SomeOf(p.Machines)
+			label += ": " + tags.SomeOf(p.Machines)
 		}
 		page.Linef("%s%s: %s", prefix, label, p.Message)
 	}

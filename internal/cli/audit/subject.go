@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // Formats are the output formats. The first is the default.
@@ -96,7 +97,7 @@ func tableOf(n *Namespace) *terminal.Page {
 	page := &terminal.Page{}
 	for _, a := range n.Accounts {
 		page.Linef("Namespace %s: the %s credentials in Secret %s, used by MachineClass %s",
-			n.Name, a.Provider, cmp.Or(terminal.SomeOf(a.Secrets), "(none)"), terminal.SomeOf(a.Classes))
+			n.Name, a.Provider, cmp.Or(tags.SomeOf(a.Secrets), "(none)"), tags.SomeOf(a.Classes))
 		if a.Failure != nil {
 			page.Linef("  Nothing could be tested: %s", a.Failure.Detail)
 			page.Linef("")

@@ -1,7 +1,7 @@
 package status
 
 import (
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 

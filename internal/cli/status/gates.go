@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )

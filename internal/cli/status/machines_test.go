@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/plan"
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
 	"github.com/mcm-driver/mcm-driver/internal/cli/status"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"

@@ -11,8 +11,8 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machineutils"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 

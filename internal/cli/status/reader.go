@@ -10,8 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/cli/parallel"
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -64,7 +65,7 @@ func (r *Reader) Read(ctx context.Context) (_ *Report, err error) {
 		return nil, err
 	}
 	all := newReport(source)
-	cluster.Walk(ctx, namespaces, cluster.WalkOptions{Timeout: namespaceTimeout, Progress: r.Progress}, read, func(namespace string, report *Report, err error) {
+	parallel.Walk(ctx, namespaces, parallel.Options{Timeout: namespaceTimeout, Progress: r.Progress}, read, func(namespace string, report *Report, err error) {
 		if err != nil {
 			all.Unread = append(all.Unread, Problem{namespace, err.Error()})
 		} else {

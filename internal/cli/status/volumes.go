@@ -6,10 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/require"
-	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -50,7 +49,7 @@ func (s *Storage) Judge(c Criteria) *Report {
 		}
 	}
 	if len(others) > 0 {
-		r.Unverified = append(r.Unverified, "for namespace "+s.Namespace+", the volumes whose status names the driver of another namespace: "+terminal.SomeOf(others))
+		r.Unverified = append(r.Unverified, "for namespace "+s.Namespace+", the volumes whose status names the driver of another namespace: "+tags.SomeOf(others))
 	}
 
 	s.explainAbsence(r, c)

@@ -8,8 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/cli/status"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	fleets "github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"

@@ -78,12 +78,3 @@ func JSON(value any, indent string) (string, error) {
 	}
 	return strings.TrimSuffix(safe.String(), "\n"), nil
 }
-
-// SomeOf joins the first few names, and counts the rest.
-func SomeOf(names []string) string {
-	const most = 3
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-}

@@ -24,8 +24,8 @@ import (
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
 	"github.com/mcm-driver/mcm-driver/extension/pkg/policy"
 	"github.com/mcm-driver/mcm-driver/extension/pkg/sidecar"
-	"github.com/mcm-driver/mcm-driver/internal/cli/cleanup"
-	"github.com/mcm-driver/mcm-driver/internal/cli/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/cleanup"
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 )
 

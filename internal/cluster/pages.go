@@ -17,6 +17,8 @@ type query struct {
 	limit int
 }
 
+// pages lists in pages, and holds one object at a time. client-go's dynamic client and pager hold whole pages as
+// maps, which takes several times the memory and the CPU time.
 func pages[Item any](ctx context.Context, c *Client, resource Resource, namespace string, q query, visit func(*Item)) error {
 	count := 0
 	tooMany := fmt.Errorf("there are more than %d, which is the limit", q.limit)

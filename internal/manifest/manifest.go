@@ -1,5 +1,8 @@
 // Package manifest reads Kubernetes objects from files as kubectl does, so that a value has here the type
 // that it would have in the cluster.
+//
+// kubectl's library converts each value. Its reader of streams is not used: that bounds neither aliases nor a list's
+// memory, counts lines from the start of each document, and quotes values in its errors.
 package manifest
 
 import (

@@ -22,7 +22,8 @@ const (
 
 var errEmpty = errors.New("it is missing or empty; write {} for a policy that asks for nothing")
 
-// reader walks a policy's YAML by hand, because errors must name their line and scalars must stay as typed.
+// reader walks a policy's YAML tree by hand. A decoder for structs would lose each entry's line, and the difference
+// between an empty value, null and a value that is a comment.
 type reader struct {
 	spec     tags.PolicySpec
 	required map[string]*regexp.Regexp

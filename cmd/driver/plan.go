@@ -147,14 +147,14 @@ func (f *planFlags) build(stdin io.Reader) (_ *plan.Report, err error) {
 	return plan.Build(input, o)
 }
 
-func readPolicy(path string, stdin io.Reader) (*plan.Policy, error) {
+func readPolicy(path string, stdin io.Reader) (*plan.PolicyFile, error) {
 	if path == "-" {
-		return plan.ReadPolicy("stdin", stdin)
+		return plan.ReadPolicyFile("stdin", stdin)
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return plan.ReadPolicy(path, file)
+	return plan.ReadPolicyFile(path, file)
 }

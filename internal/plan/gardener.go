@@ -9,26 +9,26 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// extension is what one of Gardener's provider extensions adds to a class.
-type extension struct {
+// classBase is what one of Gardener's provider extensions adds to a class.
+type classBase struct {
 	tags.Class
 	// cutKeys says that it cuts keys to the cloud's limit.
 	cutKeys bool
 }
 
-func extensionFor(provider, shoot, technicalID string) extension {
+func classBaseOf(provider, shoot, technicalID string) classBase {
 	switch provider {
 	case "AWS":
-		return extension{Class: tags.Class{Tags: map[string]string{"kubernetes.io/cluster/" + technicalID: "1", "kubernetes.io/role/node": "1"}}}
+		return classBase{Class: tags.Class{Tags: map[string]string{"kubernetes.io/cluster/" + technicalID: "1", "kubernetes.io/role/node": "1"}}}
 	case "Azure":
-		return extension{Class: tags.Class{Tags: map[string]string{"Name": technicalID, "kubernetes.io-cluster-" + technicalID: "1", "kubernetes.io-role-node": "1"}}}
+		return classBase{Class: tags.Class{Tags: map[string]string{"Name": technicalID, "kubernetes.io-cluster-" + technicalID: "1", "kubernetes.io-role-node": "1"}}}
 	case "GCP":
-		return extension{cutKeys: true, Class: tags.Class{
+		return classBase{cutKeys: true, Class: tags.Class{
 			Tags:    map[string]string{"name": shoot, "k8s-cluster-name": technicalID},
 			Network: []string{technicalID, "kubernetes-io-cluster-" + technicalID, "kubernetes-io-role-node"},
 		}}
 	}
-	return extension{Class: tags.Class{Tags: map[string]string{}}}
+	return classBase{Class: tags.Class{Tags: map[string]string{}}}
 }
 
 const containerRuntimeLabel = "containerruntime.worker.gardener.cloud/"
@@ -64,8 +64,8 @@ type generatedClass struct {
 }
 
 func generateClass(rules *tags.Rules, shoot, technicalID string, gardeners, users map[string]string) generatedClass {
-	ext := extensionFor(rules.Provider, shoot, technicalID)
-	g := generatedClass{Class: ext.Class, from: map[string]Entry{}}
+	base := classBaseOf(rules.Provider, shoot, technicalID)
+	g := generatedClass{Class: base.Class, from: map[string]Entry{}}
 	echo := func(key, value string) (string, string) {
 		if rules.EchoKey != nil {
 			key = rules.EchoKey(key)
@@ -73,7 +73,7 @@ func generateClass(rules *tags.Rules, shoot, technicalID string, gardeners, user
 		if rules.MapValue != nil {
 			value = rules.MapValue(value)
 		}
-		if ext.cutKeys {
+		if base.cutKeys {
 			key = key[:min(len(key), rules.MaxKey)]
 		}
 		return key, value

@@ -51,7 +51,7 @@ type Options struct {
 	AllowNetworkTags []string
 	Require          []require.Requirement
 	// Policy, if set, applies to every pool, in place of the policy Secrets in the input.
-	Policy *Policy
+	Policy *PolicyFile
 	// Base, if set, holds the manifests as they were before an edit.
 	Base *manifest.Input
 }
@@ -61,8 +61,8 @@ type builder struct {
 	Report
 	classes     []*class
 	classIndex  index[*class]
-	secrets     []*Policy
-	secretIndex index[*Policy]
+	secrets     []*PolicyFile
+	secretIndex index[*PolicyFile]
 	// secretsFirst makes a policy Secret in the input win over Options.Policy.
 	secretsFirst bool
 	// webhook says that JudgeShoot is at work, and finished is the policy that it was given.

@@ -20,8 +20,8 @@ import (
 // maxPolicyFile leaves room for a Secret that holds the largest policy, and kubectl's copy of it.
 const maxPolicyFile = 1 << 20
 
-// Policy is the operator's policy as a file gives it.
-type Policy struct {
+// PolicyFile is the operator's policy as a file gives it.
+type PolicyFile struct {
 	// origin names the file, and the Secret if there is one.
 	origin string
 	// read is what a sidecar would make of the text.
@@ -31,8 +31,8 @@ type Policy struct {
 	used bool
 }
 
-// ReadPolicy reads a file that holds a policy or its Secret. An error names the field and the line.
-func ReadPolicy(file string, from io.Reader) (*Policy, error) {
+// ReadPolicyFile reads a file that holds a policy or its Secret. An error names the field and the line.
+func ReadPolicyFile(file string, from io.Reader) (*PolicyFile, error) {
 	text, err := io.ReadAll(io.LimitReader(from, maxPolicyFile+1))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
@@ -57,14 +57,14 @@ func ReadPolicy(file string, from io.Reader) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: the policy is unreadable: %w", file, err)
 	}
-	return &Policy{origin: file, read: policyfile.Read(string(text)), spec: spec}, nil
+	return &PolicyFile{origin: file, read: policyfile.Read(string(text)), spec: spec}, nil
 }
 
 func isPolicySecret(object manifest.Object) bool {
 	return object.Group() == "" && object.Kind == kindSecret && object.Name == tags.PolicySecret
 }
 
-func policyIn(secret manifest.Object) (*Policy, error) {
+func policyIn(secret manifest.Object) (*PolicyFile, error) {
 	var body struct {
 		Data       map[string]string `json:"data"`
 		StringData map[string]string `json:"stringData"`
@@ -84,10 +84,10 @@ func policyIn(secret manifest.Object) (*Policy, error) {
 		text = string(decoded)
 	}
 	read := policyfile.Read(text)
-	return &Policy{origin: fmt.Sprintf("%s: %s, key %s", secret.File, secret, tags.PolicyKey), read: read, spec: read.Spec}, nil
+	return &PolicyFile{origin: fmt.Sprintf("%s: %s, key %s", secret.File, secret, tags.PolicyKey), read: read, spec: read.Spec}, nil
 }
 
-func (p *Policy) unreadable() error {
+func (p *PolicyFile) unreadable() error {
 	if err := p.read.Err(); err != nil {
 		return fmt.Errorf("%s: the policy is unreadable: %w", p.origin, err)
 	}
@@ -109,7 +109,7 @@ func (b *builder) addSecret(object manifest.Object) error {
 }
 
 // policyFor returns the policy for the Machines of a namespace, which may be unknown, or nil.
-func (b *builder) policyFor(namespace, file string) *Policy {
+func (b *builder) policyFor(namespace, file string) *PolicyFile {
 	secret := b.secretIndex.find(tags.PolicySecret, namespace, file)
 	policy := cmp.Or(b.Policy, secret)
 	if b.secretsFirst {

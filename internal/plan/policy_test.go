@@ -16,9 +16,9 @@ func policySecret(namespace, text string) string {
 	return "\n---\n{apiVersion: v1, kind: Secret, metadata: {name: mcm-driver-policy, namespace: '" + namespace + "'}, stringData: {policy.yaml: " + strconv.Quote(text) + "}}"
 }
 
-func readPolicy(t *testing.T, text string) *plan.Policy {
+func readPolicy(t *testing.T, text string) *plan.PolicyFile {
 	t.Helper()
-	policy, err := plan.ReadPolicy("policy.yaml", strings.NewReader(text))
+	policy, err := plan.ReadPolicyFile("policy.yaml", strings.NewReader(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -107,7 +107,7 @@ func TestAnUnreadablePolicyIsNamedByFieldAndLine(t *testing.T) {
 		strings.Replace(policySecret("a", "{}"), "stringData", "data", 1):        "is not base64",
 		strings.Replace(policySecret("a", "{}"), "policy.yaml", "policy.yml", 1): "it is missing or empty",
 	} {
-		if _, err := plan.ReadPolicy("p.yaml", strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := plan.ReadPolicyFile("p.yaml", strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

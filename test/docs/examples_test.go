@@ -93,7 +93,7 @@ func checkPolicy(t *testing.T, block Block) {
 		must(t, err)
 	}
 	for _, cloud := range clouds.Names() {
-		policy, err := plan.ReadPolicy(block.Section, strings.NewReader(block.Text))
+		policy, err := plan.ReadPolicyFile(block.Section, strings.NewReader(block.Text))
 		must(t, err)
 		wantPlanned(t, Block{}, []byte(read(t, "kubernetes/examples/shoots/"+cloud+".yaml")), plan.Options{Policy: policy})
 	}

@@ -24,14 +24,14 @@ var Rules = &tags.Rules{
 	AccessFoldsCase: true,
 	NameKey:         "Name",
 	CheckCharacters: checkCharacters,
-	Identity:        identity,
+	Identity:        reserved,
 	FindsVM:         findsVM,
 	Uncounted:       reservedByAWS,
 }
 
 var (
-	identityKeys     = []string{"CSIVolumeName", "CSIVolumeSnapshotName"}
-	identityPrefixes = []string{
+	reservedKeys     = []string{"CSIVolumeName", "CSIVolumeSnapshotName"}
+	reservedPrefixes = []string{
 		"ebs.csi.aws.com/", "kubernetes.io/created-for/",
 		"node.k8s.amazonaws.com/", "cluster.k8s.amazonaws.com/",
 		"eks:", "karpenter.sh/",
@@ -42,9 +42,9 @@ func findsVM(key string) bool {
 	return key == "Name" || key == "KubernetesCluster" || strings.Contains(key, ClusterKeyPart) || strings.Contains(key, RoleKeyPart)
 }
 
-func identity(key string) bool {
-	return findsVM(key) || reservedByAWS(key) || slices.Contains(identityKeys, key) ||
-		slices.ContainsFunc(identityPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+func reserved(key string) bool {
+	return findsVM(key) || reservedByAWS(key) || slices.Contains(reservedKeys, key) ||
+		slices.ContainsFunc(reservedPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 func reservedByAWS(key string) bool {

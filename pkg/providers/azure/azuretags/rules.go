@@ -26,15 +26,15 @@ var Rules = &tags.Rules{
 	DisksInherit:    true,
 	MapKey:          mapKey,
 	CheckCharacters: checkCharacters,
-	Identity:        identity,
+	Identity:        reserved,
 	FindsVM:         findsVM,
 	EchoKey:         func(key string) string { return strings.ToLower(mapKey(key)) },
 }
 
 // These are in lower case, as keys are compared.
 var (
-	identityKeys     = []string{"cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva", "writeacceleratorenabled"}
-	identityPrefixes = []string{
+	reservedKeys     = []string{"cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva", "writeacceleratorenabled"}
+	reservedPrefixes = []string{
 		"kubernetes.io-created-for-", "k8s-azure-",
 		"k8s.io_cluster-autoscaler_", "machineset.azure.extensions.gardener.cloud", "aks-managed-", "hidden-",
 	}
@@ -45,10 +45,10 @@ func findsVM(key string) bool {
 	return key == "name" || strings.HasPrefix(key, ClusterKeyPrefix) || strings.HasPrefix(key, RoleKeyPrefix)
 }
 
-func identity(key string) bool {
+func reserved(key string) bool {
 	key = strings.ToLower(key)
-	return findsVM(key) || slices.Contains(identityKeys, key) ||
-		slices.ContainsFunc(identityPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	return findsVM(key) || slices.Contains(reservedKeys, key) ||
+		slices.ContainsFunc(reservedPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 func forbidden(r rune) bool {

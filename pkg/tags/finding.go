@@ -132,14 +132,8 @@ func (f *Finding) String() string {
 		return f.Provider + " has no tags on NICs; remove it, or use the kind instance"
 	case NoNetworkTags:
 		return f.Provider + " has no network tags; remove it"
-	case WeakerSource:
-		return f.Rival.Name() + " overrides it"
-	case SameTag:
-		return f.Rival.Name() + " gives the same tag"
-	case Collision:
-		return fmt.Sprintf("it collides with %s, which wins the key %s; remove one", f.Rival.Name(), Quote(f.Rival.CloudKey))
-	case ContradictsEnforced:
-		return f.enforcedText()
+	case WeakerSource, SameTag, Collision, ContradictsEnforced:
+		return f.rivalText()
 	case RequiredAndIgnored:
 		return "the policy also ignores it, as " + f.Provider + " spells it, so no pool can comply; the operator must correct the policy"
 	case MissingTag, WrongValue:
@@ -148,7 +142,15 @@ func (f *Finding) String() string {
 	return f.Detail
 }
 
-func (f *Finding) enforcedText() string {
+func (f *Finding) rivalText() string {
+	switch f.Code {
+	case WeakerSource:
+		return f.Rival.Name() + " overrides it"
+	case SameTag:
+		return f.Rival.Name() + " gives the same tag"
+	case Collision:
+		return fmt.Sprintf("it collides with %s, which wins the key %s; remove one", f.Rival.Name(), Quote(f.Rival.CloudKey))
+	}
 	text := "the operator's policy enforces " + Quote(f.Rival.CloudKey+"="+f.Rival.CloudValue)
 	if f.Rival.Kind != Everywhere {
 		text += " on each " + f.Rival.Kind.String()

@@ -82,27 +82,27 @@ func mergeBomb() string {
 	return text
 }
 
-// aliased returns a map in which n keys have the same value.
-func aliased(value string, n int) string {
+// aliased returns the largest map, in which all keys have the same value.
+func aliased(value string) string {
 	text := "{k0: &v '" + value + "'"
-	for i := 1; i < n; i++ {
+	for i := 1; i < tags.MaxEntries; i++ {
 		text += fmt.Sprintf(", k%d: *v", i)
 	}
 	return text + "}"
 }
 
 var wrongPolicies = kv{
-	"required: {owner: ''}\nignored: [owner]":                   `line 1: required.owner: the pattern "owner" under ignored matches it`,
-	"ignored: ['corp:*']\nrequired: {'Corp:Id': x}":             `line 2: required.Corp:Id: the pattern "corp:*" under ignored matches it`,
-	"enforced:\n  vm:\n    a: null":                             "line 3: enforced.vm.a: YAML reads null as no value",
-	"defaults: {disk: {a: ~}}":                                  "line 1: defaults.disk.a: YAML reads ~ as no value",
-	`{"variables": {"a": null}}`:                                "line 1: variables.a: YAML reads null as no value",
-	"required: {a: NULL}":                                       "line 1: required.a: YAML reads NULL as no value",
-	"ignored: [a, ~]":                                           "line 1: ignored: YAML reads ~ as no value",
-	"required: " + aliased(strings.Repeat(`\pL`, 1300), 256):    "the expressions together are too complex",
-	"required: " + aliased(strings.Repeat(`a{1000}`, 100), 256): "the expressions together are too complex",
+	"required: {owner: ''}\nignored: [owner]":              `line 1: required.owner: the pattern "owner" under ignored matches it`,
+	"ignored: ['corp:*']\nrequired: {'Corp:Id': x}":        `line 2: required.Corp:Id: the pattern "corp:*" under ignored matches it`,
+	"enforced:\n  vm:\n    a: null":                        "line 3: enforced.vm.a: YAML reads null as no value",
+	"defaults: {disk: {a: ~}}":                             "line 1: defaults.disk.a: YAML reads ~ as no value",
+	`{"variables": {"a": null}}`:                           "line 1: variables.a: YAML reads null as no value",
+	"required: {a: NULL}":                                  "line 1: required.a: YAML reads NULL as no value",
+	"ignored: [a, ~]":                                      "line 1: ignored: YAML reads ~ as no value",
+	"required: " + aliased(strings.Repeat(`\pL`, 1300)):    "the expressions together are too complex",
+	"required: " + aliased(strings.Repeat(`a{1000}`, 100)): "the expressions together are too complex",
 	"required: {a: '" + strings.Repeat(`[ab]{1000}`, 400) + "', b: '" + strings.Repeat(`[cd]{1000}`, 400) + "'}": "the expressions together are too complex",
-	"enforced: {vm: &all " + aliased(strings.Repeat("x", 4000), 256) + ", disk: *all}":                           "aliases expand the policy to more than 1 MiB",
+	"enforced: {vm: &all " + aliased(strings.Repeat("x", 4000)) + ", disk: *all}":                                "aliases expand the policy to more than 1 MiB",
 	"":                                      "missing or empty; write {}",
 	"# nothing\n":                           "missing or empty; write {}",
 	"- a":                                   "line 1: the policy: it must be a map",
@@ -153,7 +153,7 @@ func TestAWrongPolicyIsNamedByFieldAndLine(t *testing.T) {
 func TestWhatOnlyResemblesAMistakeIsRead(t *testing.T) {
 	p := policy(t, "enforced:\n  vm:\n    a: 'null'\n    b: !!str ~\n    c:\nignored: [owner-*]\nrequired:\n  owner:\n  name: '[\\pL\\pN _-]{1,256}'")
 	equal(t, "values", p.Spec.Enforced.VM, kv{"a": "null", "b": "~", "c": ""})
-	policy(t, "required: "+aliased(`[a-z0-9._-]{1,63}@example\.com`, 256))
+	policy(t, "required: "+aliased(`[a-z0-9._-]{1,63}@example\.com`))
 }
 
 func TestACallerCanProvideVariables(t *testing.T) {

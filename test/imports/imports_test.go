@@ -76,6 +76,12 @@ func TestImportsFollowTheLayers(t *testing.T) {
 		"only the commands import internal/cli": func(e edge) bool {
 			return within(e.to, "internal/cli") && !within(e.from, "cmd/driver", "internal/cli")
 		},
+		"the rules that the extension imports need no SDK": func(e edge) bool {
+			return within(e.from, cloudRules...) && within(e.to, cloudSDKs...)
+		},
+		"Compute Engine is called through cloud.google.com/go/compute, since the older SDK gets only critical fixes": func(e edge) bool {
+			return within(e.to, "google.golang.org/api/compute")
+		},
 		"the controllers know no cloud": func(e edge) bool {
 			return within(e.from, "internal/controller") && within(e.to, "pkg/providers")
 		},

@@ -12,12 +12,16 @@ import (
 	"regexp"
 	"strings"
 
-	compute "google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
 )
+
+// permissionList is the request and the reply of testIamPermissions.
+type permissionList struct {
+	Permissions []string `json:"permissions"`
+}
 
 // testPermissions returns those of some permissions that the credentials hold on a resource. The method has one
 // request and one reply in all of Google's APIs, so it is sent by hand instead of linking two more SDK packages.
@@ -29,7 +33,7 @@ func (c *client) testPermissions(ctx context.Context, r iamResource, permissions
 	case &testOnServiceAccount:
 		address = cmp.Or(c.endpoint, "https://iam.googleapis.com") + "/v1/" + r.path + ":testIamPermissions"
 	}
-	body, marshalErr := json.Marshal(compute.TestPermissionsRequest{Permissions: permissions})
+	body, marshalErr := json.Marshal(permissionList{permissions})
 	req, requestErr := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err := errors.Join(marshalErr, requestErr); err != nil {
 		return nil, err
@@ -43,7 +47,7 @@ func (c *client) testPermissions(ctx context.Context, r iamResource, permissions
 	if err := googleapi.CheckResponse(resp); err != nil {
 		return nil, plain(err)
 	}
-	var reply compute.TestPermissionsResponse
+	var reply permissionList
 	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil {
 		return nil, &connectionError{err}
 	}

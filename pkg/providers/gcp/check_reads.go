@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -82,7 +82,7 @@ func (c *check) list(ctx context.Context, r read, of sample, pages func(saw func
 // listZone sends the list with which MCM looks for orphans. It also shows whether a class's zone exists.
 func (c *check) listZone(ctx context.Context, in *zoneAccount) {
 	c.list(ctx, read{"instances.list of zone " + in.name, listInstances, forLifecycle}, sample{in: in}, func(func(string, string)) page {
-		return in.instancePages("", lookupFields, func(*compute.Instance) {})
+		return in.instancePages("", lookupFields, func(*computepb.Instance) {})
 	})
 }
 
@@ -123,15 +123,15 @@ func (c *check) readMachines(ctx context.Context, candidates []sample) {
 	}
 	for _, filter := range [][2]string{{"by names", nameFilter(vm.name, absentName)}, {"by prefix", prefixFilter(vm.name)}} {
 		c.list(ctx, read{"instances.list " + filter[0], listInstances, forTagging}, vm, func(saw func(string, string)) page {
-			return vm.in.instancePages(filter[1], vmFields, func(vm *compute.Instance) { saw(vm.Name, vm.LabelFingerprint) })
+			return vm.in.instancePages(filter[1], vmFields, func(vm *computepb.Instance) { saw(vm.GetName(), vm.GetLabelFingerprint()) })
 		})
 		c.list(ctx, read{"disks.list " + filter[0], listDisks, forTagging}, disk, func(saw func(string, string)) page {
-			return disk.in.diskPages(filter[1], diskFields, func(disk *compute.Disk) { saw(disk.Name, disk.LabelFingerprint) })
+			return disk.in.diskPages(filter[1], diskFields, func(disk *computepb.Disk) { saw(disk.GetName(), disk.GetLabelFingerprint()) })
 		})
 	}
 }
 
-func (c *check) getVM(ctx context.Context, r read, vm sample, fields []string) error {
+func (c *check) getVM(ctx context.Context, r read, vm sample, fields string) error {
 	return c.send(ctx, r, vm, func(ctx context.Context) error {
 		_, err := vm.in.getInstance(ctx, vm.name, fields)
 		return err
@@ -139,7 +139,7 @@ func (c *check) getVM(ctx context.Context, r read, vm sample, fields []string) e
 }
 
 // getDisk also makes the first disk that is not gone the one to ask about permissions.
-func (c *check) getDisk(ctx context.Context, r read, disk sample, fields []string) error {
+func (c *check) getDisk(ctx context.Context, r read, disk sample, fields string) error {
 	err := c.send(ctx, r, disk, func(ctx context.Context) error {
 		_, err := disk.in.getDisk(ctx, disk.name, fields)
 		return err
@@ -162,9 +162,9 @@ func (c *check) readVolumes(ctx context.Context, subjects []driver.Subject) {
 	}
 	var ours []sample
 	c.list(ctx, read{"disks.aggregatedList by names", listVolumes, forVolumes}, sample{in: a.home}, func(func(string, string)) page {
-		return a.home.projectDiskPages(nameFilter(names...), new(bool), func(location string, disk *compute.Disk) {
-			if v, ok := claimed[disk.Name]; ok && a.cluster != "" && v.checkMarks(disk, a.cluster) == nil {
-				ours = append(ours, sample{in: a.at(location), name: disk.Name, exists: true})
+		return a.home.projectDiskPages(nameFilter(names...), new(bool), func(location string, disk *computepb.Disk) {
+			if v, ok := claimed[disk.GetName()]; ok && a.cluster != "" && v.checkMarks(disk, a.cluster) == nil {
+				ours = append(ours, sample{in: a.at(location), name: disk.GetName(), exists: true})
 			}
 		})
 	})
@@ -179,7 +179,7 @@ func (c *check) readVolumes(ctx context.Context, subjects []driver.Subject) {
 			expected = ours[0]
 		}
 		c.list(ctx, read{"disks.aggregatedList by cluster", listVolumes, forVolumes}, expected, func(saw func(string, string)) page {
-			return a.home.projectDiskPages(clusterFilter(a.cluster), new(bool), func(_ string, disk *compute.Disk) { saw(disk.Name, disk.LabelFingerprint) })
+			return a.home.projectDiskPages(clusterFilter(a.cluster), new(bool), func(_ string, disk *computepb.Disk) { saw(disk.GetName(), disk.GetLabelFingerprint()) })
 		})
 	}
 }

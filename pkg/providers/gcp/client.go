@@ -6,13 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
+	compute "cloud.google.com/go/compute/apiv1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
-	compute "google.golang.org/api/compute/v1"
+	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/option"
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,23 +31,27 @@ const (
 	waitTimeout = 150 * time.Second
 )
 
-// client is one account's access to its project. Of Google's two SDKs for Compute Engine it uses the one with plain
-// structs: the other keeps 10 MB of protobuf descriptors on the heap.
+// once turns off the SDK's retries, which would run for ten minutes and bypass our rate limits.
+var once = gax.WithRetry(func() gax.Retryer { return nil })
+
+// client is the access to Google that one credential gives.
 type client struct {
 	// ownProject is the one that the Secret names.
 	ownProject string
 	// email is that of the service account which the credentials act as, or empty.
-	email string
+	email   string
+	session *session
 	// http carries the requests for which the SDK has no method. endpoint is the operator's override, or empty.
 	http     *http.Client
 	endpoint string
 
-	instances  *compute.InstancesService
-	disks      *compute.DisksService
-	operations *compute.ZoneOperationsService
+	// These clients of the SDK send the writes and the waits. Each read gets its own from sendRead.
+	instances  *compute.InstancesClient
+	disks      *compute.DisksClient
+	operations *compute.ZoneOperationsClient
 	// Only persistent volumes can be regional.
-	regionDisks      *compute.RegionDisksService
-	regionOperations *compute.RegionOperationsService
+	regionDisks      *compute.RegionDisksClient
+	regionOperations *compute.RegionOperationsClient
 
 	diskLabels diskLabelRight
 }
@@ -65,37 +71,75 @@ func (p *Provider) connect(zoneName string, secret *corev1.Secret) (zone, error)
 }
 
 func newClient(secret map[string][]byte, options providers.Options) (*client, error) {
-	account, err := readAccount(secret, options.Allow)
+	credential, err := readCredential(secret, options.Allow)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{account: account, base: options.Transport}
+	s := &session{credential: credential, base: options.Transport}
 	endpoint := strings.TrimSuffix(options.Endpoint, "/")
 	if endpoint != "" {
 		if s.endpoint, err = url.Parse(endpoint); err != nil || s.endpoint.Host == "" {
 			return nil, fmt.Errorf("--gcp-endpoint is %s and must be a URL with a scheme and a host", tags.Quote(endpoint))
 		}
 	}
-	// With a client of ours the SDK looks for no credentials. A redirect would take the token along.
-	httpClient := func(timeout time.Duration) *http.Client {
-		return &http.Client{Transport: s, Timeout: timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	}
-	with := func(timeout time.Duration) []option.ClientOption {
-		return []option.ClientOption{
-			option.WithEndpoint(cmp.Or(endpoint, computeEndpoint) + "/compute/v1/"),
-			option.WithHTTPClient(httpClient(timeout)),
-			// The SDK's debug log, which an environment variable turns on, holds user data.
-			option.WithLogger(slog.New(slog.DiscardHandler)),
-		}
-	}
-	quick, quickErr := compute.NewService(context.Background(), with(requestTimeout)...)
-	patient, patientErr := compute.NewService(context.Background(), with(waitTimeout)...)
-	if err := errors.Join(quickErr, patientErr); err != nil {
+	c := &client{ownProject: credential.project, email: credential.email(), session: s, http: newHTTPClient(s, requestTimeout), endpoint: endpoint}
+	ctx, quick, patient := context.Background(), c.sdkOptions(c.http), c.sdkOptions(newHTTPClient(s, waitTimeout))
+	var errs [5]error
+	c.instances, errs[0] = compute.NewInstancesRESTClient(ctx, quick...)
+	c.disks, errs[1] = compute.NewDisksRESTClient(ctx, quick...)
+	c.regionDisks, errs[2] = compute.NewRegionDisksRESTClient(ctx, quick...)
+	c.operations, errs[3] = compute.NewZoneOperationsRESTClient(ctx, patient...)
+	c.regionOperations, errs[4] = compute.NewRegionOperationsRESTClient(ctx, patient...)
+	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("setting up the Compute client: %w", err)
 	}
-	return &client{
-		ownProject: account.project, email: account.email(), http: httpClient(requestTimeout), endpoint: endpoint,
-		instances: quick.Instances, disks: quick.Disks, operations: patient.ZoneOperations,
-		regionDisks: quick.RegionDisks, regionOperations: patient.RegionOperations,
-	}, nil
+	return c, nil
+}
+
+// newHTTPClient follows no redirect, which would take the token along.
+func newHTTPClient(transport http.RoundTripper, timeout time.Duration) *http.Client {
+	return &http.Client{Transport: transport, Timeout: timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+func (c *client) sdkOptions(httpClient *http.Client) []option.ClientOption {
+	return []option.ClientOption{
+		option.WithEndpoint(cmp.Or(c.endpoint, computeEndpoint)),
+		// With an HTTP client of ours the SDK looks for no credentials.
+		option.WithHTTPClient(httpClient),
+		// The SDK's debug log, which an environment variable turns on, holds user data.
+		option.WithLogger(slog.New(slog.DiscardHandler)),
+	}
+}
+
+// sendRead sends one read through a client of the SDK that is made for it. The SDK has no way to set the query parameters
+// fields and returnPartialSuccess, and attaches no context to a list, so that client's transport adds them. It shares
+// the session's token and connections.
+func sendRead[Client, Reply any](ctx context.Context, c *client, newClient func(context.Context, ...option.ClientOption) (Client, error),
+	query url.Values, send func(Client) (*Reply, error),
+) (*Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	sdk, err := newClient(ctx, c.sdkOptions(newHTTPClient(&readTransport{ctx, query, c.session}, 0))...)
+	if err != nil {
+		return nil, fmt.Errorf("setting up the Compute client: %w", err)
+	}
+	reply, err := send(sdk)
+	return reply, plain(err)
+}
+
+// readTransport gives a request a context and further query parameters.
+type readTransport struct {
+	ctx   context.Context
+	query url.Values
+	next  http.RoundTripper
+}
+
+func (t *readTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(t.ctx)
+	query := req.URL.Query()
+	maps.Copy(query, t.query)
+	// Google indents its replies by default.
+	query.Set("prettyPrint", "false")
+	req.URL.RawQuery = query.Encode()
+	return t.next.RoundTrip(req)
 }

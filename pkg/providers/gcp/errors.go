@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"google.golang.org/api/googleapi"
 
 	"github.com/mcm-driver/mcm-driver/pkg/providers/calls"
@@ -92,13 +92,11 @@ func (e *connectionError) Error() string { return "no usable reply: " + e.cause.
 func (e *connectionError) Unwrap() error { return e.cause }
 
 // outcome returns the error of a finished operation, or nil.
-func outcome(op *compute.Operation) error {
-	refusal := &cloudError{inOperation: true, status: int(op.HttpErrorStatusCode)}
+func outcome(op *computepb.Operation) error {
+	refusal := &cloudError{inOperation: true, status: int(op.GetHttpErrorStatusCode())}
 	var messages []string
-	if op.Error != nil {
-		for _, item := range op.Error.Errors {
-			refusal.reasons, messages = append(refusal.reasons, item.Code), append(messages, item.Message)
-		}
+	for _, item := range op.GetError().GetErrors() {
+		refusal.reasons, messages = append(refusal.reasons, item.GetCode()), append(messages, item.GetMessage())
 	}
 	if len(messages) == 0 && refusal.status < http.StatusMultipleChoices {
 		return nil

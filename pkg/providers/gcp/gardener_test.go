@@ -1,6 +1,7 @@
 package gcp_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,8 +16,7 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google/externalaccount"
 	"golang.org/x/oauth2/jwt"
-	compute "google.golang.org/api/compute/v1"
-	"google.golang.org/api/option"
+	"google.golang.org/api/googleapi"
 
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
@@ -76,21 +76,37 @@ func (f *fixture) upstreamError() error {
 		})
 		f.must(err)
 	}
-	service, err := compute.NewService(ctx, option.WithHTTPClient(oauth2.NewClient(ctx, source)), option.WithEndpoint(f.cloud.Options().Endpoint+"/compute/v1/"))
-	f.must(err)
 	class := decode[struct {
 		Zone   string
 		Labels labels
 	}](f, string(f.class.ProviderSpec.Raw))
-	op, err := service.Instances.Insert(f.cloud.Project(), class.Zone, &compute.Instance{
-		Name: "node-a", MachineType: "m", Labels: class.Labels, Disks: []*compute.AttachedDisk{{Boot: true}}, NetworkInterfaces: []*compute.NetworkInterface{{}},
-	}).Do()
-	if err != nil {
+	var op struct {
+		Name  string
+		Error struct{ Errors []struct{ Message string } }
+	}
+	// Upstream's SDK turns a reply into an error with CheckResponse.
+	post := func(path string, request object) error {
+		body, err := json.Marshal(request)
+		f.must(err)
+		address := f.cloud.Options().Endpoint + "/compute/v1/projects/" + f.cloud.Project() + "/zones/" + class.Zone + path
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+		f.must(err)
+		resp, err := oauth2.NewClient(ctx, source).Do(req)
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		if err := googleapi.CheckResponse(resp); err != nil {
+			return err
+		}
+		return json.NewDecoder(resp.Body).Decode(&op)
+	}
+	vm := object{"name": "node-a", "machineType": "m", "labels": class.Labels, "disks": []object{{"boot": true}}, "networkInterfaces": []object{{}}}
+	if err := post("/instances", vm); err != nil {
 		return err
 	}
-	op, err = service.ZoneOperations.Wait(f.cloud.Project(), class.Zone, op.Name).Do()
-	f.must(err)
-	if op.Error == nil {
+	f.must(post("/operations/"+op.Name+"/wait", nil))
+	if op.Error.Errors == nil {
 		f.Fatal("the upstream provider would launch")
 	}
 	var messages []string

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -51,8 +51,8 @@ func (m membership) isClusterName(name string) bool {
 
 // includes reports a VM that is the class's by its tags alone. MCM may delete such a VM as an orphan, so one that
 // another cluster made, and that someone then gave this cluster's tag, does not count.
-func (m membership) includes(vm *compute.Instance) bool {
-	have := networkTagsOf(vm).Items
+func (m membership) includes(vm *computepb.Instance) bool {
+	have := vm.GetTags().GetItems()
 	maker := vm.Labels[gcptags.ClusterLabel]
 	madeByAnother := !m.isClusterName(maker) && (slices.Contains(have, maker) || slices.Contains(have, gcptags.ClusterTagPart+maker))
 	return m.complete() && identityOf(have) == m.identity && !madeByAnother
@@ -60,16 +60,16 @@ func (m membership) includes(vm *compute.Instance) bool {
 
 // excludes reports a VM that has another cluster's tag and no trace of this cluster. A providerID does not rule that
 // out: it holds only a name, which another cluster can use once our VM is gone.
-func (m membership) excludes(vm *compute.Instance) bool {
-	have := networkTagsOf(vm).Items
+func (m membership) excludes(vm *computepb.Instance) bool {
+	have := vm.GetTags().GetItems()
 	_, name, _ := strings.Cut(m.cluster, gcptags.ClusterTagPart)
 	trace := slices.Contains(have, m.cluster) || slices.Contains(have, name) || m.isClusterName(vm.Labels[gcptags.ClusterLabel])
 	return identityOf(have).cluster != "" && !trace
 }
 
 // changes says which of a VM's identity tags differ from the class's, or is empty.
-func (m membership) changes(vm *compute.Instance) string {
-	have := identityOf(networkTagsOf(vm).Items)
+func (m membership) changes(vm *computepb.Instance) string {
+	have := identityOf(vm.GetTags().GetItems())
 	var changes []string
 	for _, tag := range []struct{ kind, have, want string }{{"cluster", have.cluster, m.cluster}, {"role", have.role, m.role}} {
 		switch {

@@ -76,7 +76,7 @@ func (l *lookup) afterFailedInsert(ctx context.Context, failure error) error {
 			// The search for refused tags compares the refusals of a pool's machines.
 			result.Message = withoutVolatile(result.Message)
 		}
-	case !refusal.inOperation || verdict == taken || vm.Status == running:
+	case !refusal.inOperation || verdict == taken || vm.GetStatus() == running:
 		return nil
 	case isDown(vm):
 		// The failed launch has left this VM, and MCM's next lookup would adopt it.

@@ -3,9 +3,9 @@ package gcp
 import (
 	"context"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
-	compute "google.golang.org/api/compute/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -28,15 +28,15 @@ func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequ
 	if vm == nil {
 		return nil, l.notFound()
 	}
-	if err := l.deleteInstance(ctx, vm.Name); err != nil {
-		return nil, driver.Errorf(codeOf(err), "deleting VM %s: %s", vm.Name, asUpstream(err))
+	if err := l.deleteInstance(ctx, vm.GetName()); err != nil {
+		return nil, driver.Errorf(codeOf(err), "deleting VM %s: %s", vm.GetName(), asUpstream(err))
 	}
 	return &mcm.DeleteMachineResponse{}, nil
 }
 
 func (z zone) deleteInstance(ctx context.Context, name string) error {
-	err := z.mutate(ctx, deleteInstance, func(ctx context.Context, requestID string) (*compute.Operation, error) {
-		return z.instances.Delete(z.project, z.name, name).RequestId(requestID).Context(ctx).Do()
+	err := z.mutate(ctx, deleteInstance, func(ctx context.Context, requestID string) (*computepb.Operation, error) {
+		return z.startDelete(ctx, name, requestID)
 	})
 	if gone(err, "instances", name) {
 		return nil
@@ -57,7 +57,7 @@ func (p *Provider) GetMachineStatus(ctx context.Context, req *mcm.GetMachineStat
 	if vm == nil {
 		return nil, l.notFound()
 	}
-	return &mcm.GetMachineStatusResponse{ProviderID: l.providerID(vm.Name), NodeName: vm.Name}, nil
+	return &mcm.GetMachineStatusResponse{ProviderID: l.providerID(vm.GetName()), NodeName: vm.GetName()}, nil
 }
 
 // ListMachines lists the VMs of all pools in the class's zone that share its identity tags. A zone that does not
@@ -72,9 +72,9 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 		return resp, nil
 	}
 	err = metrics.Call(listCluster.Metric, func() error {
-		return c.instancePages("", lookupFields, func(vm *compute.Instance) {
+		return c.instancePages("", lookupFields, func(vm *computepb.Instance) {
 			if c.includes(vm) {
-				resp.MachineList[c.providerID(vm.Name)] = vm.Name
+				resp.MachineList[c.providerID(vm.GetName())] = vm.GetName()
 			}
 		}).all(withRetries(ctx))
 	})

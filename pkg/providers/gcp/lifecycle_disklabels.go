@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 )
@@ -21,15 +21,15 @@ const (
 
 // insert launches a VM. Any label on a new disk takes the right to label disks, which a role made for the upstream
 // provider may lack. The disks then go without labels unless they need them, and the next pass reports that.
-func (z zone) insert(ctx context.Context, vm *compute.Instance, disksNeedLabels bool) error {
+func (z zone) insert(ctx context.Context, vm *computepb.Instance, disksNeedLabels bool) error {
 	send := func(onReply func(error)) error {
-		return z.mutate(ctx, insertInstance, func(ctx context.Context, requestID string) (*compute.Operation, error) {
-			op, err := z.instances.Insert(z.project, z.name, vm).RequestId(requestID).Context(ctx).Do()
-			onReply(plain(err))
+		return z.mutate(ctx, insertInstance, func(ctx context.Context, requestID string) (*computepb.Operation, error) {
+			op, err := z.startInsert(ctx, vm, requestID)
+			onReply(err)
 			return op, err
 		})
 	}
-	labelled := slices.ContainsFunc(vm.Disks, func(disk *compute.AttachedDisk) bool { return len(disk.InitializeParams.Labels) > 0 })
+	labelled := slices.ContainsFunc(vm.Disks, func(disk *computepb.AttachedDisk) bool { return len(disk.InitializeParams.Labels) > 0 })
 	if disksNeedLabels || !labelled {
 		return send(func(error) {})
 	}
@@ -62,7 +62,7 @@ func deniesDiskLabels(err error) bool {
 	return judge(err) == denied && strings.Contains(err.Error(), setDiskLabels.Permission)
 }
 
-// diskLabelRight is what the launches of one account know of its right to label disks.
+// diskLabelRight is what the launches with one credential know of its right to label disks.
 type diskLabelRight struct {
 	mu      sync.Mutex
 	denied  bool

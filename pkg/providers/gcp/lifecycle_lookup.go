@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	"github.com/googleapis/gax-go/v2"
-	compute "google.golang.org/api/compute/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -21,13 +21,12 @@ const (
 	listLag = 2 * time.Second
 	// settlePatience is how long a lookup waits to see whether a launch that is under way succeeds.
 	settlePatience = time.Minute
+
+	lookupFields = "name,labels,tags/items,status"
 )
 
-var (
-	lookupFields = []string{"name", "labels", "tags.items", "status"}
-	// A new VM passes through the first two of these statuses, and through the others if it fails.
-	transitional = []string{"PROVISIONING", "STAGING", "STOPPING", "DEPROVISIONING"}
-)
+// A new VM passes through the first two of these statuses, and through the others if it fails.
+var transitional = []string{"PROVISIONING", "STAGING", "STOPPING", "DEPROVISIONING"}
 
 // cluster is a class's VMs in one zone.
 type cluster struct {
@@ -65,7 +64,7 @@ func (p *Provider) lookup(machine *v1alpha1.Machine, class *v1alpha1.MachineClas
 }
 
 // find returns the VM, or nil if there is none.
-func (l *lookup) find(ctx context.Context) (vm *compute.Instance, err error) {
+func (l *lookup) find(ctx context.Context) (vm *computepb.Instance, err error) {
 	if !l.byID && !l.complete() || !resourceName.MatchString(l.machine) || !resourceName.MatchString(l.name) {
 		return nil, nil
 	}
@@ -85,7 +84,7 @@ func (l *lookup) find(ctx context.Context) (vm *compute.Instance, err error) {
 }
 
 // read gets the VM, which unlike a list does not lag. The upstream provider only lists, so a role may lack that right.
-func (l *lookup) read(ctx context.Context) (vm *compute.Instance, err error) {
+func (l *lookup) read(ctx context.Context) (vm *computepb.Instance, err error) {
 	if !l.mayLag {
 		err = withRetries(ctx)(func(ctx context.Context) (err error) {
 			vm, err = l.getInstance(ctx, l.machine, lookupFields)
@@ -98,8 +97,8 @@ func (l *lookup) read(ctx context.Context) (vm *compute.Instance, err error) {
 			return vm, err
 		}
 	}
-	err = l.instancePages(nameFilter(l.machine), lookupFields, func(listed *compute.Instance) {
-		if listed.Name == l.machine {
+	err = l.instancePages(nameFilter(l.machine), lookupFields, func(listed *computepb.Instance) {
+		if listed.GetName() == l.machine {
 			vm = listed
 		}
 	}).all(withRetries(ctx))
@@ -107,7 +106,7 @@ func (l *lookup) read(ctx context.Context) (vm *compute.Instance, err error) {
 }
 
 // findDespiteLag is find for a caller that would leave a new VM behind if it missed it.
-func (l *lookup) findDespiteLag(ctx context.Context) (*compute.Instance, error) {
+func (l *lookup) findDespiteLag(ctx context.Context) (*computepb.Instance, error) {
 	vm, err := l.find(ctx)
 	if vm != nil || err != nil || !l.mayLag {
 		return vm, err
@@ -120,14 +119,14 @@ func (l *lookup) findDespiteLag(ctx context.Context) (*compute.Instance, error) 
 
 // findSettled is find for a caller that would adopt the VM. Google shows a VM before it has found room for it, and
 // takes it away if there is none. A Machine that adopted it would wait for a Node until its creation timeout.
-func (l *lookup) findSettled(ctx context.Context) (*compute.Instance, error) {
+func (l *lookup) findSettled(ctx context.Context) (*computepb.Instance, error) {
 	for r := newRetries(); ; {
 		vm, err := l.find(ctx)
-		if vm == nil || l.byID || !slices.Contains(transitional, vm.Status) || time.Since(r.start) > settlePatience {
+		if vm == nil || l.byID || !slices.Contains(transitional, vm.GetStatus()) || time.Since(r.start) > settlePatience {
 			return vm, err
 		}
 		if err := gax.Sleep(ctx, r.backoff.Pause()); err != nil {
-			return nil, driver.Errorf(codes.Internal, "waiting for VM %s, which is %s: %v", l.machine, vm.Status, err)
+			return nil, driver.Errorf(codes.Internal, "waiting for VM %s, which is %s: %v", l.machine, vm.GetStatus(), err)
 		}
 	}
 }

@@ -3,28 +3,28 @@ package gcp
 import (
 	"strings"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // instance returns the body of the request that creates a VM.
-func (s *spec) instance(project, name, userData string, launch tags.Launch) *compute.Instance {
-	vm := &compute.Instance{
-		Name:               name,
-		MachineType:        "zones/" + s.Zone + "/machineTypes/" + s.MachineType,
-		MinCpuPlatform:     s.MinCPUPlatform,
-		Description:        s.Description,
-		CanIpForward:       s.CanIPForward,
-		DeletionProtection: s.DeletionProtection,
+func (s *spec) instance(project, name, userData string, launch tags.Launch) *computepb.Instance {
+	vm := &computepb.Instance{
+		Name:               &name,
+		MachineType:        new("zones/" + s.Zone + "/machineTypes/" + s.MachineType),
+		MinCpuPlatform:     optional(s.MinCPUPlatform),
+		Description:        optional(s.Description),
+		CanIpForward:       optional(s.CanIPForward),
+		DeletionProtection: optional(s.DeletionProtection),
 		Labels:             launch.Tags(tags.Instance, nil),
-		Tags:               &compute.Tags{Items: launch.NetworkTags()},
+		Tags:               &computepb.Tags{Items: launch.NetworkTags()},
 		Metadata:           s.metadata(userData),
-		Scheduling: &compute.Scheduling{
+		Scheduling: &computepb.Scheduling{
 			// Always sent: the class's default is false and Compute Engine's is true.
 			AutomaticRestart:  &s.Scheduling.AutomaticRestart,
-			OnHostMaintenance: s.Scheduling.OnHostMaintenance,
-			Preemptible:       s.Scheduling.Preemptible,
+			OnHostMaintenance: &s.Scheduling.OnHostMaintenance,
+			Preemptible:       optional(s.Scheduling.Preemptible),
 		},
 	}
 	for _, disk := range s.Disks {
@@ -34,100 +34,99 @@ func (s *spec) instance(project, name, userData string, launch tags.Launch) *com
 		vm.NetworkInterfaces = append(vm.NetworkInterfaces, nic.networkInterface(project, s.Region))
 	}
 	for _, account := range s.ServiceAccounts {
-		vm.ServiceAccounts = append(vm.ServiceAccounts, &compute.ServiceAccount{Email: account.Email, Scopes: account.Scopes})
+		vm.ServiceAccounts = append(vm.ServiceAccounts, &computepb.ServiceAccount{Email: optional(account.Email), Scopes: account.Scopes})
 	}
 	if s.GPU != nil {
-		vm.GuestAccelerators = []*compute.AcceleratorConfig{{
-			AcceleratorType:  "projects/" + project + "/zones/" + s.Zone + "/acceleratorTypes/" + s.GPU.AcceleratorType,
-			AcceleratorCount: int64(s.GPU.Count),
+		vm.GuestAccelerators = []*computepb.AcceleratorConfig{{
+			AcceleratorType:  new("projects/" + project + "/zones/" + s.Zone + "/acceleratorTypes/" + s.GPU.AcceleratorType),
+			AcceleratorCount: &s.GPU.Count,
 		}}
 	}
 	if s.Shielded != nil {
 		vm.ShieldedInstanceConfig = s.Shielded.config()
 	}
 	if features := s.AdvancedMachineFeatures; features != nil {
-		vm.AdvancedMachineFeatures = &compute.AdvancedMachineFeatures{EnableNestedVirtualization: features.EnableNestedVirtualization}
+		vm.AdvancedMachineFeatures = &computepb.AdvancedMachineFeatures{EnableNestedVirtualization: optional(features.EnableNestedVirtualization)}
 	}
 	return vm
 }
 
-func (s *spec) metadata(userData string) *compute.Metadata {
+func (s *spec) metadata(userData string) *computepb.Metadata {
 	key := "startup-script"
 	if strings.HasPrefix(userData, "#cloud-config") {
 		key = userDataKey
 	}
-	items := []*compute.MetadataItems{{Key: key, Value: &userData}}
+	// The SDK refuses text that is not UTF-8. This replaces each invalid byte with U+FFFD, as the upstream provider does.
+	items := []*computepb.Items{{Key: &key, Value: new(string([]rune(userData)))}}
 	for _, item := range s.Metadata {
-		items = append(items, &compute.MetadataItems{Key: item.Key, Value: item.Value})
+		items = append(items, &computepb.Items{Key: optional(item.Key), Value: item.Value})
 	}
-	return &compute.Metadata{Items: items}
+	return &computepb.Metadata{Items: items}
 }
 
-func (d diskSpec) attached(zone string, launch tags.Launch) *compute.AttachedDisk {
-	disk := &compute.AttachedDisk{AutoDelete: d.AutoDelete == nil || *d.AutoDelete}
+func (d diskSpec) attached(zone string, launch tags.Launch) *computepb.AttachedDisk {
+	disk := &computepb.AttachedDisk{AutoDelete: optional(d.AutoDelete == nil || *d.AutoDelete)}
 	if e := d.Encryption; e != nil {
-		disk.DiskEncryptionKey = &compute.CustomerEncryptionKey{
-			KmsKeyName:           strings.TrimSpace(e.KMSKeyName),
-			KmsKeyServiceAccount: strings.TrimSpace(e.KMSKeyServiceAccount),
+		disk.DiskEncryptionKey = &computepb.CustomerEncryptionKey{
+			KmsKeyName:           new(strings.TrimSpace(e.KMSKeyName)),
+			KmsKeyServiceAccount: optional(strings.TrimSpace(e.KMSKeyServiceAccount)),
 		}
 	}
 	diskTypes := "zones/" + zone + "/diskTypes/"
 	if d.Type == scratch {
-		disk.Type, disk.Interface = scratch, d.Interface
-		disk.InitializeParams = &compute.AttachedDiskInitializeParams{DiskType: prefixed(diskTypes, "local-ssd")}
+		disk.Type, disk.Interface = new(scratch), &d.Interface
+		disk.InitializeParams = &computepb.AttachedDiskInitializeParams{DiskType: prefixed(diskTypes, "local-ssd")}
 		return disk
 	}
-	disk.Type, disk.Boot = "PERSISTENT", d.Boot
-	disk.InitializeParams = &compute.AttachedDiskInitializeParams{
+	disk.Type, disk.Boot = new("PERSISTENT"), optional(d.Boot)
+	disk.InitializeParams = &computepb.AttachedDiskInitializeParams{
 		DiskType:              prefixed(diskTypes, d.Type),
-		DiskSizeGb:            d.SizeGB,
-		SourceImage:           d.Image,
+		DiskSizeGb:            optional(d.SizeGB),
+		SourceImage:           optional(d.Image),
 		Labels:                launch.Tags(tags.Disk, d.Labels),
-		ProvisionedIops:       d.ProvisionedIOPS,
-		ProvisionedThroughput: d.ProvisionedThroughput,
-		StoragePool:           d.StoragePool,
+		ProvisionedIops:       optional(d.ProvisionedIOPS),
+		ProvisionedThroughput: optional(d.ProvisionedThroughput),
+		StoragePool:           optional(d.StoragePool),
 	}
 	return disk
 }
 
-func (n nicSpec) networkInterface(project, region string) *compute.NetworkInterface {
-	nic := &compute.NetworkInterface{
+func (n nicSpec) networkInterface(project, region string) *computepb.NetworkInterface {
+	nic := &computepb.NetworkInterface{
 		Network:    prefixed("projects/"+project+"/global/networks/", n.Network),
 		Subnetwork: prefixed("regions/"+region+"/subnetworks/", n.Subnetwork),
 	}
 	if !n.DisableExternalIP {
-		nic.AccessConfigs = []*compute.AccessConfig{{}}
+		nic.AccessConfigs = []*computepb.AccessConfig{{}}
 	}
 	if n.UseAliasIPs || n.StackType == dualStack {
-		nic.StackType, nic.Ipv6AccessType = n.StackType, n.IPv6AccessType
-		nic.AliasIpRanges = []*compute.AliasIpRange{{IpCidrRange: n.IPCIDRRange, SubnetworkRangeName: n.SubnetworkRangeName}}
+		nic.StackType, nic.Ipv6AccessType = optional(n.StackType), optional(n.IPv6AccessType)
+		nic.AliasIpRanges = []*computepb.AliasIpRange{{IpCidrRange: optional(n.IPCIDRRange), SubnetworkRangeName: optional(n.SubnetworkRangeName)}}
 	}
 	return nic
 }
 
-func (s *shieldedSpec) config() *compute.ShieldedInstanceConfig {
-	monitoring := s.IntegrityMonitoring
+func (s *shieldedSpec) config() *computepb.ShieldedInstanceConfig {
+	config := &computepb.ShieldedInstanceConfig{EnableIntegrityMonitoring: s.IntegrityMonitoring, EnableSecureBoot: s.SecureBoot, EnableVtpm: s.VTPM}
 	// Integrity monitoring is on by default and depends on the vTPM.
-	if monitoring == nil && s.VTPM != nil && !*s.VTPM {
-		monitoring = new(false)
+	if s.IntegrityMonitoring == nil && s.VTPM != nil && !*s.VTPM {
+		config.EnableIntegrityMonitoring = new(false)
 	}
-	config := &compute.ShieldedInstanceConfig{}
-	// The SDK leaves out a false unless it is told the field's name.
-	send := func(value *bool, field string) bool {
-		if value != nil {
-			config.ForceSendFields = append(config.ForceSendFields, field)
-		}
-		return value != nil && *value
-	}
-	config.EnableIntegrityMonitoring = send(monitoring, "EnableIntegrityMonitoring")
-	config.EnableSecureBoot = send(s.SecureBoot, "EnableSecureBoot")
-	config.EnableVtpm = send(s.VTPM, "EnableVtpm")
 	return config
 }
 
-func prefixed(prefix, name string) string {
-	if name == "" {
-		return ""
+// optional leaves a zero value out of the request, since the SDK sends whatever is not nil.
+func optional[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
 	}
-	return prefix + name
+	return &value
+}
+
+func prefixed(prefix, name string) *string {
+	if name == "" {
+		return nil
+	}
+	return new(prefix + name)
 }

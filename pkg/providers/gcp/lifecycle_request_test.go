@@ -50,10 +50,7 @@ func (f *fixture) sentWrites() (writes []object) {
 		write := object{"method": req.Method, "path": req.URL.Path, "apiVersion": query.Get("$apiVersion") + req.Header.Get("X-Goog-Api-Version"),
 			"body": decode[object](f, string(f.cloud.InsertRequest("machine-0")))}
 		for name := range query {
-			// The SDK adds these two to every request, upstream's too.
-			if name != "alt" && name != "prettyPrint" {
-				write["query."+name] = query.Get(name)
-			}
+			write["query."+name] = query.Get(name)
 		}
 		writes = append(writes, write)
 	}
@@ -112,6 +109,14 @@ func TestExampleClassesAreLaunchedAsUpstreamDoes(t *testing.T) {
 			t.Errorf("no request differs in %s", difference[0])
 		}
 	}
+}
+
+func TestUserDataThatIsNotUTF8IsSentAsUpstreamDoes(t *testing.T) {
+	f := parallel(t)
+	f.secret.Data["userData"] = []byte("caf\xe9\xff <ü>")
+	f.launch("node-a", nil)
+	sent := flatten("", decode[object](f, string(f.cloud.InsertRequest("node-a"))))
+	equal(f, "user data", sent["metadata.items.0.value"], fmt.Sprintf("%q", "caf\uFFFD\uFFFD <ü>"))
 }
 
 func differenceOf(path string) string {

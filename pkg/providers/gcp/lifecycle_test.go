@@ -272,6 +272,18 @@ func TestCreateEndsWithItsContextAndCanBeResumed(t *testing.T) {
 	equal(f, "VMs", f.world.Launches("node-a"), 1)
 }
 
+func TestListThatGetsNoReplyEndsWithItsContext(t *testing.T) {
+	f := parallel(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	f.before("instances.list", func() {
+		cancel()
+		<-t.Context().Done()
+	})
+	_, err := f.provider.ListMachines(ctx, &mcm.ListMachinesRequest{MachineClass: f.class, Secret: f.secret})
+	f.fails(err, codes.Internal, "context canceled")
+}
+
 func TestVMIsBornWithItsTags(t *testing.T) {
 	f := parallel(t)
 	f.launch("node-a", labels{"team": "blue", "net:allow-web": "", "net:open-ssh": ""})

@@ -27,11 +27,11 @@ const (
 	loginPause = 250 * time.Millisecond
 )
 
-// session is the transport that adds an account's access token. Unlike oauth2's own, it lets a caller give up
+// session is the transport that adds a credential's access token. Unlike oauth2's own, it lets a caller give up
 // on a slow login, shares one failed login among all who wait for it, and drops a token that was revoked.
 type session struct {
-	account *account
-	base    http.RoundTripper
+	credential *credential
+	base       http.RoundTripper
 	// endpoint, if set, stands in for Google's token hosts.
 	endpoint *url.URL
 
@@ -92,13 +92,13 @@ func (s *session) fetchToken() (*oauth2.Token, error) {
 	attempt := &loginAttempt{session: s}
 	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Transport: attempt, Timeout: loginTimeout})
 	var source oauth2.TokenSource
-	if key := s.account.key; key != nil {
+	if key := s.credential.key; key != nil {
 		attempt.failure = &cloudError{login: true, message: "private_key is not an RSA key in PEM form"}
 		source = key.TokenSource(ctx)
 	} else {
 		attempt.failure = &cloudError{login: true, message: "the file in credential_source.file cannot be read"}
 		var err error
-		if source, err = externalaccount.NewTokenSource(ctx, *s.account.federation); err != nil {
+		if source, err = externalaccount.NewTokenSource(ctx, *s.credential.federation); err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +130,7 @@ func (a *loginAttempt) RoundTrip(req *http.Request) (*http.Response, error) {
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		// Redirects end here too: following one would take the token past the allow-list.
 		defer resp.Body.Close()
-		a.failure = loginRefusal(resp, a.session.account.key != nil)
+		a.failure = loginRefusal(resp, a.session.credential.key != nil)
 	default:
 		a.failure = errors.New("the reply of " + host + " holds no token")
 		return resp, nil

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/google/uuid"
 	"github.com/googleapis/gax-go/v2"
-	compute "google.golang.org/api/compute/v1"
 )
 
 const (
@@ -73,16 +73,16 @@ func withRetries(ctx context.Context) sender {
 
 // mutate starts an operation and waits for its outcome. A request that is sent again keeps its ID, so that
 // Google ignores it if the first one arrived. One whose operation was throttled needs a new ID.
-func (z zone) mutate(ctx context.Context, request operation, start func(ctx context.Context, requestID string) (*compute.Operation, error)) error {
+func (z zone) mutate(ctx context.Context, request operation, start func(ctx context.Context, requestID string) (*computepb.Operation, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	for r := newRetries(); ; {
-		var started *compute.Operation
+		var started *computepb.Operation
 		requestID := uuid.NewString()
 		err := metrics.Call(request.Metric, func() error {
 			return withRetries(ctx)(func(ctx context.Context) (err error) {
 				started, err = start(ctx, requestID)
-				return plain(err)
+				return err
 			})
 		})
 		if err != nil {
@@ -92,7 +92,7 @@ func (z zone) mutate(ctx context.Context, request operation, start func(ctx cont
 			op, err := z.await(ctx, started, withRetries(ctx))
 			if err != nil {
 				// Not wrapped: an error of the wait, above all a 404, must not be taken for the operation's outcome.
-				return fmt.Errorf("waiting for %s: %s", started.Name, asUpstream(err))
+				return fmt.Errorf("waiting for %s: %s", started.GetName(), asUpstream(err))
 			}
 			return outcome(op)
 		})

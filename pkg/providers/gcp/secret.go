@@ -43,11 +43,11 @@ var (
 	impersonationPath = regexp.MustCompile(`^/v1/projects/-/serviceAccounts/[^/?]+:generateAccessToken$`)
 )
 
-// account is a checked credential document. Exactly one of key and federation is set.
+// credential is a checked credential document. Exactly one of key and federation is set.
 //
 // The document comes from a cluster's owner. Google's own loaders would read any file, call any URL and run
 // any command that it names, so they never see it: the configurations are built here, field by field.
-type account struct {
+type credential struct {
 	project    string
 	key        *jwt.Config
 	federation *externalaccount.Config
@@ -55,11 +55,11 @@ type account struct {
 
 // email returns the address of the service account that the credentials act as. It is empty for a workload identity
 // that impersonates none.
-func (a *account) email() string {
-	if a.key != nil {
-		return a.key.Email
+func (c *credential) email() string {
+	if c.key != nil {
+		return c.key.Email
 	}
-	_, method, _ := strings.Cut(a.federation.ServiceAccountImpersonationURL, "/serviceAccounts/")
+	_, method, _ := strings.Cut(c.federation.ServiceAccountImpersonationURL, "/serviceAccounts/")
 	return strings.TrimSuffix(method, ":generateAccessToken")
 }
 
@@ -85,21 +85,21 @@ type document struct {
 	} `json:"credential_source"`
 }
 
-// readAccount checks a Secret's credentials without any I/O. Its errors name fields and quote no credential.
-func readAccount(data map[string][]byte, allow credentials.Allowlist) (*account, error) {
+// readCredential checks a Secret's credentials without any I/O. Its errors name fields and quote no credential.
+func readCredential(data map[string][]byte, allow credentials.Allowlist) (*credential, error) {
 	for _, key := range documentKeys {
 		if text := credentials.Value(data, key); text != "" {
-			a, err := parseAccount([]byte(text), credentials.Value(data, projectKey), allow)
+			c, err := parseCredential([]byte(text), credentials.Value(data, projectKey), allow)
 			if err != nil {
 				return nil, fmt.Errorf("the Secret's %s: %w", key, err)
 			}
-			return a, nil
+			return c, nil
 		}
 	}
 	return nil, errors.New("the Secret needs serviceAccountJSON, serviceaccount.json or credentialsConfig")
 }
 
-func parseAccount(text []byte, secretProject string, allow credentials.Allowlist) (*account, error) {
+func parseCredential(text []byte, secretProject string, allow credentials.Allowlist) (*credential, error) {
 	var doc document
 	err := json.Unmarshal(text, &doc)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
@@ -110,24 +110,24 @@ func parseAccount(text []byte, secretProject string, allow credentials.Allowlist
 	} else if err != nil {
 		return nil, errors.New("it is not a JSON object")
 	}
-	a := &account{project: cmp.Or(doc.ProjectID, secretProject)}
+	c := &credential{project: cmp.Or(doc.ProjectID, secretProject)}
 	switch doc.Type {
 	case "service_account":
 		if err = checkKeyFields(text); err == nil {
-			a.key, err = doc.key(allow)
+			c.key, err = doc.key(allow)
 		}
 	case "external_account":
-		a.federation, err = doc.federation(allow)
+		c.federation, err = doc.federation(allow)
 	default:
 		err = errors.New("type must be service_account or external_account")
 	}
 	if err != nil {
 		return nil, err
 	}
-	if !projectID.MatchString(a.project) {
+	if !projectID.MatchString(c.project) {
 		return nil, errors.New("project_id, or else the Secret's projectID, must be the ID of a project")
 	}
-	return a, nil
+	return c, nil
 }
 
 func checkKeyFields(text []byte) error {

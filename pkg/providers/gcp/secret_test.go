@@ -35,7 +35,7 @@ func exampleSecret(t testing.TB, example string) map[string][]byte {
 func TestExampleSecretsAreAccepted(t *testing.T) {
 	t.Parallel()
 	for _, example := range []string{"gardener", "all-fields"} {
-		if a, err := readAccount(exampleSecret(t, example), gardenerAllowlist); err != nil || a.project != "example-project" {
+		if a, err := readCredential(exampleSecret(t, example), gardenerAllowlist); err != nil || a.project != "example-project" {
 			t.Errorf("%s: got %+v, %v", example, a, err)
 		}
 	}
@@ -58,7 +58,7 @@ func FuzzReadAccount(f *testing.F) {
 		f.Add(seed, "example-project")
 	}
 	f.Fuzz(func(t *testing.T, document, project string) {
-		a, err := readAccount(map[string][]byte{"credentialsConfig": []byte(document), "projectID": []byte(project)}, gardenerAllowlist)
+		a, err := readCredential(map[string][]byte{"credentialsConfig": []byte(document), "projectID": []byte(project)}, gardenerAllowlist)
 		if err != nil {
 			return
 		}

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	compute "google.golang.org/api/compute/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -17,12 +17,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-var (
-	vmFields = []string{
-		"name", "labels", "labelFingerprint", "tags.items", "tags.fingerprint", "scheduling.preemptible", "scheduling.provisioningModel",
-		"disks.type", "disks.index", "disks.deviceName", "disks.source", "status", "statusMessage", "creationTimestamp", "lastStopTimestamp",
-	}
-	diskFields = []string{"name", "labels", "labelFingerprint"}
+const (
+	vmFields = "name,labels,labelFingerprint,tags(items,fingerprint),scheduling(preemptible,provisioningModel)," +
+		"disks(type,index,deviceName,source),status,statusMessage,creationTimestamp,lastStopTimestamp"
+	diskFields = "name,labels,labelFingerprint"
 )
 
 // classAccount is the driver.Account of a class's zone. A machine that was launched before the class's zone or the Secret's
@@ -118,7 +116,7 @@ func (a *classAccount) Write(ctx context.Context, change driver.Change) (*driver
 	return in.write(ctx, r, change, in.fetchTags)
 }
 
-func (a *zoneAccount) fetchVM(ctx context.Context, name string) (vm *compute.Instance, err error) {
+func (a *zoneAccount) fetchVM(ctx context.Context, name string) (vm *computepb.Instance, err error) {
 	err = paced(ctx, a.pacer, getInstance)(func(ctx context.Context) (err error) {
 		vm, err = a.getInstance(ctx, name, vmFields)
 		return err
@@ -129,7 +127,7 @@ func (a *zoneAccount) fetchVM(ctx context.Context, name string) (vm *compute.Ins
 	return vm, explain(getInstance, err)
 }
 
-func (a *zoneAccount) fetchDisk(ctx context.Context, kind driver.Kind, name string, fields []string) (disk *compute.Disk, err error) {
+func (a *zoneAccount) fetchDisk(ctx context.Context, kind driver.Kind, name string, fields string) (disk *computepb.Disk, err error) {
 	err = paced(ctx, a.pacer, getDisk)(func(ctx context.Context) (err error) {
 		disk, err = a.getDisk(ctx, name, fields)
 		return err
@@ -141,8 +139,8 @@ func (a *zoneAccount) fetchDisk(ctx context.Context, kind driver.Kind, name stri
 }
 
 // changedCluster reports whether a VM has become another cluster's since it was observed.
-func (a *zoneAccount) changedCluster(vm *compute.Instance) bool {
-	m, observed := a.memberships.Load(vm.Name)
+func (a *zoneAccount) changedCluster(vm *computepb.Instance) bool {
+	m, observed := a.memberships.Load(vm.GetName())
 	return !observed || m.(*membership).excludes(vm)
 }
 

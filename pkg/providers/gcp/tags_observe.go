@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"golang.org/x/sync/errgroup"
-	compute "google.golang.org/api/compute/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
@@ -80,8 +80,8 @@ func (a *zoneAccount) observe(ctx context.Context, subjects []driver.Subject) []
 func (a *zoneAccount) observeVMs(ctx context.Context, targets map[string]target) {
 	names := slices.Sorted(maps.Keys(targets))
 	sets := sharedSets{}
-	err := a.instancePages(nameFilter(names...), vmFields, func(vm *compute.Instance) {
-		if t, wanted := targets[vm.Name]; wanted {
+	err := a.instancePages(nameFilter(names...), vmFields, func(vm *computepb.Instance) {
+		if t, wanted := targets[vm.GetName()]; wanted {
 			t.found(vm, sets)
 		}
 	}).all(paced(ctx, a.pacer, listInstances))
@@ -105,7 +105,7 @@ func (a *zoneAccount) observeVMs(ctx context.Context, targets map[string]target)
 			continue
 		}
 		gets.Go(func() error {
-			var vm *compute.Instance
+			var vm *computepb.Instance
 			if vm, t.result.Err = a.fetchVM(ctx, name); t.result.Err == nil {
 				t.found(vm, sharedSets{})
 			}
@@ -116,15 +116,15 @@ func (a *zoneAccount) observeVMs(ctx context.Context, targets map[string]target)
 }
 
 // found records a VM, and its disks without their tags.
-func (t target) found(vm *compute.Instance, sets sharedSets) {
+func (t target) found(vm *computepb.Instance, sets sharedSets) {
 	if t.result.Err = t.untaggable(vm); t.result.Err != nil {
 		return
 	}
-	labels := driver.Resource{Kind: driver.VM, Name: t.Name, Atomic: true, TagSet: sets.share(driver.TagSet{Tags: vm.Labels, Version: vm.LabelFingerprint})}
+	labels := driver.Resource{Kind: driver.VM, Name: t.Name, Atomic: true, TagSet: sets.share(driver.TagSet{Tags: vm.Labels, Version: vm.GetLabelFingerprint()})}
 	network := driver.Resource{Kind: driver.NetworkTags, Name: t.Name, Atomic: true, TagSet: sets.share(networkTagSet(vm))}
 	disks, foreign := ownDisks(vm, t.disks, t.Known)
 	capacity := driver.OnDemand
-	if s := vm.Scheduling; s != nil && (s.Preemptible || s.ProvisioningModel == "SPOT") {
+	if s := vm.GetScheduling(); s.GetPreemptible() || s.GetProvisioningModel() == "SPOT" {
 		capacity = driver.Spot
 	}
 	*t.result = driver.Observation{
@@ -136,14 +136,14 @@ func (t target) found(vm *compute.Instance, sets sharedSets) {
 }
 
 // untaggable returns the error for a VM that is another cluster's or dead, or nil.
-func (t target) untaggable(vm *compute.Instance) error {
+func (t target) untaggable(vm *computepb.Instance) error {
 	switch {
 	case t.excludes(vm):
 		return driver.Refusal(driver.IdentityChanged, fmt.Sprintf("VM %s has only another cluster's tags, so it is neither tagged nor deleted: %s; "+
 			"if it is this Machine's, put that back", t.Name, t.changes(vm)))
 	case isDead(vm):
-		death := driver.Refusal(driver.VMNotFound, fmt.Sprintf("VM %s is %s: %s", t.Name, vm.Status,
-			cmp.Or(strings.TrimSuffix(vm.StatusMessage, "."), "it stopped without a reason; the project's audit log may show a preemption or a host error")))
+		death := driver.Refusal(driver.VMNotFound, fmt.Sprintf("VM %s is %s: %s", t.Name, vm.GetStatus(),
+			cmp.Or(strings.TrimSuffix(vm.GetStatusMessage(), "."), "it stopped without a reason; the project's audit log may show a preemption or a host error")))
 		death.Culprits = []string{t.Name}
 		return death
 	}
@@ -152,11 +152,11 @@ func (t target) untaggable(vm *compute.Instance) error {
 
 // isDead tells a VM that failed from one that served and was then stopped, which can be started again and is still
 // tagged. Both have the same status, and Google need not explain it.
-func isDead(vm *compute.Instance) bool {
+func isDead(vm *computepb.Instance) bool {
 	// A missing time reads as the zero time, so a VM that never got as far as a stop counts as dead.
-	created, _ := time.Parse(time.RFC3339, vm.CreationTimestamp)
-	stopped, _ := time.Parse(time.RFC3339, vm.LastStopTimestamp)
-	return isDown(vm) && (vm.StatusMessage != "" || stopped.Before(created.Add(timeToJoin)))
+	created, _ := time.Parse(time.RFC3339, vm.GetCreationTimestamp())
+	stopped, _ := time.Parse(time.RFC3339, vm.GetLastStopTimestamp())
+	return isDown(vm) && (vm.GetStatusMessage() != "" || stopped.Before(created.Add(timeToJoin)))
 }
 
 // diskRead is what became of reading one disk.
@@ -203,8 +203,8 @@ func (a *zoneAccount) observeDisks(ctx context.Context, results []driver.Observa
 
 func (a *zoneAccount) readDisks(ctx context.Context, reads map[string]*diskRead) {
 	sets := sharedSets{}
-	listErr := explain(listDisks, a.diskPages(nameFilter(slices.Sorted(maps.Keys(reads))...), diskFields, func(disk *compute.Disk) {
-		if read := reads[disk.Name]; read != nil {
+	listErr := explain(listDisks, a.diskPages(nameFilter(slices.Sorted(maps.Keys(reads))...), diskFields, func(disk *computepb.Disk) {
+		if read := reads[disk.GetName()]; read != nil {
 			read.TagSet, read.listed = sets.share(labelsOf(disk)), true
 		}
 	}).all(paced(ctx, a.pacer, listDisks)))

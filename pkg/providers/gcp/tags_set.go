@@ -5,28 +5,28 @@ import (
 	"slices"
 	"strings"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 
-func labelsOf(disk *compute.Disk) driver.TagSet {
-	return driver.TagSet{Tags: disk.Labels, Version: disk.LabelFingerprint}
+func labelsOf(disk *computepb.Disk) driver.TagSet {
+	return driver.TagSet{Tags: disk.Labels, Version: disk.GetLabelFingerprint()}
 }
 
 // networkTagSet returns a VM's network tags. Their order decides which cluster the VM belongs to, and a map loses
 // it, so the Version lists them after the fingerprint.
-func networkTagSet(vm *compute.Instance) driver.TagSet {
-	have := networkTagsOf(vm)
-	set := driver.TagSet{Tags: make(map[string]string, len(have.Items)), Version: have.Fingerprint + " " + strings.Join(have.Items, " ")}
-	for _, name := range have.Items {
+func networkTagSet(vm *computepb.Instance) driver.TagSet {
+	have := vm.GetTags()
+	set := driver.TagSet{Tags: make(map[string]string, len(have.GetItems())), Version: have.GetFingerprint() + " " + strings.Join(have.GetItems(), " ")}
+	for _, name := range have.GetItems() {
 		set.Tags[name] = ""
 	}
 	return set
 }
 
 // networkTagsRequest returns the body that replaces the network tags of this version. New ones follow those that stay.
-func networkTagsRequest(version string, want map[string]string) *compute.Tags {
+func networkTagsRequest(version string, want map[string]string) *computepb.Tags {
 	fingerprint, order, _ := strings.Cut(version, " ")
 	names := slices.DeleteFunc(strings.Fields(order), func(name string) bool { _, stays := want[name]; return !stays })
 	for _, name := range slices.Sorted(maps.Keys(want)) {
@@ -34,7 +34,7 @@ func networkTagsRequest(version string, want map[string]string) *compute.Tags {
 			names = append(names, name)
 		}
 	}
-	return &compute.Tags{Items: names, Fingerprint: fingerprint}
+	return &computepb.Tags{Items: names, Fingerprint: &fingerprint}
 }
 
 // sharedSets lets resources with equal tags use one map. Equal sets have equal fingerprints, so it is keyed by Version.

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/google/uuid"
-	compute "google.golang.org/api/compute/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -92,7 +92,7 @@ func (a *zoneAccount) fetchTags(ctx context.Context, r driver.Resource) (driver.
 		if r.Kind == driver.NetworkTags {
 			return networkTagSet(vm), nil
 		}
-		return driver.TagSet{Tags: vm.Labels, Version: vm.LabelFingerprint}, nil
+		return driver.TagSet{Tags: vm.Labels, Version: vm.GetLabelFingerprint()}, nil
 	}
 	return driver.TagSet{}, unknownKind(r)
 }
@@ -104,39 +104,38 @@ func unknownKind(r driver.Resource) error {
 // replace writes a resource's set and waits for the outcome. It returns the API method that it used.
 func (a *zoneAccount) replace(ctx context.Context, r driver.Resource, want map[string]string) (operation, error) {
 	var method operation
-	var request func(ctx context.Context, id string) (*compute.Operation, error)
+	var request func(ctx context.Context, id string) (*computepb.Operation, error)
 	switch r.Kind {
 	case driver.VM:
-		method, request = setInstanceLabels, func(ctx context.Context, id string) (*compute.Operation, error) {
-			body := &compute.InstancesSetLabelsRequest{Labels: want, LabelFingerprint: r.Version}
-			return a.instances.SetLabels(a.project, a.name, r.Name, body).RequestId(id).Context(ctx).Do()
+		method, request = setInstanceLabels, func(ctx context.Context, id string) (*computepb.Operation, error) {
+			return a.startSetLabels(ctx, r.Name, id, driver.TagSet{Tags: want, Version: r.Version})
 		}
 	case driver.Disk, driver.Volume:
-		method, request = setDiskLabels, func(ctx context.Context, id string) (*compute.Operation, error) {
-			return a.setDiskLabels(ctx, r.Name, id, driver.TagSet{Tags: want, Version: r.Version})
+		method, request = setDiskLabels, func(ctx context.Context, id string) (*computepb.Operation, error) {
+			return a.startSetDiskLabels(ctx, r.Name, id, driver.TagSet{Tags: want, Version: r.Version})
 		}
 	case driver.NetworkTags:
-		method, request = setNetworkTags, func(ctx context.Context, id string) (*compute.Operation, error) {
-			return a.instances.SetTags(a.project, a.name, r.Name, networkTagsRequest(r.Version, want)).RequestId(id).Context(ctx).Do()
+		method, request = setNetworkTags, func(ctx context.Context, id string) (*computepb.Operation, error) {
+			return a.startSetTags(ctx, r.Name, id, networkTagsRequest(r.Version, want))
 		}
 	default:
 		return method, unknownKind(r)
 	}
-	var op *compute.Operation
+	var op *computepb.Operation
 	err := paced(ctx, a.pacer, method)(func(ctx context.Context) (err error) {
-		if op, err = request(ctx, uuid.NewString()); err == nil && op.Status == done {
+		if op, err = request(ctx, uuid.NewString()); err == nil && op.GetStatus() == done {
 			return outcome(op)
 		}
-		return plain(err)
+		return err
 	})
-	if err != nil || op.Status == done {
+	if err != nil || op.GetStatus() == done {
 		return method, err
 	}
 	return method, a.finish(ctx, op)
 }
 
 // finish returns the outcome of a write that is under way, even if ctx ends.
-func (a *zoneAccount) finish(ctx context.Context, op *compute.Operation) error {
+func (a *zoneAccount) finish(ctx context.Context, op *computepb.Operation) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pollTimeout)
 	defer cancel()
 	wait := waitInZone

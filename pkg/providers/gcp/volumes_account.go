@@ -16,11 +16,9 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/providerspec"
 )
 
-var (
-	_ driver.VolumeProvider = (*Provider)(nil)
+var _ driver.VolumeProvider = (*Provider)(nil)
 
-	volumeFields = []string{"name", "description", "labels", "labelFingerprint"}
-)
+const volumeFields = "name,description,labels,labelFingerprint"
 
 // IsBlockVolume reports whether a source is a persistent disk.
 func (p *Provider) IsBlockVolume(source *corev1.PersistentVolumeSource) bool {

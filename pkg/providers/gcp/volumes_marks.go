@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	compute "google.golang.org/api/compute/v1"
+	"cloud.google.com/go/compute/apiv1/computepb"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -80,14 +80,14 @@ func clusterOf(class tags.Class) string {
 
 // checkMarks returns nil if the disk was made for this PersistentVolume in this cluster. The disk may be another
 // cluster's, so the error repeats nothing of its labels or description.
-func (v volume) checkMarks(disk *compute.Disk, cluster string) error {
+func (v volume) checkMarks(disk *computepb.Disk, cluster string) error {
 	if persistentVolumeOf(disk) != v.persistentVolume {
 		return notOurs("the description of disk %s does not say that it was made for this PersistentVolume, so it is left alone", v.disk)
 	}
 	// The in-tree provisioner sets no label. It starts the disk's name with the cluster's, but cuts that short to
 	// fit 63 characters, and what is then left could be the start of another cluster's name.
 	owner, labelled := disk.Labels[gcptags.ClusterLabel]
-	if labelled && owner == cluster || !labelled && disk.Name == cluster+inTreeInfix+v.persistentVolume {
+	if labelled && owner == cluster || !labelled && disk.GetName() == cluster+inTreeInfix+v.persistentVolume {
 		return nil
 	}
 	return notOurs("disk %s does not have the label %s=%s, so it is left alone; add that label if the disk is this cluster's",
@@ -96,16 +96,16 @@ func (v volume) checkMarks(disk *compute.Disk, cluster string) error {
 
 // persistentVolumeOf returns the name of the PersistentVolume that a disk was made for, or "". A machine's own
 // disks have the cluster's label too, but no description.
-func persistentVolumeOf(disk *compute.Disk) string {
+func persistentVolumeOf(disk *computepb.Disk) string {
 	// The CSI driver writes these words if its provisioner runs without --extra-create-metadata. It always names
 	// a disk after its PersistentVolume.
-	if disk.Description == "Disk created by GCE-PD CSI Driver" || disk.Description == "Regional disk created by GCE-PD CSI Driver" {
-		return disk.Name
+	if disk.GetDescription() == "Disk created by GCE-PD CSI Driver" || disk.GetDescription() == "Regional disk created by GCE-PD CSI Driver" {
+		return disk.GetName()
 	}
 	var marks struct {
 		Name string `json:"kubernetes.io/created-for/pv/name"`
 	}
-	if json.Unmarshal([]byte(disk.Description), &marks) != nil {
+	if json.Unmarshal([]byte(disk.GetDescription()), &marks) != nil {
 		return ""
 	}
 	return marks.Name

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"cloud.google.com/go/compute/apiv1/computepb"
 	"golang.org/x/sync/errgroup"
-	compute "google.golang.org/api/compute/v1"
-	"google.golang.org/api/googleapi"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
@@ -85,8 +84,8 @@ func (s *volumeSearch) unanswered() (left []*soughtVolume) {
 
 // list runs one listing. If that fails, its error is the result for those of the named disks that it has not shown.
 func (s *volumeSearch) list(ctx context.Context, filter string, names []string) {
-	err := s.home.projectDiskPages(filter, &s.incomplete, func(location string, disk *compute.Disk) {
-		for _, v := range s.byDisk[disk.Name] {
+	err := s.home.projectDiskPages(filter, &s.incomplete, func(location string, disk *computepb.Disk) {
+		for _, v := range s.byDisk[disk.GetName()] {
 			if v.location == "" || v.location == location {
 				s.found(v, location, disk, s.sets)
 			}
@@ -106,7 +105,7 @@ func (s *volumeSearch) list(ctx context.Context, filter string, names []string) 
 }
 
 // found records a disk. A volume without a location can match several, of which exactly one must have its marks.
-func (s *volumeSearch) found(v *soughtVolume, location string, disk *compute.Disk, sets sharedSets) {
+func (s *volumeSearch) found(v *soughtVolume, location string, disk *computepb.Disk, sets sharedSets) {
 	switch err := v.checkMarks(disk, s.cluster); {
 	case err != nil && !v.answered():
 		v.result.Err = err
@@ -145,26 +144,4 @@ func (s *volumeSearch) fetchUnlisted(ctx context.Context, total int) {
 		}
 	}
 	_ = gets.Wait() // Each get has stored its own error.
-}
-
-// projectDiskPages lists the disks of all zones and regions of the project. An outage in one of them does not fail
-// the list, but sets incomplete.
-func (z zone) projectDiskPages(filter string, incomplete *bool, visit func(location string, disk *compute.Disk)) page {
-	// The disks are in a map by location, which the mask reaches into with a wildcard.
-	mask := googleapi.Field("items/*/disks(" + strings.Join(volumeFields, ",") + "),nextPageToken,unreachables")
-	return func(ctx context.Context, token string) (string, error) {
-		// The SDK is made for a dated API version and has no setter for this parameter of plain v1.
-		options := append(listOptions(filter, token), googleapi.QueryParameter("returnPartialSuccess", "true"))
-		list, err := z.disks.AggregatedList(z.project).Fields(mask).Context(ctx).Do(options...)
-		if err != nil {
-			return "", plain(err)
-		}
-		*incomplete = *incomplete || len(list.Unreachables) > 0
-		for location, scoped := range list.Items {
-			for _, disk := range scoped.Disks {
-				visit(location, disk)
-			}
-		}
-		return list.NextPageToken, nil
-	}
 }

@@ -72,12 +72,9 @@ func (s *Server) AttachExistingVolume(id, machine string) {
 	})
 }
 
-// The forms of this filter and this mask are those that OpenShift's installer sends to the same method
-// (pkg/destroy/gcp). Other forms are not simulated.
-var (
-	labelOrPrefix  = regexp.MustCompile(`^\(labels\.([-\w]+) = "([-\w]+)"\) OR \(name : "([-\w]+)\*"\)$`)
-	aggregatedMask = regexp.MustCompile(`^items/\*/disks\(([\w,]+)\)((?:,nextPageToken|,unreachables)*)$`)
-)
+// labelOrPrefix is the form of filter that OpenShift's installer sends to the same method (pkg/destroy/gcp). Other
+// forms with OR are not simulated.
+var labelOrPrefix = regexp.MustCompile(`^\(labels\.([-\w]+) = "([-\w]+)"\) OR \(name : "([-\w]+)\*"\)$`)
 
 // listAllDisks groups a page by zone and region. As the API reference says, an unreachable zone fails the list
 // unless the caller accepts a partial result. The status of that failure is assumed.
@@ -85,14 +82,6 @@ func (s *Server) listAllDisks(r *request) (object, *Failure) {
 	query, outage := r.URL.Query(), s.controls.unreachable
 	if outage != "" && query.Get("returnPartialSuccess") != "true" {
 		return nil, &Failure{Status: http.StatusServiceUnavailable, Reason: "backendError", Message: "A zone is unreachable."}
-	}
-	mask := aggregatedMask.FindStringSubmatch(query.Get("fields"))
-	if mask == nil {
-		return nil, invalid("fields", query.Get("fields"), "Invalid field selection.")
-	}
-	kept, failure := parseMask(mask[1])
-	if failure != nil {
-		return nil, failure
 	}
 	filter := query.Get("filter")
 	either := labelOrPrefix.FindStringSubmatch(filter)
@@ -110,27 +99,22 @@ func (s *Server) listAllDisks(r *request) (object, *Failure) {
 		return nil, failure
 	}
 	items, _ := page["items"].([]object)
-	page["items"] = s.byLocation(items, kept)
+	page["items"] = s.byLocation(items)
 	if outage != "" {
 		page["unreachables"] = []string{location(outage)}
 	}
-	top := fieldTree{}
-	for field := range strings.SplitSeq("items"+mask[2], ",") {
-		top.add(field)
-	}
-	top.prune(page)
-	return page, nil
+	return s.masked(r, page)
 }
 
-func (s *Server) byLocation(disks []object, kept fieldTree) map[string]map[string][]object {
-	groups := map[string]map[string][]object{}
+func (s *Server) byLocation(disks []object) object {
+	groups := map[string][]object{}
 	for _, view := range disks {
 		where := location(s.disks.byName[view["name"].(string)].zone)
-		if groups[where] == nil {
-			groups[where] = map[string][]object{}
-		}
-		kept.prune(view)
-		groups[where]["disks"] = append(groups[where]["disks"], view)
+		groups[where] = append(groups[where], view)
 	}
-	return groups
+	items := object{}
+	for where, group := range groups {
+		items[where] = object{"disks": group}
+	}
+	return items
 }

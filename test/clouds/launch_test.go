@@ -153,7 +153,11 @@ func TestAPoolsNextLaunchesRememberTheRefusedKeys(t *testing.T) {
 		if first := c.wantLaunch("shoot-first", takenUnderPolicy); first <= plain {
 			t.Fatalf("the search took %d requests, and a plain launch %d", first, plain)
 		}
-		for _, name := range []string{"shoot-second", "shoot-third"} {
+		// Where the refusal does not quote the key, the second launch is refused once more, to see that it lasts.
+		if second := c.wantLaunch("shoot-second", takenUnderPolicy); second > plain+1 {
+			t.Errorf("the second launch took %d requests, and a plain launch %d", second, plain)
+		}
+		for _, name := range []string{"shoot-third", "shoot-fourth"} {
 			if next := c.wantLaunch(name, takenUnderPolicy); next != plain {
 				t.Errorf("%s took %d requests, and a plain launch %d", name, next, plain)
 			}
@@ -161,29 +165,37 @@ func TestAPoolsNextLaunchesRememberTheRefusedKeys(t *testing.T) {
 
 		t.Log("a corrected value is sent at once")
 		c.ask(kv{"fund": "42", "stage": "trial"})
-		c.wantLaunch("shoot-fourth", kv{"fund": "42", "stage": "trial"})
+		c.wantLaunch("shoot-fifth", kv{"fund": "42", "stage": "trial"})
 	})
 }
 
 func TestALaunchThatNoTagsCanSaveShowsBothRefusals(t *testing.T) {
 	onEachCloud(t, func(t *testing.T, a *account) {
 		c := a.newCluster(t, "shoot", 0)
-		refusal := func(name string, pool kv) string {
+		refusal := func(name string, pool kv) (message, state string) {
 			c.ask(pool)
-			err := c.launch(name)
+			resp, err := c.client.CreateMachine(t.Context(), &mcm.CreateMachineRequest{
+				Machine: c.pool.Machine(driver.Member{Name: name}), MachineClass: c.pool.MachineClass, Secret: c.secret,
+			})
 			if err == nil || a.World().Launches(name) > 0 {
 				t.Fatalf("%v was launched: %v", pool, err)
 			}
-			return driver.AsError(err).Message
+			if resp != nil {
+				state = resp.LastKnownState
+			}
+			// The later refusals stand for all of the pool's machines, and so do not name one.
+			return strings.ReplaceAll(driver.AsError(err).Message, name, "…"), state
 		}
 		a.World().Require("fund", true)
 		a.World().RefuseValue("fund", "none", sim.Invalid)
-		both := refusal("shoot-refused", kv{"fund": "none"})
-		ofValue, withFewer, _ := strings.Cut(both, "; with fewer tags: ")
-		// The later refusals stand for all of the pool's machines, and so do not name one.
-		ofLack := strings.ReplaceAll(refusal("shoot-lacking", nil), "shoot-lacking", "…")
-		if !strings.Contains(ofValue, "fund") || !strings.Contains(withFewer, ofLack) {
-			t.Fatalf("want the refusal of the value and then %q, got %q", ofLack, both)
+		ofValue, state := refusal("shoot-refused", kv{"fund": "none"})
+		ofLack, _ := refusal("shoot-lacking", nil)
+		// Gardener classifies the error's text, so that has only the refusal of what was asked for.
+		if !strings.Contains(ofValue, "fund") || !strings.Contains(ofValue, "lastKnownState") || strings.Contains(ofValue, ofLack) {
+			t.Errorf("want the refusal of the value alone, got %q", ofValue)
+		}
+		if !strings.Contains(state, ofLack) {
+			t.Errorf("the last known state is %q, want %q", state, ofLack)
 		}
 	})
 }

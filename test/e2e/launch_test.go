@@ -28,8 +28,9 @@ func TestALaunchKeepsARequiredTagBesideARefusedOne(t *testing.T) {
 		e.world.Require("project", true)
 		e.must(e.pool.Create(e.ctx, e.pool.Class(nil), 1, labels(kv{pathKey + "fund": "42", pathKey + "stage": "trail"})))
 		e.everyMachine(func(m *v1alpha1.Machine) error {
-			if said := m.Status.LastOperation.Description; !containsAll(said, []string{"stage", "with fewer tags: "}) || e.world.Launches(m.Name) > 0 {
-				return fmt.Errorf("%d launches, and the Machine says %q", e.world.Launches(m.Name), said)
+			said, state := m.Status.LastOperation.Description, m.Status.LastKnownState
+			if !containsAll(said, []string{"stage", "lastKnownState"}) || !containsAll(state, []string{"with fewer tags: "}) || e.world.Launches(m.Name) > 0 {
+				return fmt.Errorf("%d launches, and the Machine says %q and %q", e.world.Launches(m.Name), said, state)
 			}
 			return nil
 		})

@@ -24,9 +24,6 @@ const (
 //
 // A tag that the operator's policy enforces or requires is left out only after the same launch was refused with it.
 func (l *launch) candidates(yield func([]tags.Tag) bool) {
-	if !yield(withoutMandatory(l.refusedInPlace)) || !yield(l.refusedInPlace) {
-		return
-	}
 	named, done := l.followNames(yield)
 	if done {
 		return
@@ -99,22 +96,29 @@ func withoutMandatory(all []tags.Tag) []tags.Tag {
 	return slices.DeleteFunc(slices.Clone(all), isMandatory)
 }
 
+// What stands before and after a key in an error message.
+var (
+	quoted   = [2]string{`['"\x60\[]`, `['"\x60\]=]`}
+	unquoted = [2]string{`(^|[\s:/(,.])`, `($|[\s:=),]|\.(\s|$))`}
+)
+
 // namedIn returns the tags whose keys appear in an error message. A key can also be an ordinary word of the message, so
 // unquoted keys count only if no key appears in quotes or brackets.
 func namedIn(refusal string, among []tags.Tag) []tags.Tag {
-	for _, around := range [][2]string{{`['"\x60\[]`, `['"\x60\]=]`}, {`(^|[\s:/(,.])`, `($|[\s:=),]|\.(\s|$))`}} {
-		named := slices.DeleteFunc(slices.Clone(among), func(t tags.Tag) bool {
-			return !regexp.MustCompile(around[0] + regexp.QuoteMeta(t.Key) + around[1]).MatchString(refusal)
-		})
-		// If the pool and the class have the same key, only the pool's value has been sent so far.
-		named = slices.DeleteFunc(slices.Clone(named), func(t tags.Tag) bool {
-			return t.FromClass && slices.ContainsFunc(named, func(other tags.Tag) bool { return !other.FromClass && other.Key == t.Key })
-		})
-		if len(named) > 0 {
-			return named
-		}
+	if named := keysIn(refusal, quoted, among); len(named) > 0 {
+		return named
 	}
-	return nil
+	return keysIn(refusal, unquoted, among)
+}
+
+func keysIn(refusal string, around [2]string, among []tags.Tag) []tags.Tag {
+	named := slices.DeleteFunc(slices.Clone(among), func(t tags.Tag) bool {
+		return !regexp.MustCompile(around[0] + regexp.QuoteMeta(t.Key) + around[1]).MatchString(refusal)
+	})
+	// If the pool and the class have the same key, only the pool's value has been sent so far.
+	return slices.DeleteFunc(slices.Clone(named), func(t tags.Tag) bool {
+		return t.FromClass && slices.ContainsFunc(named, func(other tags.Tag) bool { return !other.FromClass && other.Key == t.Key })
+	})
 }
 
 // groups splits tags into at most so many parts.

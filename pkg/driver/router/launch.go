@@ -2,22 +2,17 @@ package router
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	"k8s.io/klog/v2"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
-
-// searchLifetime is how long a pool's launches reuse the result of a search for the tags that the cloud refuses.
-const searchLifetime = 10 * time.Minute
 
 // CreateMachine launches a VM with its tags. A tag that the cloud refuses must not stop the pool from scaling, so the
 // launch is then repeated with fewer tags. The machine's first pass adds the tags that were left out needlessly, and
@@ -45,8 +40,6 @@ type launch struct {
 	req      *mcm.CreateMachineRequest
 	full     tags.Launch
 	optional []tags.Tag
-	// refusedInPlace holds the optional tags that the account has refused on running VMs.
-	refusedInPlace []tags.Tag
 
 	tries []try
 	// refusals holds the different error messages of a search in which every try was refused.
@@ -64,29 +57,78 @@ func (t try) refused() bool {
 	return t.err != nil && driver.AsError(t.err).TagRefusal
 }
 
+// accepted reports whether the cloud had nothing against the tags. A lack of room shows only after a request has
+// passed the cloud's checks, while a throttle or a server error says nothing about them.
+func (t try) accepted() bool {
+	return t.err == nil || driver.CodeOf(t.err) == codes.ResourceExhausted
+}
+
+func (l *launch) last() try {
+	return l.tries[len(l.tries)-1]
+}
+
+// run launches without the tags that the pool is known to be refused. If that is refused too, one launch of the pool
+// finds out why, while the others wait and then go by its outcome.
 func (l *launch) run(ctx context.Context) {
-	// A refusal on a running VM names the exact tag, while a search may leave out more than it has to, so those
-	// refusals are tried first. Mandatory tags are the exception: an account may allow them at launch and forbid only
-	// later changes.
-	l.refusedInPlace = l.reconciler.RefusedTags(l.provider.Rules(), l.req.Secret.Data, l.optional)
-	if len(l.refusedInPlace) > 0 && !slices.ContainsFunc(l.refusedInPlace, isMandatory) && l.try(ctx, l.refusedInPlace) {
-		return
+	pool := l.searchOfPool()
+	known := pool.get(l.clock.Now())
+	for !l.try(ctx, known.refused) {
+		if known = l.awaitTurn(ctx, pool, known); known == nil {
+			return
+		}
 	}
-	known := l.searchOfPool()
-	if l.try(ctx, known.get(l.clock.Now()).without) {
-		return
+	if known.suspected != nil && l.last().accepted() {
+		pool.outcome.CompareAndSwap(known, &outcome{})
 	}
-	known.searching.Lock()
-	defer known.searching.Unlock()
-	found := known.get(l.clock.Now())
-	if l.try(ctx, found.without) || l.try(ctx, nil) {
-		return
+}
+
+// awaitTurn follows a refused try that went by known. It returns a newer outcome to go by, or else investigates, which
+// ends the launch, and returns nil.
+func (l *launch) awaitTurn(ctx context.Context, pool *poolSearch, known *outcome) *outcome {
+	pool.searching.Lock()
+	defer pool.searching.Unlock()
+	latest := pool.get(l.clock.Now())
+	if latest != known && latest.refusals == nil {
+		// This launch's refusals are older than that outcome, and their cause may have passed.
+		l.tries = nil
 	}
-	if refusal := l.refusalOf(nil); found.refusals == nil || found.refusals[0] != refusal {
-		found = l.search(ctx)
-		known.set(found, l.clock.Now().Add(searchLifetime))
+	if latest != known && latest.suspected == nil {
+		return latest
 	}
-	l.refusals = found.refusals
+	pool.outcome.Store(l.investigate(ctx, latest))
+	return nil
+}
+
+// investigate launches with as many tags as it can, and returns what is then known about the pool.
+func (l *launch) investigate(ctx context.Context, known *outcome) *outcome {
+	expires := l.clock.Now().Add(searchLifetime)
+	if l.try(ctx, nil) {
+		if l.last().accepted() {
+			return &outcome{}
+		}
+		return known
+	}
+	if known.refusals != nil && known.refusals[0] == l.refusalOf(nil) {
+		l.refusals = known.refusals
+		return known
+	}
+	if l.try(ctx, known.suspected) {
+		if l.last().accepted() {
+			return &outcome{refused: known.suspected, expires: expires}
+		}
+		return known
+	}
+	for without := range l.candidates {
+		if !l.try(ctx, without) {
+			continue
+		}
+		if l.last().accepted() && l.refusalsQuote(without) {
+			return &outcome{refused: without, expires: expires}
+		}
+		return &outcome{suspected: without, expires: expires}
+	}
+	l.refusals = l.distinctRefusals()
+	return &outcome{refusals: l.refusals, expires: expires}
 }
 
 // try launches without these tags, unless that was refused already, and reports whether the launch is over.
@@ -114,77 +156,41 @@ func (l *launch) refusalOf(without []tags.Tag) string {
 	return ""
 }
 
-func (l *launch) search(ctx context.Context) outcome {
-	for without := range l.candidates {
-		if l.try(ctx, without) {
-			return outcome{without: without}
-		}
+// refusalsQuote reports whether the key of each of these tags was quoted by one of the launch's refusals.
+func (l *launch) refusalsQuote(some []tags.Tag) bool {
+	for _, t := range l.tries {
+		some = except(some, keysIn(l.refusalOf(t.without), quoted, except(l.optional, t.without)))
 	}
+	return len(some) == 0
+}
+
+// distinctRefusals starts with the refusal of the launch with all tags.
+func (l *launch) distinctRefusals() []string {
 	refusals := []string{l.refusalOf(nil)}
 	for _, t := range l.tries {
 		if refusal := l.refusalOf(t.without); !slices.Contains(refusals, refusal) {
 			refusals = append(refusals, refusal)
 		}
 	}
-	return outcome{refusals: refusals}
+	return refusals
 }
 
-// result returns the answer to the last try. If every try was refused, it returns the refusal of the launch with all
-// tags, followed by up to two different ones. They can show that the cloud requires the very tag whose value it
-// refused.
+// result returns the answer to the last try or, if every try was refused, the refusal of the launch with all tags.
+//
+// Different refusals of the other tries can show that the cloud requires the very tag whose value it refused. Up to two
+// go into LastKnownState, which MCM stores on the Machine. They stay out of the error, because Gardener classifies that
+// by its words, and a word from a request that nobody asked for could make it give up on the Shoot.
 func (l *launch) result() (*mcm.CreateMachineResponse, error) {
-	last := l.tries[len(l.tries)-1]
+	last := l.last()
 	full := slices.IndexFunc(l.tries, func(t try) bool { return len(t.without) == 0 })
 	if !last.refused() || full < 0 {
 		return last.resp, last.err
 	}
 	refusal := *driver.AsError(l.tries[full].err)
-	if len(l.refusals) > 1 {
-		refusal.Message += "; with fewer tags: " + strings.Join(l.refusals[1:min(3, len(l.refusals))], "; or: ")
+	if len(l.refusals) < 2 {
+		return last.resp, &refusal
 	}
-	return last.resp, &refusal
-}
-
-// outcome is the result of a search: the tags to leave out or, if every try was refused, the different error messages.
-type outcome struct {
-	without  []tags.Tag
-	refusals []string
-}
-
-// poolSearch is the outcome of the last search for one set of tags, class and credentials.
-type poolSearch struct {
-	// searching lets one launch search while the pool's others wait for the answer.
-	searching sync.Mutex
-
-	mu      sync.Mutex
-	outcome outcome
-	expires time.Time
-}
-
-func (l *launch) searchOfPool() *poolSearch {
-	class := l.req.MachineClass
-	key := fmt.Sprintf("%x %q %q %#v", driver.Fingerprint(l.req.Secret.Data), class.Provider, class.ProviderSpec.Raw, l.optional)
-	l.poolSearchesMu.Lock()
-	defer l.poolSearchesMu.Unlock()
-	known, ok := l.poolSearches.Get(key)
-	if !ok {
-		known = &poolSearch{}
-		l.poolSearches.Add(key, known)
-	}
-	return known.(*poolSearch)
-}
-
-func (f *poolSearch) get(now time.Time) outcome {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if now.After(f.expires) {
-		return outcome{}
-	}
-	return f.outcome
-}
-
-func (f *poolSearch) set(o outcome, expires time.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.outcome, f.expires = o, expires
+	refusal.Message += "; with fewer tags: refused for another reason, which the Machine's status.lastKnownState shows"
+	others := "with fewer tags: " + strings.Join(l.refusals[1:min(3, len(l.refusals))], "; or: ")
+	return &mcm.CreateMachineResponse{LastKnownState: driver.Redact(others, l.req.Secret.Data)}, &refusal
 }

@@ -1,16 +1,10 @@
 package router_test
 
 import (
-	"context"
 	"slices"
 	"testing"
 
-	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
-
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
-	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -42,44 +36,6 @@ func TestALaunchKeepsEnforcedAndRequiredTagsUnlessTheyAreRefusedThemselves(t *te
 			for _, key := range []string{"cost", "project", "k07"} {
 				if p.born[0][key] == "" && !slices.Contains(p.refused, key) {
 					t.Errorf("the VM lacks %s: %v", key, p.born[0])
-				}
-			}
-		})
-	}
-}
-
-// launchOnlyAccount takes tags at launch that it refuses on running VMs, as IAM does with ec2:CreateAction.
-type launchOnlyAccount struct {
-	pickyAccount
-	launches *policed
-}
-
-func (a launchOnlyAccount) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequest, launch tags.Launch) (*mcm.CreateMachineResponse, error) {
-	return a.launches.CreateMachine(ctx, req, launch)
-}
-
-func TestAnEnforcedTagThatRunningVMsRefuseIsStillTriedAtLaunch(t *testing.T) {
-	onRunningVMs := &policed{refused: []string{"cost", "k01"}}
-	onRunningVMs.rules = awstags.Rules
-	for name, refusedAtLaunch := range map[string][]string{"taken": {"k01"}, "refused": {"cost", "k01"}} {
-		t.Run(name, func(t *testing.T) {
-			launches := &policed{refused: refusedAtLaunch}
-			r, running := router.New(nil, launchOnlyAccount{pickyAccount{onRunningVMs}, launches}), launchRequest("m0", 10)
-			running.Machine.Spec.ProviderID, running.Policy = "id", policyfile.Read(operatorPolicy)
-			for range 2 {
-				resp, err := r.UpdateMachine(t.Context(), running)
-				if err != nil {
-					t.Fatal(err)
-				}
-				running.Machine.Annotations = kv{tags.RecordAnnotation: resp.Record}
-			}
-			for i, mostTries := range []int{3, 1} {
-				launches.tries = 0
-				if _, err := create(driver.WithPolicy(t.Context(), running.Policy), r, launchRequest("m1", 10)); err != nil || launches.tries > mostTries {
-					t.Fatalf("after %d tries: %v", launches.tries, err)
-				}
-				if born := launches.born[i]; (born["cost"] != "") != (name == "taken") || born["k02"] == "" {
-					t.Errorf("born with %v", born)
 				}
 			}
 		})

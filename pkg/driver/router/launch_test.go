@@ -3,7 +3,6 @@ package router_test
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +12,6 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	testclock "k8s.io/utils/clock/testing"
 
@@ -33,6 +31,8 @@ type policed struct {
 	words string
 	// then is the answer to a launch that the policy lets through.
 	then error
+	// first answers that many tries, whatever their tags.
+	first []error
 
 	mu    sync.Mutex
 	tries int
@@ -46,6 +46,11 @@ func (p *policed) CreateMachine(_ context.Context, req *mcm.CreateMachineRequest
 	sent := launch.Tags(tags.Instance, nil)
 	if sent["Name"] != req.Machine.Name || sent[clusterKey] != "1" {
 		return nil, driver.Errorf(codes.DataLoss, "an identity tag is missing from %v", sent)
+	}
+	if len(p.first) > 0 {
+		err := p.first[0]
+		p.first = p.first[1:]
+		return nil, err
 	}
 	refuse := func(what, key string) error {
 		if p.words != "" {
@@ -111,13 +116,20 @@ func TestALaunchLeavesOutOnlyWhatTheCloudRefuses(t *testing.T) {
 				t.Errorf("born with %v, want %d tags", c.born[0], want)
 			}
 
-			c.tries = 0
-			if _, err := create(t.Context(), r, launchRequest("m1", c.poolTags)); err != nil || c.tries != 1 {
-				t.Errorf("the pool's next launch took %d tries: %v", c.tries, err)
+			// Unless the cloud has quoted the keys, the second launch makes sure that the refusal lasts.
+			wantTries := []int{1, 1}
+			if !strings.ContainsAny(c.words, `'"`) && c.refused != nil {
+				wantTries[0] = 2
+			}
+			for i, want := range wantTries {
+				c.tries = 0
+				if _, err := create(t.Context(), r, launchRequest(fmt.Sprint("m", i+1), c.poolTags)); err != nil || c.tries != want {
+					t.Errorf("the pool's launch %d took %d tries, want %d: %v", i+2, c.tries, want, err)
+				}
 			}
 			c.refused = nil
 			clock.SetTime(clock.Now().Add(11 * time.Minute))
-			if _, err := create(t.Context(), r, launchRequest("m2", c.poolTags)); err != nil || len(c.born[2]) != c.poolTags+4 {
+			if _, err := create(t.Context(), r, launchRequest("m3", c.poolTags)); err != nil || len(c.born[3]) != c.poolTags+4 {
 				t.Errorf("once all is accepted, born with %v: %v", c.born, err)
 			}
 		})
@@ -137,15 +149,81 @@ func TestWhenNothingWorksBothRefusalsAreShownAndTheSearchIsNotRepeated(t *testin
 	r, _ := newPoliced(p)
 	for i, most := range []int{60, 1} {
 		p.tries = 0
-		_, err := create(t.Context(), r, launchRequest([]string{"fun", "complete"}[i], 40))
-		if message := driver.AsError(err).Message; !strings.Contains(message, "refused for 'k01'") || !strings.Contains(message, "incomplete for 'fund'") || p.tries > most {
+		resp, err := create(t.Context(), r, launchRequest([]string{"fun", "complete"}[i], 40))
+		if message := driver.AsError(err).Message; !strings.Contains(message, "refused for 'k01'") || strings.Contains(message, "fund") || p.tries > most {
 			t.Errorf("after %d tries: %v", p.tries, err)
+		}
+		if !strings.Contains(resp.LastKnownState, "incomplete for 'fund'") {
+			t.Errorf("the last known state is %q", resp.LastKnownState)
 		}
 	}
 	p.required = nil
 	p.words = "%s under the new policy, for '%s'"
 	if _, err := create(t.Context(), r, launchRequest("m2", 40)); err != nil {
 		t.Errorf("another refusal got no search: %v", err)
+	}
+}
+
+func TestARefusalWithFewerTagsShowsNoCredential(t *testing.T) {
+	r, _ := newPoliced(&policed{refused: []string{"k01"}, required: []string{"fund"}, words: "%s for '%s' and " + credential})
+	resp, _ := create(t.Context(), r, launchRequest("m0", 2))
+	if !strings.Contains(resp.LastKnownState, "fund") || strings.Contains(resp.LastKnownState, credential) {
+		t.Errorf("the last known state is %q", resp.LastKnownState)
+	}
+}
+
+var errDenied = &driver.Error{Code: codes.Internal, Message: "denied", TagRefusal: true}
+
+func TestAnErrorThatPassesDuringASearchCostsLaterLaunchesNoTag(t *testing.T) {
+	for name, first := range map[string][]error{
+		"the search gets a VM":    {errDenied, errDenied, errDenied},
+		"the search is throttled": {errDenied, errDenied, driver.Errorf(codes.Unavailable, "slow down")},
+		"the zone is full":        {errDenied, driver.Errorf(codes.ResourceExhausted, "full")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := &policed{}
+			r, _ := newPoliced(p)
+			for round := range 2 {
+				p.first = first
+				_, _ = create(t.Context(), r, launchRequest("m0", 5))
+				p.tries, p.born = 0, nil
+				if _, err := create(t.Context(), r, launchRequest("m1", 5)); err != nil || p.tries != 1 || len(p.born[0]) != 9 {
+					t.Fatalf("round %d: born with %v after %d tries: %v", round, p.born, p.tries, err)
+				}
+			}
+		})
+	}
+}
+
+// crowded holds back each launch's first answer until all launches have one.
+type crowded struct {
+	*policed
+	answered sync.WaitGroup
+	seen     sync.Map
+}
+
+func (c *crowded) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequest, launch tags.Launch) (*mcm.CreateMachineResponse, error) {
+	resp, err := c.policed.CreateMachine(ctx, req, launch)
+	if _, again := c.seen.LoadOrStore(req.Machine.Name, true); !again {
+		c.answered.Done()
+		c.answered.Wait()
+	}
+	return resp, err
+}
+
+func TestLaunchesThatWereRefusedTogetherDoNotConfirmEachOther(t *testing.T) {
+	const launches = 10
+	c := &crowded{policed: &policed{first: slices.Repeat([]error{errDenied}, launches+2)}}
+	c.rules = awstags.Rules
+	c.answered.Add(launches)
+	r := router.New(nil, c)
+	var wg sync.WaitGroup
+	for i := range launches {
+		wg.Go(func() { _, _ = create(t.Context(), r, launchRequest(fmt.Sprint("m", i), 5)) })
+	}
+	wg.Wait()
+	if whole := slices.DeleteFunc(c.born, func(born kv) bool { return len(born) < 9 }); len(whole) != launches-1 {
+		t.Errorf("%d VMs have all tags, want all but the one that searched", len(whole))
 	}
 }
 
@@ -173,44 +251,38 @@ func TestAScaleUpSearchesOnce(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if len(p.born) != 50 || p.tries > 2*50+10 {
+	if len(p.born) != 50 || p.tries > 2*50+11 {
 		t.Errorf("%d VMs after %d tries", len(p.born), p.tries)
 	}
 }
 
-// pickyAccount refuses the policy's keys on running VMs too.
-type pickyAccount struct{ *policed }
+// launchOnlyAccount takes all tags at launch and refuses k03 on running VMs, as IAM can with ec2:CreateAction.
+type launchOnlyAccount struct{ *policed }
 
-func (a pickyAccount) Account(*v1alpha1.MachineClass, *corev1.Secret, time.Duration) (driver.Account, error) {
+func (a launchOnlyAccount) Account(*v1alpha1.MachineClass, *corev1.Secret, time.Duration) (driver.Account, error) {
 	return a, nil
 }
 
-func (a pickyAccount) Write(_ context.Context, change driver.Change) (*driver.TagSet, error) {
-	if slices.ContainsFunc(a.refused, func(key string) bool { return change.Set[key] != "" }) {
+func (a launchOnlyAccount) Write(_ context.Context, change driver.Change) (*driver.TagSet, error) {
+	if change.Set["k03"] != "" {
 		return nil, driver.Refusal(driver.PolicyDenied, "no")
 	}
 	return nil, nil
 }
 
-func TestALaunchGoesByWhatRunningVMsWereRefused(t *testing.T) {
-	p := &policed{refused: []string{"k03", "k20", "k39"}}
+func TestALaunchTriesAKeyThatARunningVMWasRefused(t *testing.T) {
+	p := &policed{}
 	p.rules = awstags.Rules
-	r, running := router.New(nil, pickyAccount{p}), launchRequest("m0", 40)
+	r, running := router.New(nil, launchOnlyAccount{p}), launchRequest("m0", 5)
 	running.Machine.Spec.ProviderID = "id"
-	for range 2 {
+	for _, want := range []driver.Reason{driver.RecordNeeded, driver.PolicyDenied} {
 		resp, err := r.UpdateMachine(t.Context(), running)
-		if err != nil {
-			t.Fatal(err)
+		if err != nil || resp.Reason != want {
+			t.Fatalf("got %+v and %v, want %s", resp, err, want)
 		}
 		running.Machine.Annotations = kv{tags.RecordAnnotation: resp.Record}
 	}
-	if _, err := create(t.Context(), r, launchRequest("m1", 40)); err != nil || p.tries != 1 {
-		t.Fatalf("after %d tries: %v", p.tries, err)
-	}
-	left := slices.DeleteFunc(slices.Sorted(maps.Keys(running.Machine.Spec.NodeTemplateSpec.Labels)), func(key string) bool {
-		return p.born[0][strings.TrimPrefix(key, tags.VMDomainPrefix)] != ""
-	})
-	if diff := cmp.Diff([]string{tags.VMDomainPrefix + "k03", tags.VMDomainPrefix + "k20", tags.VMDomainPrefix + "k39"}, left); diff != "" {
-		t.Errorf("left out (-want +got):\n%s", diff)
+	if _, err := create(t.Context(), r, launchRequest("m1", 5)); err != nil || p.tries != 1 || p.born[0]["k03"] == "" {
+		t.Errorf("born with %v after %d tries: %v", p.born, p.tries, err)
 	}
 }

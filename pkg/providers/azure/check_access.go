@@ -81,7 +81,7 @@ func (p *Provider) CheckAccess(ctx context.Context, req driver.AccessRequest) (*
 	}
 	k.testVolumeGroups(ctx, classes, req.Volumes)
 	k.testUnneeded(ctx, first)
-	return k.results.Report(func(denied []driver.Permission) string { return k.grant(first.account, denied) }), nil
+	return k.results.Report(func(denied []driver.Permission) string { return k.grant(first.client, denied) }), nil
 }
 
 // connect makes the first request, and returns an error if every other one would fail in the same way.
@@ -186,17 +186,17 @@ func (k *check) test(ctx context.Context, g *resourceGroup, permission, id strin
 }
 
 // scopeName shortens the ID of one of the subscription's resource groups to its name, and leaves other IDs whole.
-func (a *account) scopeName(id string) string {
-	if name, ok := strings.CutPrefix(id, groupID(a.subscription, "")); ok && name != "" && !strings.Contains(name, "/") {
+func (c *client) scopeName(id string) string {
+	if name, ok := strings.CutPrefix(id, groupID(c.subscription, "")); ok && name != "" && !strings.Contains(name, "/") {
 		return name
 	}
 	return id
 }
 
 // scopeID is the inverse of scopeName.
-func (a *account) scopeID(name string) string {
+func (c *client) scopeID(name string) string {
 	if strings.Contains(name, "/") {
 		return name
 	}
-	return groupID(a.subscription, name)
+	return groupID(c.subscription, name)
 }

@@ -14,7 +14,7 @@ import (
 
 // grant returns the Azure CLI commands that grant the denied permissions, each on the scope where it is needed. For
 // the Tags API there is a built-in role. Anything else gets a custom role, since the built-in ones allow far more.
-func (k *check) grant(a *account, denied []driver.Permission) string {
+func (k *check) grant(a *client, denied []driver.Permission) string {
 	byScope := map[string][]driver.Permission{}
 	for _, p := range denied {
 		id := a.scopeID(p.Scope)

@@ -1,26 +1,18 @@
 package azure
 
 import (
-	"context"
-	"errors"
 	"net/http"
-	"os"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
-	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/providers/credentials"
 )
-
-const tokenFileKey = "workloadIdentityTokenFile"
 
 const publicCloud = "AzurePublic"
 
@@ -30,8 +22,8 @@ var clouds = map[string]cloud.Configuration{
 	"AzureGovernment": cloud.AzureGovernment,
 }
 
-// account is a subscription as one set of credentials sees it, and what has been learnt about it.
-type account struct {
+// client is a subscription as one set of credentials sees it, and what has been learnt about it.
+type client struct {
 	subscription, clientID string
 	arm                    *arm.Client
 
@@ -46,48 +38,20 @@ type account struct {
 	listSizes *cache.Expiring
 }
 
-// login is the credentials in a Secret.
-type login struct {
-	subscription, tenant, client string
-	secret, tokenFile            string
-}
-
-func readLogin(data map[string][]byte, allow credentials.Allowlist) (login, error) {
-	l := login{
-		subscription: credentials.Value(data, "subscriptionID", "azureSubscriptionId"),
-		tenant:       credentials.Value(data, "tenantID", "azureTenantId"),
-		client:       credentials.Value(data, "clientID", "azureClientId"),
-		secret:       credentials.Value(data, "clientSecret", "azureClientSecret"),
-		tokenFile:    credentials.Value(data, tokenFileKey),
-	}
-	var found problems
-	found.pathSegment("Secret key subscriptionID (or azureSubscriptionId)", l.subscription)
-	found.pathSegment("Secret key tenantID (or azureTenantId)", l.tenant)
-	found.required("Secret key clientID (or azureClientId)", l.client)
-	if countSet(l.secret, l.tokenFile) != 1 {
-		found.add("the Secret", "needs exactly one of clientSecret (or azureClientSecret) and %s", tokenFileKey)
-	} else if l.tokenFile != "" {
-		if err := allow.CheckFile("Secret key "+tokenFileKey, l.tokenFile); err != nil {
-			found = append(found, err.Error())
-		}
-	}
-	return l, found.err()
-}
-
-func (p *Provider) account(cloudName string, data map[string][]byte) (*account, error) {
+func (p *Provider) client(cloudName string, data map[string][]byte) (*client, error) {
 	l, err := readLogin(data, p.options.Allow)
 	if err != nil {
 		return nil, err
 	}
-	return p.accounts.Get([]string{cloudName, l.subscription, l.tenant, l.client, l.secret, l.tokenFile}, func() (*account, error) {
+	return p.clients.Get([]string{cloudName, l.subscription, l.tenant, l.client, l.secret, l.tokenFile}, func() (*client, error) {
 		options := p.clientOptions(clouds[cloudName])
 		credential, err := l.credential(options, p.options.Endpoint != "")
 		if err != nil {
 			return nil, driver.Errorf(codes.InvalidArgument, "cannot log in with the Secret's tenantID and clientID: %v", err)
 		}
-		a := &account{subscription: l.subscription, clientID: l.client, listSizes: cache.NewExpiring(), marketplace: cache.NewExpiring()}
-		a.arm, err = arm.NewClient("mcm-driver", "v1.0.0", retryingCredential{credential, p.waits}, &arm.ClientOptions{ClientOptions: options})
-		return a, err
+		c := &client{subscription: l.subscription, clientID: l.client, listSizes: cache.NewExpiring(), marketplace: cache.NewExpiring()}
+		c.arm, err = arm.NewClient("mcm-driver", "v1.0.0", retryingCredential{credential, p.waits}, &arm.ClientOptions{ClientOptions: options})
+		return c, err
 	})
 }
 
@@ -105,27 +69,4 @@ func (p *Provider) clientOptions(config cloud.Configuration) azcore.ClientOption
 		options.Transport = &http.Client{Transport: p.options.Transport}
 	}
 	return options
-}
-
-// credential builds a credential from the Secret alone. With a private login endpoint it turns instance discovery off,
-// because that would send a request to the public cloud.
-func (l login) credential(options azcore.ClientOptions, privateAuthority bool) (azcore.TokenCredential, error) {
-	if l.tokenFile == "" {
-		return azidentity.NewClientSecretCredential(l.tenant, l.client, l.secret,
-			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: privateAuthority})
-	}
-	return azidentity.NewClientAssertionCredential(l.tenant, l.client, l.readToken,
-		&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: privateAuthority})
-}
-
-var errTokenFile = azidentity.NewCredentialUnavailableError("cannot read the " + tokenFileKey)
-
-// readToken runs at each login, so a rotated token is used at once.
-func (l login) readToken(context.Context) (string, error) {
-	token, err := os.ReadFile(l.tokenFile)
-	if err != nil {
-		// The SDK turns an error into plain text unless it wraps one of the SDK's own types.
-		return "", errors.Join(errTokenFile, err)
-	}
-	return strings.TrimSpace(string(token)), nil
 }

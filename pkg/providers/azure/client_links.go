@@ -14,7 +14,7 @@ import (
 
 // scope is a resource group as one set of credentials sees it.
 type scope struct {
-	*account
+	*client
 	group string
 }
 
@@ -28,13 +28,13 @@ type request struct {
 }
 
 // roundTrip sends a request. A reply with another status than these is an error.
-func (a *account) roundTrip(ctx context.Context, r request, statuses ...int) (*http.Response, error) {
+func (c *client) roundTrip(ctx context.Context, r request, statuses ...int) (*http.Response, error) {
 	link, err := url.Parse(r.link)
 	if err != nil {
 		return nil, err
 	}
 	// The request carries the token, so it goes to Resource Manager whichever host a link names.
-	req, err := runtime.NewRequest(ctx, r.op.method, strings.TrimSuffix(a.arm.Endpoint(), "/")+"/"+strings.TrimPrefix(link.RequestURI(), "/"))
+	req, err := runtime.NewRequest(ctx, r.op.method, strings.TrimSuffix(c.arm.Endpoint(), "/")+"/"+strings.TrimPrefix(link.RequestURI(), "/"))
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (a *account) roundTrip(ctx context.Context, r request, statuses ...int) (*h
 			return nil, err
 		}
 	}
-	resp, err := a.arm.Pipeline().Do(req)
+	resp, err := c.arm.Pipeline().Do(req)
 	if err != nil {
 		return nil, err
 	}
@@ -59,13 +59,13 @@ func (a *account) roundTrip(ctx context.Context, r request, statuses ...int) (*h
 }
 
 // call makes and counts a lifecycle request that Azure answers at once.
-func (a *account) call(ctx context.Context, r request, reply any) *failure {
-	return r.op.count(func() error { return a.ask(ctx, r, reply) })
+func (c *client) call(ctx context.Context, r request, reply any) *failure {
+	return r.op.count(func() error { return c.ask(ctx, r, reply) })
 }
 
 // ask sends a lifecycle request and decodes its reply. The SDK repeats it after a throttle or a server error.
-func (a *account) ask(ctx context.Context, r request, reply any) error {
-	resp, err := a.roundTrip(ctx, r, http.StatusOK)
+func (c *client) ask(ctx context.Context, r request, reply any) error {
+	resp, err := c.roundTrip(ctx, r, http.StatusOK)
 	if err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (s scope) collection(api *api) string {
 	return resourceID(url.PathEscape(s.subscription), url.PathEscape(s.group), resourceTypes[api.kind])
 }
 
-func (a *account) subscriptionID() string {
-	return "/subscriptions/" + a.subscription
+func (c *client) subscriptionID() string {
+	return "/subscriptions/" + c.subscription
 }
 
 func (s scope) groupID() string {

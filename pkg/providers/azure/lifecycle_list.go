@@ -52,11 +52,11 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 }
 
 // query reads all pages, and stops if a page token repeats. An incomplete list only delays the deletion of an orphan.
-func (a *account) query(ctx context.Context, query string) (all []graphRow, _ *failure) {
+func (c *client) query(ctx context.Context, query string) (all []graphRow, _ *failure) {
 	for skipToken, seen := "", map[string]bool{}; !seen[skipToken]; {
 		seen[skipToken] = true
 		var page graphPage
-		if f := a.call(ctx, a.graphRequest(query, skipToken), &page); f != nil {
+		if f := c.call(ctx, c.graphRequest(query, skipToken), &page); f != nil {
 			return nil, f
 		}
 		all, skipToken = append(all, page.Data...), page.SkipToken
@@ -95,7 +95,7 @@ func kql(text string) string {
 	return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\n", `\n`, "\r", `\r`, "\t", `\t`).Replace(text) + "'"
 }
 
-func (a *account) graphRequest(query, skipToken string) request {
+func (c *client) graphRequest(query, skipToken string) request {
 	var body struct {
 		Subscriptions []string `json:"subscriptions"`
 		Query         string   `json:"query"`
@@ -103,7 +103,7 @@ func (a *account) graphRequest(query, skipToken string) request {
 			SkipToken string `json:"$skipToken,omitempty"`
 		} `json:"options"`
 	}
-	body.Subscriptions, body.Query, body.Options.SkipToken = []string{a.subscription}, query, skipToken
+	body.Subscriptions, body.Query, body.Options.SkipToken = []string{c.subscription}, query, skipToken
 	return request{op: queryGraph, link: "/providers/Microsoft.ResourceGraph/resources?api-version=" + graphVersion, body: body}
 }
 

@@ -76,14 +76,14 @@ func (l *launch) forgetTerms() {
 	}
 }
 
-func (a *account) termsLink(plan *armcompute.Plan) string {
+func (c *client) termsLink(plan *armcompute.Plan) string {
 	return fmt.Sprintf("/subscriptions/%s/providers/Microsoft.MarketplaceOrdering/offerTypes/virtualmachine/publishers/%s/offers/%s/plans/%s/agreements/current?api-version=%s",
-		url.PathEscape(a.subscription), url.PathEscape(value(plan.Publisher)), url.PathEscape(value(plan.Product)), url.PathEscape(value(plan.Name)), agreementVersion)
+		url.PathEscape(c.subscription), url.PathEscape(value(plan.Publisher)), url.PathEscape(value(plan.Product)), url.PathEscape(value(plan.Name)), agreementVersion)
 }
 
-func (a *account) imageLink(location string, u urn) string {
+func (c *client) imageLink(location string, u urn) string {
 	return fmt.Sprintf("/subscriptions/%s/providers/Microsoft.Compute/locations/%s/publishers/%s/artifacttypes/vmimage/offers/%s/skus/%s/versions/%s?api-version=%s",
-		url.PathEscape(a.subscription), url.PathEscape(location), url.PathEscape(u.publisher), url.PathEscape(u.offer), url.PathEscape(u.sku), url.PathEscape(u.version), computeVersion)
+		url.PathEscape(c.subscription), url.PathEscape(location), url.PathEscape(u.publisher), url.PathEscape(u.offer), url.PathEscape(u.sku), url.PathEscape(u.version), computeVersion)
 }
 
 func (l *launch) marketplaceImage(ctx context.Context, u urn) (found armcompute.VirtualMachineImage, _ *failure) {

@@ -2,12 +2,9 @@
 package azure
 
 import (
-	"context"
-	"errors"
 	"strings"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,10 +22,10 @@ const metrics apimetrics.Provider = "azure"
 
 // Provider implements driver.Provider.
 type Provider struct {
-	options  providers.Options
-	accounts credentials.Cache[*account]
-	budgets  *calls.Budgets
-	waits    waits
+	options providers.Options
+	clients credentials.Cache[*client]
+	budgets *calls.Budgets
+	waits   waits
 }
 
 var _ driver.Provider = (*Provider)(nil)
@@ -48,35 +45,6 @@ func (*Provider) UnknownFields(raw []byte) []string {
 	return providerspec.UnknownFields[spec](raw)
 }
 
-// InitializeMachine is Unimplemented, since a created VM needs nothing more.
-func (*Provider) InitializeMachine(context.Context, *mcm.InitializeMachineRequest) (*mcm.InitializeMachineResponse, error) {
-	return nil, driver.Errorf(codes.Unimplemented, "Azure VMs need no initialization")
-}
-
-// GetMachineStatus finds the VM of a Machine that has a providerID, whatever its state or tags.
-//
-// A Machine without a providerID would adopt any VM that is found. For such a Machine, a dead or unfinished VM is
-// therefore NotFound. MCM then calls CreateMachine, which waits for the VM or replaces it. This leaks no VM when the
-// Machine is being deleted, because MCM calls DeleteMachine after NotFound too.
-func (p *Provider) GetMachineStatus(ctx context.Context, req *mcm.GetMachineStatusRequest) (*mcm.GetMachineStatusResponse, error) {
-	m, err := p.machine(req.Machine, req.MachineClass, req.Secret)
-	if err != nil {
-		return nil, err
-	}
-	vm, err := m.findVM(ctx)
-	switch {
-	case err != nil && !errors.Is(err, errNameTaken):
-		return nil, err
-	case vm == nil:
-		return nil, driver.Errorf(codes.NotFound, "resource group %s has no VM %s of this cluster", m.group, m.name)
-	}
-	state := vm.Properties.ProvisioningState
-	if !m.launched && (state == creating || state == deleting || vm.death() != nil) {
-		return nil, driver.Errorf(codes.NotFound, "VM %s has not been launched: its provisioning state is %s", m.name, state)
-	}
-	return &mcm.GetMachineStatusResponse{ProviderID: m.providerID, NodeName: m.name}, nil
-}
-
 // VolumeID returns the name or handle of an Azure disk.
 func (*Provider) VolumeID(pv *corev1.PersistentVolumeSpec) (string, bool) {
 	switch {
@@ -94,8 +62,8 @@ func (p *Provider) open(class *v1alpha1.MachineClass, secret *corev1.Secret) (*s
 	if err != nil {
 		return nil, scope{}, err
 	}
-	a, err := p.account(s.cloudName(), secret.Data)
-	return s, scope{a, s.ResourceGroup}, err
+	c, err := p.client(s.cloudName(), secret.Data)
+	return s, scope{c, s.ResourceGroup}, err
 }
 
 func readSpec(raw []byte) (*spec, error) {

@@ -94,7 +94,7 @@ func (g *resourceGroup) exchange(ctx context.Context, r request, reply any) (sta
 	return resp.StatusCode, resp.Header, nil
 }
 
-// paced makes a request within the limits of the account's cloud.
+// paced makes a request within the limits of the class's cloud.
 func (g *resourceGroup) paced(ctx context.Context, op *operation, send func(context.Context) error) error {
 	call := op.Operation
 	if g.hourlyLimits {

@@ -44,6 +44,7 @@ func startCloud(name string) sim.Cloud {
 	cloud := simulators.New(name)
 	if azure, ok := cloud.(*azuresim.Server); ok {
 		azure.SetPageSize(*azurePage)
+		azure.SetDiskOperationTime(*azureDiskTime)
 	}
 	cloud.World().ScaleQuotas(lifted)
 	return cloud

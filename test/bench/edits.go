@@ -13,7 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
-const smallPoolSize = 10
+const smallPoolSize, newPoolSize = 10, 20
 
 var firstTag = tag{"team", "blue"}
 
@@ -68,6 +68,27 @@ func measureManyPools(ctx context.Context, binaries stack.Binaries, c *column) e
 			step{"pools", func(ctx context.Context) error { return t.countEdit(ctx, poolsSection, firstTag) }},
 			step{"policy", t.editPolicy},
 		)
+	})
+}
+
+// measureNewMachines edits a pool as soon as it is Synced, while the driver still distrusts reads of its launch tags.
+func measureNewMachines(ctx context.Context, binaries stack.Binaries, c *column) error {
+	if !selected("new") {
+		return nil
+	}
+	t := &trial{column: c}
+	return withTrial(ctx, binaries, t, func() error {
+		t.pools = []*stack.Pool{t.shoot.Pool("web")}
+		if err := t.create(ctx, counting, t.machines); err != nil {
+			return err
+		}
+		return t.do(ctx, "new", func(ctx context.Context) error {
+			if err := t.countEdit(ctx, newSection, firstTag); err != nil {
+				return err
+			}
+			t.set(newSection, "Cloud calls per resource", fmt.Sprintf("%.2f", float64(t.world.Counts().Of())/float64(len(t.world.All()))))
+			return nil
+		})
 	})
 }
 

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	defaultSteps = "floor,tag,sweep,value,rename,removal,small,pools,policy,volumes,alone,lifecycle,audit,namespaces"
+	defaultSteps = "floor,tag,sweep,value,rename,removal,small,pools,policy,new,volumes,alone,lifecycle,audit,namespaces"
 	stepsHelp    = `what to measure, always in this order:
   floor      a plain Node label
   tag        one added tag, and the RSS of creating and editing
@@ -35,6 +35,7 @@ const (
   small      a one-machine pool's edit during a large change
   pools      one added tag on the same number of machines in pools of ten
   policy     two edits of the operator's policy on those pools
+  new        one added tag on 20 machines that have just been created
   volumes    one tag on as many persistent volumes as -volumes says
   alone      the driver without Kubernetes, at the sizes of -alone
   lifecycle  creating and deleting machines, with the driver alone, at the sizes of -lifecycle
@@ -53,6 +54,7 @@ var (
 	steps          = flag.String("steps", defaultSteps, stepsHelp)
 	speedup        = flag.Float64("speedup", 4, "factor on Azure's and GCP's quotas in the timed steps, in the simulator and the driver alike")
 	azurePage      = flag.Int("azure-page", 50, "the length of a page of Azure's lists")
+	azureDiskTime  = flag.Duration("azure-disk-time", 1500*time.Millisecond, "how long a write to the tags of an Azure disk takes")
 	binary         = flag.String("driver", "bin/driver", "the driver to measure")
 	profiles       = flag.String("profiles", "", "a folder for the sidecar's CPU and heap profiles; taking them raises its RSS")
 	timeout        = flag.Duration("timeout", 20*time.Minute, "how long one step may take")
@@ -108,6 +110,10 @@ func measureCloud(ctx context.Context, binaries stack.Binaries, cloud string, po
 		if err := measureManyPools(ctx, binaries, c); err != nil {
 			return columns, err
 		}
+	}
+	columns = append(columns, newColumn(cloud, newPoolSize, underMCM))
+	if err := measureNewMachines(ctx, binaries, columns[len(columns)-1]); err != nil {
+		return columns, err
 	}
 	columns = append(columns, newColumn(cloud, *volumeCount, volumeTable))
 	if err := measureVolumes(ctx, binaries, columns[len(columns)-1]); err != nil {
@@ -215,7 +221,7 @@ func prepare(ctx context.Context) (binaries stack.Binaries, err error) {
 
 func printConditions() {
 	fmt.Printf("For one added tag and the one-machine pool, Azure's and GCP's quotas ran %g times faster than assumed, and AWS's as assumed.\n", *speedup)
-	fmt.Printf("In all other rows, every quota ran %d times faster. Azure's pages held %d resources.\n", lifted, *azurePage)
+	fmt.Printf("In all other rows, every quota ran %d times faster. Azure's pages held %d resources, and a write to a disk took %v.\n", lifted, *azurePage, *azureDiskTime)
 	if *profiles != "" {
 		fmt.Println("Profiles were taken, which raises the sidecar's RSS and CPU time.")
 	}

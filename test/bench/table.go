@@ -22,6 +22,7 @@ type table struct {
 const (
 	topSection           = ""
 	tagSection           = "One added tag"
+	newSection           = "One added tag on new machines"
 	laterSection         = "In the six minutes after an edit"
 	valueSection         = "A change of value"
 	renameSection        = "A rename"
@@ -44,7 +45,7 @@ const (
 
 var (
 	underMCM = &table{"Machines", []string{
-		topSection, tagSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyPerPoolSection, smallSection, sweepSection, rssSection, exitSection,
+		topSection, tagSection, newSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyPerPoolSection, smallSection, sweepSection, rssSection, exitSection,
 	}}
 	alone     = &table{"The driver alone", []string{aloneTagSection, aloneSweepSection}}
 	lifecycle = &table{"The lifecycle", []string{createSection, listSection, deleteSection}}

@@ -38,6 +38,12 @@ func (s *Server) SlowOperations(polls int) {
 	s.locked(func() { s.slowPolls = polls })
 }
 
+// SetDiskOperationTime makes a write to a disk's tags land this long after it was accepted. The one recorded
+// operation ended within a second.
+func (s *Server) SetDiskOperationTime(d time.Duration) {
+	s.locked(func() { s.diskOperationTime = d })
+}
+
 // Failure is an error in Azure's terms.
 type Failure struct {
 	// Status is the HTTP status. For a VM's creation and for a tag write, 200 accepts the call and fails its

@@ -53,7 +53,7 @@ type Server struct {
 	// roles are assigned to the principal, and denied holds the actions that are taken out of all of them.
 	roles                         []Role
 	denied                        map[string]bool
-	diskLag                       time.Duration
+	diskLag, diskOperationTime    time.Duration
 	editStaleCopies, deleteByName bool
 }
 

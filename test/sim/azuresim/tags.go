@@ -142,13 +142,13 @@ func (s *Server) patchVM(c *exchange) {
 	c.reply(http.StatusOK, vm.render(promised, "Updating"))
 }
 
-// commit carries out an accepted write, at once or when the World lands it. The resource is assumed to show its
+// commit carries out an accepted write, when its operation ends or the World lands it. The resource is assumed to show its
 // old tags and Updating until then, and to keep its old tags if the operation fails.
 func (s *Server) commit(c *exchange, o *object, e edit) *operation {
 	op := &operation{pollsLeft: s.slowPolls, failure: c.late, target: o, held: true}
 	o.unlanded++
 	o.revision++
-	c.state.Commit(func() {
+	land := func() {
 		o.unlanded--
 		op.held, op.tags = false, e.applyTo(s.editedCopy(o))
 		if code, words := brokenRule(op.tags); code != "" {
@@ -164,7 +164,12 @@ func (s *Server) commit(c *exchange, o *object, e edit) *operation {
 			o.oldTags, o.writtenAt = s.tagsView(o), time.Now()
 		}
 		o.SetTags(op.tags)
-	})
+	}
+	if o.Kind == sim.Disk && s.diskOperationTime > 0 {
+		time.AfterFunc(s.diskOperationTime, func() { s.world.Do(func(state *sim.State) { state.Commit(land) }) })
+	} else {
+		c.state.Commit(land)
+	}
 	return op
 }
 

@@ -2,8 +2,6 @@ package aws
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -11,40 +9,35 @@ import (
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	sdkcredentials "github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/middleware"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/lru"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/providers/credentials"
 )
 
-const (
-	tokenFileKey = "workloadIdentityTokenFile"
-	maxAttempts  = 6
-)
+const maxAttempts = 6
 
 // client is EC2 in one region under one set of credentials.
 type client struct {
 	// api retries only to renew a session. Lifecycle calls pass retrying or retryingThrottles.
 	api                         *ec2.Client
 	retrying, retryingThrottles func(*ec2.Options)
-	// account identifies the AWS account whose quotas the calls use.
-	account string
+	sts                         *sts.Client
+	region                      string
+	// quotaOwner is the same for all clients that are known to be of one AWS account.
+	quotaOwner string
+	// sightings is the Provider's.
+	sightings *lru.Cache
 	// rootDevices holds the root device name of each image, which never changes.
 	rootDevices sync.Map
-}
-
-// login is a Secret's credentials: an access key, or a role and the file with the token for it.
-type login struct {
-	keyID, secretKey   string
-	roleARN, tokenFile string
 }
 
 // connect decodes and checks a class, and returns the client for it.
@@ -53,47 +46,18 @@ func (p *Provider) connect(class *v1alpha1.MachineClass, secret *corev1.Secret, 
 	if err != nil {
 		return nil, nil, err
 	}
-	l, err := readLogin(secret.Data, p.options.Allow)
-	if err != nil {
-		return nil, nil, driver.Errorf(codes.InvalidArgument, "Secret: %v", err)
-	}
-	c, err := p.clients.Get([]string{s.Region, l.keyID, l.secretKey, l.roleARN, l.tokenFile}, func() (*client, error) {
-		return p.newClient(s.Region, l), nil
-	})
+	c, err := p.clientIn(s.Region, secret)
 	return s, c, err
 }
 
-func readLogin(data map[string][]byte, allow credentials.Allowlist) (login, error) {
-	if _, ok := data[tokenFileKey]; ok {
-		l := login{roleARN: credentials.Value(data, "roleARN"), tokenFile: credentials.Value(data, tokenFileKey)}
-		switch {
-		case l.tokenFile == "":
-			return l, fmt.Errorf("%s is empty", tokenFileKey)
-		case l.roleARN == "":
-			return l, fmt.Errorf("roleARN is required with %s", tokenFileKey)
-		}
-		return l, allow.CheckFile(tokenFileKey, l.tokenFile)
+func (p *Provider) clientIn(region string, secret *corev1.Secret) (*client, error) {
+	l, err := readLogin(secret.Data, p.options.Allow)
+	if err != nil {
+		return nil, driver.Errorf(codes.InvalidArgument, "Secret: %v", err)
 	}
-	l := login{
-		keyID:     credentials.Value(data, "providerAccessKeyId", "accessKeyID"),
-		secretKey: credentials.Value(data, "providerSecretAccessKey", "secretAccessKey"),
-	}
-	switch {
-	case l.keyID == "":
-		return l, fmt.Errorf("providerAccessKeyId or accessKeyID is required, unless %s is set", tokenFileKey)
-	case l.secretKey == "":
-		return l, fmt.Errorf("providerSecretAccessKey or secretAccessKey is required, unless %s is set", tokenFileKey)
-	}
-	return l, nil
-}
-
-// account identifies the AWS account whose quotas the login uses. An access key does not reveal its account, so
-// a hash of the key's ID is used instead.
-func (l login) account() string {
-	if role, err := arn.Parse(l.roleARN); err == nil {
-		return role.AccountID
-	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(l.keyID)))
+	return p.clients.Get([]string{region, l.keyID, l.secretKey, l.roleARN, l.tokenFile}, func() (*client, error) {
+		return p.newClient(region, l), nil
+	})
 }
 
 // newClient avoids the SDK's config loader, which would bring in the process's own credentials,
@@ -116,7 +80,11 @@ func (p *Provider) newClient(region string, l login) *client {
 		}),
 		retrying:          retrying(retry.DefaultRetryables...),
 		retryingThrottles: retrying(retry.RetryableErrorCode{Codes: retry.DefaultThrottleErrorCodes}),
-		account:           l.account(),
+		sts: sts.New(sts.Options{
+			Region: region, BaseEndpoint: p.endpoint("STS"), HTTPClient: p.http, Credentials: source,
+			Retryer: p.retryer(maxAttempts, slices.Concat(always, retry.DefaultRetryables)...),
+		}),
+		region: region, quotaOwner: l.quotaOwner(), sightings: p.sightings,
 	}
 }
 

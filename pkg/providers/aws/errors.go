@@ -53,6 +53,11 @@ var (
 	}
 	// namedParameter matches the parameter that an InvalidParameterValue names, if it names one.
 	namedParameter = regexp.MustCompile(`\) for parameter (\S+) is invalid`)
+	// tagParameter matches the name of a tag's parameter, and tagWord a message that speaks of tags.
+	tagParameter = regexp.MustCompile(`(?i)^(tag.*|key|value)$`)
+	tagWord      = regexp.MustCompile(`(?i)\btag`)
+	// deniedRequest matches the action that a denial names, and the type of its resource.
+	deniedRequest = regexp.MustCompile(`not authorized to perform: (\S+)(?: on resource: arn:(?:[^: ]*:){4}([a-z-]+))?`)
 	// volatile matches what differs between two refusals for the same cause.
 	volatile = regexp.MustCompile(`(?is)\s*(Encoded authorization failure message|The Canonical String for this request).*` +
 		`|:? current date/time \d+ must be before the expiration date/time ?\d+`)
@@ -164,7 +169,27 @@ func (f *failure) ofLaunch() error {
 		// The instance may exist, or the next login may work. MCM retries Unavailable within seconds, starting with a lookup.
 		return f.as(codes.Unavailable)
 	}
-	named := namedParameter.FindStringSubmatch(f.words)
-	otherField := named != nil && !strings.Contains(strings.ToLower(named[1]), "tag")
-	return &driver.Error{Code: codes.Internal, Message: f.Error(), TagRefusal: f.aboutRequest() && tagReasons[f.code] != "" && !otherField}
+	return &driver.Error{Code: codes.Internal, Message: f.Error(), TagRefusal: f.aboutRequest() && tagReasons[f.code] != "" && !f.namesAnotherCause()}
+}
+
+// namesAnotherCause reports that a launch's refusal, whose code a tag could have caused, is about something else.
+func (f *failure) namesAnotherCause() bool {
+	switch f.code {
+	case codeUnauthorized:
+		denied := deniedRequest.FindStringSubmatch(f.words)
+		if denied == nil {
+			return false
+		}
+		// IAM sees a launch's tags only with these actions, and only for the resources that get the tags.
+		action, resource := denied[1], denied[2]
+		return action != runInstances.Permission && action != createTags.Permission ||
+			!slices.Contains([]string{"", "instance", "volume", "network-interface"}, resource)
+	case "InvalidParameterValue":
+		// EC2 uses this code for any field, and the message says which.
+		if named := namedParameter.FindStringSubmatch(f.words); named != nil {
+			return !tagParameter.MatchString(named[1])
+		}
+		return !tagWord.MatchString(f.words)
+	}
+	return false
 }

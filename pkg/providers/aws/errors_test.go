@@ -7,6 +7,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+
+	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
 // gardenerWords holds the words, in any case, by which Gardener's AWS extension (v1.76) classifies the errors that a
@@ -82,6 +86,19 @@ func TestGardenerClassifiesRefusalsAsUpstreams(t *testing.T) {
 		a := newAccount(t)
 		a.answer("RunInstances", func(url.Values) *http.Response { return refusal(row.status, row.code, row.words) })
 		a.wantClass(row.class, sdkText(row.status, row.code, row.words))
+	}
+}
+
+func TestGardenerClassifiesOnlyTheRefusalOfTheWholeLaunch(t *testing.T) {
+	t.Parallel()
+	for refusal, class := range map[sim.Refusal]string{sim.Policy: "", sim.Invalid: "configuration"} {
+		a := newAccount(t)
+		a.world.RefuseValue("stage", "trail", refusal)
+		a.world.Require("project", true)
+		resp, err := a.create(ask(machine("m"), map[string]string{"stage": "trail"}))
+		a.wantCode(err, codes.Internal, "'stage'", "lastKnownState")
+		equal(t, "class of "+err.Error(), strings.Join(gardenerClasses(err.Error()), ", "), class)
+		equal(t, "class of the refusal with fewer tags", gardenerClasses(resp.LastKnownState), []string{"unauthorized"})
 	}
 }
 

@@ -38,6 +38,7 @@ func (p *Provider) CallOutsideTheTable(ctx context.Context) error {
 
 // The times that tests step over.
 const (
-	LookupLag  = lookupLag
-	LoginGrace = loginGrace
+	LookupLag      = lookupLag
+	NewInstanceAge = newInstanceAge
+	LoginGrace     = loginGrace
 )

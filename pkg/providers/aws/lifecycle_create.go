@@ -31,26 +31,39 @@ func (p *Provider) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequ
 	if err != nil {
 		return nil, err
 	}
-	userData := req.Secret.Data[driver.UserDataKey]
-	if len(userData) == 0 {
+	if len(req.Secret.Data[driver.UserDataKey]) == 0 {
 		return nil, driver.Errorf(codes.InvalidArgument, "Secret: %s is required", driver.UserDataKey)
 	}
 	h := p.lockHistory(req.Machine)
 	defer h.Unlock()
+	resp, err := p.create(ctx, c, s, h, req, tagging)
+	if h.lastCreate = createSucceeded; err != nil {
+		h.lastCreate = createFailed
+	}
+	return resp, err
+}
+
+func (p *Provider) create(ctx context.Context, c *client, s *spec, h *history, req *mcm.CreateMachineRequest, tagging tags.Launch) (*mcm.CreateMachineResponse, error) {
+	if h.region != "" && h.region != c.region {
+		if resp, err := p.createdInEarlierRegion(ctx, h, req); resp != nil || err != nil {
+			return resp, err
+		}
+		h.attempts = attempts{}
+	}
 	existing, err := c.byName(ctx, s, req.Machine.Name)
-	switch {
+	switch existing = withoutSpares(existing); {
 	case err != nil:
 		return nil, err
 	case len(existing) > 1:
 		return nil, ambiguous(req.Machine.Name, existing)
 	case len(existing) == 1:
-		return created(s, existing[0], true)
+		return created(c, existing[0], true)
 	}
 	rootDevice, err := c.rootDevice(ctx, s.AMI)
 	if err != nil {
 		return nil, err
 	}
-	in, err := s.runInput(req.Machine, rootDevice, userData, tagging)
+	in, err := s.runInput(req.Machine, rootDevice, req.Secret.Data[driver.UserDataKey], tagging)
 	if err != nil {
 		return nil, err
 	}
@@ -62,11 +75,30 @@ func (p *Provider) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequ
 	if err != nil {
 		return nil, err
 	}
-	return created(s, vm, visible)
+	return created(c, vm, visible)
 }
 
-func created(s *spec, vm *instance, visible bool) (*mcm.CreateMachineResponse, error) {
-	id := providerID(s.Region, vm.id)
+// createdInEarlierRegion answers for a launch that was sent before the class's region was edited. It returns nothing if
+// that launch has left no instance.
+func (p *Provider) createdInEarlierRegion(ctx context.Context, h *history, req *mcm.CreateMachineRequest) (*mcm.CreateMachineResponse, error) {
+	c, err := p.clientIn(h.region, req.Secret)
+	if err != nil {
+		return nil, err
+	}
+	vm, err := h.lookUp(ctx, c, req.Machine)
+	switch {
+	case err != nil:
+		return nil, err
+	case vm == nil && (h.instanceID != "" || h.mayBeHidden(p.clock.Now())):
+		return nil, errMayExist
+	case vm == nil || vm.gone:
+		return nil, nil
+	}
+	return created(c, vm, true)
+}
+
+func created(c *client, vm *instance, visible bool) (*mcm.CreateMachineResponse, error) {
+	id := providerID(c.region, vm.id)
 	if !visible || vm.nodeName == "" {
 		// LastKnownState lets DeleteMachine reach an instance that no lookup shows.
 		return &mcm.CreateMachineResponse{LastKnownState: id}, notReady(vm)

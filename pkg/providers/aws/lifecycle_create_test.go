@@ -11,6 +11,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/aws"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -93,10 +94,47 @@ func TestHiddenVMIsNeitherLaunchedTwiceNorLeftUninitialized(t *testing.T) {
 	a.wantCode(errorOf(a.initialize(m)), codes.Uninitialized)
 
 	a.world.HideNewVMs(false)
+	a.must(errorOf(a.create(m)))
 	resp, err := a.status(m)
 	a.wantCode(err, codes.Uninitialized)
 	equal(t, "providerID", resp.ProviderID, "aws:///eu-west-1/"+a.vmID("m"))
 	equal(t, "launches", a.world.Launches("m"), 1)
+}
+
+// MCM looks for an old Node with the VM's name only after a CreateMachine that succeeded.
+func TestNewVMReachesMCMThroughCreateMachine(t *testing.T) {
+	t.Parallel()
+	for name, launch := range unfinishedLaunches {
+		t.Run(name, func(t *testing.T) {
+			a, m := newAccount(t), machine("m")
+			a.world.HideNewVMs(true)
+			launch(a, m)
+			a.world.HideNewVMs(false)
+			a.wantCode(errorOf(a.status(m)), codes.NotFound)
+			a.must(errorOf(a.create(m)))
+			a.wantCode(errorOf(a.status(m)), codes.Uninitialized)
+			equal(t, "launches", a.world.Launches("m"), 1)
+		})
+	}
+}
+
+// By now the Node with the VM's name is its own, and MCM would replace the VM for it.
+func TestOlderVMIsAdoptedWithoutCreateMachine(t *testing.T) {
+	t.Parallel()
+	a, m := newAccount(t), machine("m")
+	unfinishedLaunches["reply lost"](a, m)
+	a.clock.Step(2 * aws.NewInstanceAge)
+	a.wantCode(errorOf(a.status(m)), codes.Uninitialized)
+}
+
+// The sidecar asks for the status to learn whether a delete by name would hit another Machine's VM.
+func TestStatusShowsANewVMThatTheMachineDidNotLaunch(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.failLaunches(sim.NoCapacity)
+	a.wantCode(errorOf(a.create(machine("m"))), codes.ResourceExhausted)
+	a.adopt("m")
+	a.must(errorOf(a.status(machine("m"))))
 }
 
 func TestCreateWaitsForTheVMToShow(t *testing.T) {
@@ -168,6 +206,15 @@ func TestRefusedPoolTagDoesNotStopTheLaunch(t *testing.T) {
 			equal(t, "team", valuesOf(a.world.Resources("m"), "team"), "- - - -")
 		})
 	}
+}
+
+func TestReplacementGetsATagThatIsAllowedOnlyAtLaunch(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.cloud.DenyAction("CreateTags", true)
+	a.wantReason(a.update(ask(a.adopt("old"), team)), driver.PermissionDenied)
+	a.launch(ask(machine("new"), team))
+	equal(t, "team", valuesOf(a.world.Resources("new"), "team"), "blue blue blue blue")
 }
 
 func TestLaunchErrorsKeepTheirCodeAndAreNotRepeated(t *testing.T) {
@@ -251,7 +298,10 @@ func TestRunningVMWithoutANodeNameHasAStatus(t *testing.T) {
 	a := newAccount(t)
 	a.showAfterLaunch("<instanceState><name>running</name></instanceState>")
 	a.wantCode(errorOf(a.create(machine("m"))), codes.Unavailable)
-	a.must(errorOf(a.status(machine("m"))))
+	m := machine("m")
+	m.Spec.ProviderID = "aws:///eu-west-1/i-1"
+	a.setSpec(`"srcAndDstChecksEnabled": true`)
+	a.must(errorOf(a.status(m)))
 }
 
 func TestVMThatDiesAsItStartsIsReported(t *testing.T) {
@@ -278,14 +328,43 @@ func TestOneCreateGoesPastTwentyTerminatedVMsAtMost(t *testing.T) {
 	a.launch(machine("m"))
 }
 
-func TestRefusalOfAnotherFieldStartsNoSearchForTags(t *testing.T) {
+func TestRefusalForAnotherCauseStartsNoSearchForTags(t *testing.T) {
 	t.Parallel()
-	a := newAccount(t)
-	a.answer("RunInstances", func(url.Values) *http.Response {
-		return refusal(http.StatusBadRequest, "InvalidParameterValue", "Value (nodes) for parameter iamInstanceProfile.name is invalid.")
-	})
-	a.wantCode(errorOf(a.create(ask(machine("m"), team))), codes.Internal, "iamInstanceProfile.name")
-	equal(t, "RunInstances calls", len(a.sent("RunInstances")), 1)
+	for words, spoil := range map[string]func(*account){
+		"iam:PassRole": func(a *account) { a.cloud.DenyPermission("iam:PassRole", true) },
+		"User data":    func(a *account) { a.secret.Data["userData"] = make([]byte, 20000) },
+		"architecture": func(a *account) { a.setSpec(`"machineType": "m6g.large"`) },
+	} {
+		a := newAccount(t)
+		spoil(a)
+		a.wantCode(errorOf(a.create(ask(machine("m"), team))), codes.Internal, words)
+		equal(t, "RunInstances calls for "+words, len(a.sent("RunInstances")), 1)
+	}
+}
+
+func TestWordsOfARefusalDecideWhetherTagsAreSearched(t *testing.T) {
+	t.Parallel()
+	const denied = "User: arn:aws:iam::0:user/tagger is not authorized to perform: "
+	for _, row := range []struct {
+		code, words string
+		searches    bool
+	}{
+		{"InvalidParameterValue", "Value (tag-nodes) for parameter iamInstanceProfile.name is invalid.", false},
+		{"InvalidParameterValue", "Invalid value 'stage.large' for InstanceType.", false},
+		{"InvalidParameterValue", "'a/b' is not a valid tag key. Tag keys must match pattern", true},
+		{"InvalidParameterValue", "Value ( x ) for parameter key is invalid.", true},
+		{"InvalidParameterValue", "Value (x) for parameter tagSpecification.1.tag.2.key is invalid.", true},
+		{"UnauthorizedOperation", "You are not authorized to perform this operation.", true},
+		{"UnauthorizedOperation", denied + "ec2:RunInstances on resource: arn:aws:ec2:eu-west-1:0:volume/* with an explicit deny", true},
+		{"UnauthorizedOperation", denied + "ec2:CreateTags on resource: arn:aws-cn:ec2:cn-north-1:0:network-interface/* because", true},
+		{"UnauthorizedOperation", denied + "ec2:RunInstances on resource: arn:aws:ec2:eu-west-1::image/ami-1 with an explicit deny", false},
+		{"UnauthorizedOperation", denied + "ec2:RunInstances on resource: arn:aws:ec2:eu-west-1:0:subnet/subnet-1 because", false},
+	} {
+		a := newAccount(t)
+		a.answer("RunInstances", func(url.Values) *http.Response { return refusal(http.StatusBadRequest, row.code, row.words) })
+		a.wantCode(errorOf(a.create(ask(machine("m"), team))), codes.Internal, row.words)
+		equal(t, "searches after "+row.words, len(a.sent("RunInstances")) > 1, row.searches)
+	}
 }
 
 func TestCallsPerMachine(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 // DeleteMachine terminates a Machine's instance, and does not wait for it to end.
 func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequest) (*mcm.DeleteMachineResponse, error) {
-	s, c, err := p.connect(req.MachineClass, req.Secret, (*spec).checkLookup)
+	s, c, err := p.connectTo(req.Machine, req.MachineClass, req.Secret)
 	if err != nil {
 		return nil, err
 	}
@@ -21,7 +21,12 @@ func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequ
 	kept := &mcm.DeleteMachineResponse{LastKnownState: req.Machine.Status.LastKnownState}
 	h := p.lockHistory(req.Machine)
 	defer h.Unlock()
-	ids, err := c.toTerminate(ctx, s, req.Machine, h.instanceID)
+	if req.Machine.Spec.ProviderID == "" && h.region != "" {
+		if c, err = p.clientIn(h.region, req.Secret); err != nil {
+			return kept, err
+		}
+	}
+	ids, err := c.toTerminate(ctx, s, req.Machine, h)
 	if err != nil {
 		return kept, err
 	}
@@ -33,6 +38,9 @@ func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequ
 			known, err = c.terminate(ctx, id)
 			return known || err != nil
 		})
+		if err == nil && !known {
+			err = c.checkAccount(ctx, id)
+		}
 		if err != nil {
 			return kept, err
 		}
@@ -42,26 +50,37 @@ func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequ
 		return kept, errMayExist
 	}
 	// Forget the launch, so that a repeat of this call does not wait for the instance to appear.
-	h.instanceID, h.showsBy = "", time.Time{}
+	h.instanceID, h.showsBy, h.region = "", time.Time{}, ""
 	return &mcm.DeleteMachineResponse{}, nil
 }
 
 // toTerminate returns the IDs of the Machine's instances. If there is a providerID, it never searches by name,
 // because an orphan can have the same name as a live VM.
-func (c *client) toTerminate(ctx context.Context, s *spec, machine *v1alpha1.Machine, launched string) ([]string, error) {
+func (c *client) toTerminate(ctx context.Context, s *spec, machine *v1alpha1.Machine, h *history) ([]string, error) {
 	if machine.Spec.ProviderID != "" {
 		id, err := instanceID(machine.Spec.ProviderID)
 		return []string{id}, err
 	}
 	found, err := c.byName(ctx, s, machine.Name)
+	if err != nil {
+		return nil, err
+	}
 	var ids []string
 	for _, vm := range found {
 		ids = append(ids, vm.id)
 	}
-	if launched != "" && !slices.Contains(ids, launched) {
-		ids = append(ids, launched)
+	switch {
+	case h.instanceID != "" && !slices.Contains(ids, h.instanceID):
+		ids = append(ids, h.instanceID)
+	case len(ids) == 0 && !h.showsBy.IsZero():
+		// The class's cluster or role key may have been edited since a launch whose reply was lost.
+		vm, err := h.lookUp(ctx, c, machine)
+		if vm == nil {
+			return nil, err
+		}
+		ids = append(ids, vm.id)
 	}
-	return ids, err
+	return ids, nil
 }
 
 // terminate reports whether EC2 knew the instance. It knows neither one that is long gone nor one that is very new.
@@ -69,6 +88,7 @@ func (c *client) terminate(ctx context.Context, id string) (known bool, err erro
 	err = metrics.Call(terminateInstances.Metric, func() error {
 		_, err := c.api.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{id}}, c.retrying)
 		if known = err == nil; known {
+			c.sightings.Remove(id)
 			return nil
 		}
 		f := failed(terminateInstances.Permission, err)

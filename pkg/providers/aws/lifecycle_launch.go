@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -36,6 +37,11 @@ type launch struct {
 	machine  *v1alpha1.Machine
 	request  *ec2.RunInstancesInput
 	digest   string
+}
+
+// sameGeneration reports whether two client tokens are this provider's, for one instance of one Machine.
+func sameGeneration(a, b string) bool {
+	return len(a) == 2*sharedTokenLength && strings.HasPrefix(b, a[:sharedTokenLength])
 }
 
 func digestOf(in *ec2.RunInstancesInput) (string, error) {
@@ -78,7 +84,7 @@ func (l *launch) mustWait() bool {
 func (l *launch) noteMismatch() {
 	l.mismatched = true
 	if now, showsBy := l.provider.clock.Now(), l.since.Add(lookupLag); len(l.refused) == 0 && now.Before(showsBy) {
-		l.expect("", showsBy, now)
+		l.expect(l.client.region, "", showsBy, now)
 	}
 }
 
@@ -105,7 +111,7 @@ func (l *launch) send(ctx context.Context, token string) (*instance, error) {
 	out, err := l.client.api.RunInstances(ctx, l.request, l.client.retryingThrottles)
 	now := l.provider.clock.Now()
 	if err == nil {
-		l.expect(l.digest, now.Add(lookupLag), now)
+		l.expect(l.client.region, l.digest, now.Add(lookupLag), now)
 		if len(out.Instances) == 0 {
 			return nil, driver.Errorf(codes.Unavailable, "ec2:RunInstances returned no instance")
 		}
@@ -120,7 +126,7 @@ func (l *launch) send(ctx context.Context, token string) (*instance, error) {
 	case f.code == "IdempotentParameterMismatch":
 		return nil, errTokenUsed
 	case !f.definite():
-		l.expect(l.digest, now.Add(lookupLag), now)
+		l.expect(l.client.region, l.digest, now.Add(lookupLag), now)
 	case f.aboutRequest() && token == firstToken(l.machine, l.generation) && !slices.Contains(l.refused, l.digest):
 		l.refused = append(l.refused, l.digest)
 	}

@@ -183,6 +183,31 @@ func TestAnyHistoryEndsInOneVM(t *testing.T) {
 	}
 }
 
+// If neither VM were chosen, the Machine would get no providerID, and MCM would take neither for an orphan.
+func TestOfTwoVMsThatOneMachineLaunchedTheLaterIsItsOwn(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	a.world.HideNewVMs(true)
+	a.fail("RunInstances", sim.LostReply, 1)
+	a.wantCode(errorOf(a.create(edition(0))), codes.Unavailable)
+	a.clock.Step(aws.LookupLag)
+	later, err := a.create(edition(1))
+	a.wantCode(err, codes.Unavailable)
+	equal(t, "launches", a.world.Launches("m"), 2)
+
+	a.world.HideNewVMs(false)
+	a.restart(a.options)
+	status, err := a.status(edition(1))
+	a.wantCode(err, codes.Uninitialized)
+	equal(t, "found", status.ProviderID, later.LastKnownState)
+	equal(t, "created", a.launch(edition(1)).Spec.ProviderID, later.LastKnownState)
+	listed, err := a.list()
+	a.must(err)
+	equal(t, "listed for the orphan collection", len(listed), 2)
+	a.must(a.delete(edition(1)))
+	equal(t, "resources", a.world.All(), nil)
+}
+
 func TestDeleteWaitsForAHiddenVM(t *testing.T) {
 	t.Parallel()
 	for name, launch := range map[string]func(*account, *v1alpha1.Machine){

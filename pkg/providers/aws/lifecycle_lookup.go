@@ -1,9 +1,11 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -15,8 +17,12 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 )
 
-// pageSize keeps the memory of a lookup small.
-const pageSize int32 = 500
+const (
+	// pageSize keeps the memory of a lookup small.
+	pageSize int32 = 500
+	// newInstanceAge is how long EC2's developer guide tells callers to allow for a new instance to show in full.
+	newInstanceAge = 5 * time.Minute
+)
 
 // instance is what the lifecycle calls need of an EC2 instance.
 type instance struct {
@@ -24,6 +30,8 @@ type instance struct {
 	pending, gone      bool
 	stateReason        string
 	nics               []attachedNIC
+	token              string
+	launchTime         time.Time
 }
 
 type attachedNIC struct {
@@ -38,6 +46,7 @@ func newInstance(in *types.Instance) *instance {
 	vm := &instance{
 		id: sdk.ToString(in.InstanceId), name: name, nodeName: sdk.ToString(in.PrivateDnsName),
 		pending: isPending(in), gone: isGone(in), stateReason: stateReason(in),
+		token: sdk.ToString(in.ClientToken), launchTime: sdk.ToTime(in.LaunchTime),
 	}
 	for _, n := range in.NetworkInterfaces {
 		if n.Attachment == nil {
@@ -52,6 +61,10 @@ func newInstance(in *types.Instance) *instance {
 		})
 	}
 	return vm
+}
+
+func (vm *instance) isNew(now time.Time) bool {
+	return vm.pending || now.Sub(vm.launchTime) < newInstanceAge
 }
 
 func isPending(in *types.Instance) bool {
@@ -110,21 +123,17 @@ func (c *client) describe(ctx context.Context, in *ec2.DescribeInstancesInput, k
 			return nil, driver.Errorf(codes.Internal, "ec2:DescribeInstances failed: EC2 repeated a page token")
 		}
 		tokens[next] = true
-		eachInstance(page, func(in *types.Instance) {
-			if id := sdk.ToString(in.InstanceId); keep(in) && !seen[id] {
-				found, seen[id] = append(found, newInstance(in)), true
+		for _, reservation := range page.Reservations {
+			for i := range reservation.Instances {
+				if id := sdk.ToString(reservation.Instances[i].InstanceId); keep(&reservation.Instances[i]) && !seen[id] {
+					vm := newInstance(&reservation.Instances[i])
+					found, seen[id] = append(found, vm), true
+					c.noteSighting(vm, sdk.ToString(reservation.OwnerId))
+				}
 			}
-		})
-	}
-	return found, nil
-}
-
-func eachInstance(page *ec2.DescribeInstancesOutput, visit func(*types.Instance)) {
-	for _, reservation := range page.Reservations {
-		for i := range reservation.Instances {
-			visit(&reservation.Instances[i])
 		}
 	}
+	return found, nil
 }
 
 // lookupKeys returns the class's role and cluster keys. The cluster keys go last because they select fewer instances,
@@ -174,6 +183,9 @@ func (c *client) byID(ctx context.Context, id string) (vm *instance, err error) 
 		}
 		return err
 	})
+	if vm == nil && err == nil {
+		err = c.checkAccount(ctx, id)
+	}
 	return vm, err
 }
 
@@ -191,6 +203,7 @@ func (c *client) byMachine(ctx context.Context, s *spec, machine *v1alpha1.Machi
 	err = metrics.Call("instance_get_by_machine", func() error {
 		if machine.Spec.ProviderID == "" {
 			found, err = c.byName(ctx, s, machine.Name)
+			found = withoutSpares(found)
 		} else {
 			found, err = c.byProviderID(ctx, machine.Spec.ProviderID)
 		}
@@ -212,6 +225,18 @@ func (c *client) byProviderID(ctx context.Context, providerID string) ([]*instan
 		return nil, err
 	}
 	return []*instance{vm}, nil
+}
+
+// withoutSpares keeps only the latest of several instances that were launched for one Machine, as their client tokens
+// show. Once the Machine has that one's providerID, MCM terminates the others as orphans.
+func withoutSpares(found []*instance) []*instance {
+	unrelated := func(vm *instance) bool { return !sameGeneration(vm.token, found[0].token) }
+	if len(found) < 2 || slices.ContainsFunc(found, unrelated) {
+		return found
+	}
+	return []*instance{slices.MaxFunc(found, func(a, b *instance) int {
+		return cmp.Or(a.launchTime.Compare(b.launchTime), cmp.Compare(a.id, b.id))
+	})}
 }
 
 func ambiguous(machine string, found []*instance) error {

@@ -15,56 +15,6 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
-// The list's order differs from the device indexes, and two cards share an index.
-const threeNICs = `"networkInterfaces": [
-	{"subnetID": "s", "securityGroupIDs": ["g"], "deviceIndex": 1, "description": "second"},
-	{"subnetID": "s", "securityGroupIDs": ["g"], "deviceIndex": 0, "ipv6PrefixCount": 2},
-	{"subnetID": "s", "securityGroupIDs": ["g"], "deviceIndex": 0, "networkCardIndex": 1, "interfaceType": "efa-only"}]`
-
-func TestInitializeDoesWhatStatusMisses(t *testing.T) {
-	t.Parallel()
-	a := newAccount(t)
-	a.setSpec(threeNICs)
-	created, err := a.create(machine("m"))
-	a.must(err)
-	want := &mcm.GetMachineStatusResponse{ProviderID: created.ProviderID, NodeName: created.NodeName}
-
-	status, err := a.status(machine("m"))
-	a.wantCode(err, codes.Uninitialized, "source/destination check")
-	equal(t, "status", status, want)
-
-	stop := a.fail("ModifyNetworkInterfaceAttribute", sim.Denied, -1)
-	a.wantCode(errorOf(a.initialize(machine("m"))), codes.Uninitialized, "ec2:ModifyNetworkInterfaceAttribute")
-	stop()
-	stop = a.fail("AssignIpv6Addresses", sim.Denied, -1)
-	a.wantCode(errorOf(a.initialize(machine("m"))), codes.Uninitialized, "ec2:AssignIpv6Addresses")
-	stop()
-	status, err = a.status(machine("m"))
-	a.wantCode(err, codes.Uninitialized, "lacks 2 of its IPv6 prefixes")
-	equal(t, "status", status, want)
-
-	a.world.ResetCounts()
-	for range 2 {
-		resp, err := a.initialize(machine("m"))
-		a.must(err)
-		equal(t, "response", resp, &mcm.InitializeMachineResponse{ProviderID: want.ProviderID, NodeName: want.NodeName})
-	}
-	equal(t, "changes", a.world.Counts().Of(sim.Other), 1)
-	status, err = a.status(machine("m"))
-	a.must(err)
-	equal(t, "status", status, want)
-}
-
-func TestSourceCheckStaysOnByDefault(t *testing.T) {
-	t.Parallel()
-	a := newAccount(t)
-	a.setSpec(`"srcAndDstChecksEnabled": null`)
-	m := a.launch(machine("m"))
-	a.must(errorOf(a.status(m)))
-	a.must(errorOf(a.initialize(m)))
-	equal(t, "changes", a.world.Counts().Of(sim.Other), 0)
-}
-
 func TestStatusFindsAnUpstreamVMByTagsOrProviderID(t *testing.T) {
 	t.Parallel()
 	a := newAccount(t)

@@ -2,21 +2,27 @@ package aws
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go"
 	"k8s.io/utils/clock"
+
+	"github.com/mcm-driver/mcm-driver/pkg/providers/credentials"
 )
 
 const (
+	tokenFileKey = "workloadIdentityTokenFile"
 	// sessionName is fixed because EC2 quotes it in refusals, whose text must not change.
 	sessionName   = "mcm-driver"
 	loginAttempts = 3
@@ -27,6 +33,45 @@ const (
 
 // sessionCodes are EC2's answers to a session that has expired or was revoked.
 var sessionCodes = []string{"AuthFailure", "InvalidClientTokenId", "ExpiredToken", "RequestExpired"}
+
+// login is a Secret's credentials: an access key, or a role and the file with the token for it.
+type login struct {
+	keyID, secretKey   string
+	roleARN, tokenFile string
+}
+
+func readLogin(data map[string][]byte, allow credentials.Allowlist) (login, error) {
+	if _, ok := data[tokenFileKey]; ok {
+		l := login{roleARN: credentials.Value(data, "roleARN"), tokenFile: credentials.Value(data, tokenFileKey)}
+		switch {
+		case l.tokenFile == "":
+			return l, fmt.Errorf("%s is empty", tokenFileKey)
+		case l.roleARN == "":
+			return l, fmt.Errorf("roleARN is required with %s", tokenFileKey)
+		}
+		return l, allow.CheckFile(tokenFileKey, l.tokenFile)
+	}
+	l := login{
+		keyID:     credentials.Value(data, "providerAccessKeyId", "accessKeyID"),
+		secretKey: credentials.Value(data, "providerSecretAccessKey", "secretAccessKey"),
+	}
+	switch {
+	case l.keyID == "":
+		return l, fmt.Errorf("providerAccessKeyId or accessKeyID is required, unless %s is set", tokenFileKey)
+	case l.secretKey == "":
+		return l, fmt.Errorf("providerSecretAccessKey or secretAccessKey is required, unless %s is set", tokenFileKey)
+	}
+	return l, nil
+}
+
+// quotaOwner identifies the AWS account whose quotas the login uses. An access key does not reveal its account, so
+// a hash of the key's ID is used instead.
+func (l login) quotaOwner() string {
+	if role, err := arn.Parse(l.roleARN); err == nil {
+		return role.AccountID
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(l.keyID)))
+}
 
 // assumedRole logs in with a web identity token. It marks its errors, which reach the caller as those of an EC2 call.
 type assumedRole struct {

@@ -39,6 +39,8 @@ type Provider struct {
 	// histories holds the *history of each Machine that was created or deleted lately.
 	histories   *lru.Cache
 	historiesMu sync.Mutex
+	// sightings holds the last sighting of each live instance, by its ID.
+	sightings *lru.Cache
 }
 
 var (
@@ -56,6 +58,7 @@ func New(options providers.Options) *Provider {
 		pause:     250 * time.Millisecond,
 		clock:     clock.RealClock{},
 		histories: lru.New(maxHistories),
+		sightings: lru.New(maxSightings),
 	}
 }
 

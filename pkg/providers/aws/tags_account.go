@@ -28,16 +28,17 @@ func (p *Provider) Account(class *v1alpha1.MachineClass, secret *corev1.Secret, 
 }
 
 func (p *Provider) newAccount(c *client, region string, patience time.Duration) *account {
-	return &account{client: c, region: region, pacer: p.budgets.Pacer(c.account, region, patience)}
+	return &account{client: c, region: region, pacer: p.budgets.Pacer(c.quotaOwner, region, patience)}
 }
 
 func (a *account) Place() string {
 	return a.region
 }
 
-// BatchSize is EC2's limit on the resources of one CreateTags or DeleteTags.
+// BatchSize is half of EC2's documented limit on the resources of one CreateTags or DeleteTags, which is reported to
+// refuse large requests within that limit.
 func (*account) BatchSize() int {
-	return 1000
+	return 500
 }
 
 // call makes one paced request. Its error is a *failure, unless it is driver.Postponed or the credentials are refused.

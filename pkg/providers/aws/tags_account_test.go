@@ -226,5 +226,5 @@ func TestOneTagOnAThousandMachinesTakesFewCalls(t *testing.T) {
 	}
 	equal(t, "resources without the tag", a.lackingTeam(), nil)
 	a.wantAtMost(sim.Read, 11)
-	a.wantAtMost(sim.TagWrite, 5)
+	a.wantAtMost(sim.TagWrite, 11)
 }

@@ -80,6 +80,14 @@ func (seen *inventory) addInstances(page *ec2.DescribeInstancesOutput) (instance
 	return instanceIDs
 }
 
+func eachInstance(page *ec2.DescribeInstancesOutput, visit func(*types.Instance)) {
+	for _, reservation := range page.Reservations {
+		for i := range reservation.Instances {
+			visit(&reservation.Instances[i])
+		}
+	}
+}
+
 func nodeLabels(in *types.Instance) map[string]string {
 	labels := map[string]string{driver.CapacityTypeLabel: driver.OnDemand}
 	if in.InstanceLifecycle == types.InstanceLifecycleTypeSpot {

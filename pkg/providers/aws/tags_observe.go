@@ -64,7 +64,7 @@ type target struct {
 // may be a machine's own but were missed, because the first reads select by tags.
 func (a *account) Observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
 	observations := make([]driver.Observation, len(subjects))
-	targets := targetsOf(subjects, observations)
+	targets := a.targetsOf(subjects, observations)
 	seen := newInventory(targets)
 	instances, volumes, nics := a.machineReaders(seen, clusterKeys(targets))
 	wanted := make([]subject, len(targets))
@@ -111,12 +111,16 @@ func (a *account) Observe(ctx context.Context, subjects []driver.Subject) []driv
 }
 
 // targetsOf leaves out the subjects that cannot be looked up, and gives each of those its error.
-func targetsOf(subjects []driver.Subject, observations []driver.Observation) []target {
+func (a *account) targetsOf(subjects []driver.Subject, observations []driver.Observation) []target {
 	targets := make([]target, 0, len(subjects))
 	layouts := map[*v1alpha1.MachineClass]*layout{}
 	for i := range subjects {
 		s := &subjects[i]
 		id, err := instanceID(s.ProviderID)
+		if region := regionOf(s.ProviderID, a.region); err == nil && region != a.region {
+			err = driver.Refusal(driver.CloudError, "instance "+id+" is in "+region+", and its class now has the region "+a.region+
+				"; restore the class's region or replace the machine")
+		}
 		if err == nil && layouts[s.Class] == nil {
 			layouts[s.Class], err = readLayout(s.Class)
 		}

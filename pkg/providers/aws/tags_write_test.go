@@ -40,7 +40,7 @@ func TestOneWriteTakesAWholeBatch(t *testing.T) {
 	a := newAccount(t)
 	a.fleet(a.open().BatchSize()/4, nil)
 	a.must(a.write(a.change(team, nil)))
-	equal(t, "tagged", strings.Count(valuesOf(a.world.All(), "team"), "blue"), 1000)
+	equal(t, "tagged", strings.Count(valuesOf(a.world.All(), "team"), "blue"), 500)
 	equal(t, "calls", a.world.Counts().Of(), 1)
 }
 

@@ -211,9 +211,22 @@ func TestManyVolumesAreListedAndFewAreNot(t *testing.T) {
 		}
 		return []int{a.world.Counts().Of(sim.Read), a.world.Counts().Of(sim.TagWrite)}
 	}
-	equal(t, "reads and writes of two passes for the first tag", calls(volumes...), []int{6, 2})
+	equal(t, "reads and writes of two passes for the first tag", calls(volumes...), []int{6, 3})
 	equal(t, "reads and writes of an idle pass", calls(volumes...), []int{3, 0})
 	equal(t, "reads and writes for three volumes", calls(volumes[:3]...), []int{1, 0})
 	reads := a.sent("DescribeVolumes")
 	equal(t, "filter for three volumes", reads[len(reads)-1].Get("Filter.1.Name"), "volume-id")
+}
+
+func TestVolumesThatNoListingShowsAreReadByTheirIDs(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	volumes := a.provisionMany(2000)
+	for _, v := range volumes {
+		a.world.EditTags(v.id, func(tags map[string]string) { clear(tags) })
+	}
+	for _, resp := range a.updateVolumes(teamOnVolumes, volumes...) {
+		a.wantReason(resp, driver.NotOurs)
+	}
+	equal(t, "calls: one listing, and one for 200 IDs", a.world.Counts().Of(), 11)
 }

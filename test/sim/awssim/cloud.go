@@ -66,6 +66,16 @@ func (s *Server) Secret() (data map[string][]byte) {
 	return data
 }
 
+// SecretOfOtherAccount is like Secret, with an access key of OtherAccount.
+func (s *Server) SecretOfOtherAccount() (data map[string][]byte) {
+	s.world.Do(func(*sim.State) {
+		key := s.issue("")
+		s.otherKeyID = key.AccessKeyID
+		data = map[string][]byte{"accessKeyID": []byte(key.AccessKeyID), "secretAccessKey": []byte(key.SecretAccessKey), "userData": []byte(UserData)}
+	})
+	return data
+}
+
 // WebIdentity returns the role that STS grants, and the token that it takes now.
 func (s *Server) WebIdentity() (role, token string) {
 	s.world.Do(func(*sim.State) { token = s.webToken })
@@ -110,7 +120,7 @@ func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID,
 	maps.Copy(tags, spec.Tags)
 	tags["Name"] = machine
 	s.world.Do(func(state *sim.State) {
-		in := s.addInstance(state, tags)
+		in := s.addInstance(state, place{account, spec.Region}, tags)
 		for _, d := range spec.BlockDevices {
 			if len(spec.BlockDevices) == 1 || d.DeviceName == "/root" {
 				d.DeviceName = rootDevice
@@ -232,6 +242,35 @@ func (s *Server) SetChecksTokenLast(last bool) {
 // SetPageSize makes pages shorter than the caller asks for, as EC2 may.
 func (s *Server) SetPageSize(size int) {
 	s.world.Do(func(*sim.State) { s.pageSize = size })
+}
+
+// Lag is what reads do not show yet (developer guide, on eventual consistency).
+type Lag struct {
+	// Interfaces leaves an instance's network interfaces out of DescribeInstances, which the upstream provider expects.
+	Interfaces bool
+	// Prefixes leaves out the IPv6 prefixes that were assigned (reported).
+	Prefixes bool
+}
+
+// SetLag chooses what reads leave out from now on.
+func (s *Server) SetLag(lag Lag) {
+	s.world.Do(func(*sim.State) { s.lag = lag })
+}
+
+// ReuseDNSName gives the next instance this private DNS name. EC2 derives the name from the instance's address, which
+// an earlier instance may have had (user guide).
+func (s *Server) ReuseDNSName(name string) {
+	s.world.Do(func(*sim.State) { s.privateDNSName = name })
+}
+
+// LimitWrites refuses tag writes to more resources than this, with ResourceCountExceeded or with a server error. Both are
+// reported for sizes that the SDK allows. The threshold is unknown, and the words are assumed.
+func (s *Server) LimitWrites(resources int, asServerError bool) {
+	refusal := refuse("ResourceCountExceeded", "You have exceeded the number of resources allowed in a single request of this type")
+	if asServerError {
+		refusal = injected("CreateTags", sim.ServerError)
+	}
+	s.world.Do(func(*sim.State) { s.writeLimit, s.tooLarge = resources, refusal })
 }
 
 // Close stops the simulator.

@@ -23,6 +23,7 @@ type tagXML struct {
 }
 
 type reservationXML struct {
+	Owner     string        `xml:"ownerId"`
 	Instances []instanceXML `xml:"instancesSet>item"`
 }
 
@@ -88,7 +89,7 @@ func tagsXML(tags map[string]string) []tagXML {
 	return list
 }
 
-func (in *instance) xml(stale bool) instanceXML {
+func (s *Server) reservation(in *instance, stale bool) reservationXML {
 	x := instanceXML{
 		ID: in.ID, State: in.stateName(), DNSName: in.nodeName(), LaunchTime: in.launchTime.UTC(), ZoneID: ZoneID,
 		Reason: in.reason, Token: in.token, RootDevice: rootDevice, Tags: tagsXML(in.View(stale)),
@@ -99,17 +100,20 @@ func (in *instance) xml(stale bool) instanceXML {
 	for _, p := range in.parts {
 		if p.Kind == sim.Disk {
 			x.Mappings = append(x.Mappings, mappingXML{p.device, p.ID, "attached", p.attachTime()})
-		} else {
-			x.Interfaces = append(x.Interfaces, p.interfaceXML(nil))
+		} else if !s.lag.Interfaces {
+			x.Interfaces = append(x.Interfaces, s.interfaceXML(p, nil))
 		}
 	}
-	return x
+	return reservationXML{in.place.account, []instanceXML{x}}
 }
 
-func (p *part) interfaceXML(tags map[string]string) interfaceXML {
+func (s *Server) interfaceXML(p *part, tags map[string]string) interfaceXML {
 	x := interfaceXML{
 		ID: p.ID, Type: cmp.Or(p.interfaceType, "interface"), Description: p.description, Check: !p.skipsCheck,
 		Instance: p.owner.ID, Card: p.card, Index: p.index, AttachTime: p.attachTime(), Tags: tagsXML(tags),
+	}
+	if s.lag.Prefixes {
+		return x
 	}
 	for i := range p.prefixes {
 		x.Prefixes = append(x.Prefixes, prefixXML{fmt.Sprintf("2001:db8:0:0:%x::/80", i+1)})
@@ -146,7 +150,7 @@ func (s *Server) describeInstances(r request) (any, *apiError) {
 	}
 	found, reply.Next, refusal = page(s, r, maxResults, found, func(in *instance) string { return in.ID })
 	for _, in := range found {
-		reply.Reservations = append(reply.Reservations, reservationXML{[]instanceXML{in.xml(r.stale)}})
+		reply.Reservations = append(reply.Reservations, s.reservation(in, r.stale))
 	}
 	return reply, refusal
 }
@@ -159,7 +163,7 @@ func (s *Server) findParts(r request, kind sim.Kind, idFilter string, largest in
 	}
 	after := r.Get("NextToken")
 	for _, p := range s.parts {
-		if p.Kind == kind && p.ID > after && !p.Hidden && (p.owner == nil || s.visible(p.owner)) &&
+		if p.Kind == kind && p.ID > after && !p.Hidden && (p.owner == nil || s.visible(r, p.owner)) &&
 			!slices.ContainsFunc(filters, func(f filter) bool { return !f.matchesPart(p, r.stale) }) {
 			parts = append(parts, p)
 		}
@@ -186,7 +190,7 @@ func (s *Server) describeInterfaces(r request) (any, *apiError) {
 	parts, next, refusal := s.findParts(r, sim.NIC, "network-interface-id", maxResults)
 	interfaces := make([]interfaceXML, len(parts))
 	for i, p := range parts {
-		interfaces[i] = p.interfaceXML(p.View(r.stale))
+		interfaces[i] = s.interfaceXML(p, p.View(r.stale))
 	}
 	return struct {
 		Interfaces []interfaceXML `xml:"networkInterfaceSet>item"`

@@ -103,15 +103,14 @@ func (f filter) matchesTags(tags map[string]string) bool {
 // candidates uses an index if a filter allows it. It may return nil entries.
 func (s *Server) candidates(filters []filter) (found []*instance) {
 	for _, f := range filters {
-		if len(f.patterns) > 0 || f.name == "tag-key" || f.name == "instance-state-name" || strings.HasPrefix(f.name, "tag:") && f.name != "tag:Name" {
+		if len(f.patterns) > 0 || f.name == "tag-key" || f.name == "instance-state-name" || f.name == "client-token" ||
+			strings.HasPrefix(f.name, "tag:") && f.name != "tag:Name" {
 			continue
 		}
 		for value := range f.literals {
 			switch f.name {
 			case "tag:Name":
 				found = append(found, s.byName[value]...)
-			case "client-token":
-				found = append(found, s.byToken[value])
 			default:
 				found = append(found, s.instances[value])
 			}
@@ -136,7 +135,7 @@ func (s *Server) find(r request, known ...string) ([]*instance, *apiError) {
 		}
 		listed := filter{name: "instance-id", literals: map[string]bool{}}
 		for _, id := range ids {
-			if !s.visible(s.instances[id]) {
+			if !s.visible(r, s.instances[id]) {
 				return nil, notFound(id)
 			}
 			listed.literals[id] = true
@@ -144,10 +143,12 @@ func (s *Server) find(r request, known ...string) ([]*instance, *apiError) {
 		filters = append(filters, listed)
 	}
 	return slices.DeleteFunc(s.candidates(filters), func(in *instance) bool {
-		return !s.visible(in) || slices.ContainsFunc(filters, func(f filter) bool { return !f.matchesInstance(in, r.stale) })
+		return !s.visible(r, in) || slices.ContainsFunc(filters, func(f filter) bool { return !f.matchesInstance(in, r.stale) })
 	}), nil
 }
 
-func (s *Server) visible(in *instance) bool {
-	return in != nil && !in.Hidden && s.instances[in.ID] != nil
+// visible is false for another region's instance (API reference, on InvalidInstanceID.NotFound), and for another account's
+// (SDK: one that the caller does not own is not included).
+func (s *Server) visible(r request, in *instance) bool {
+	return in != nil && in.place == r.place && !in.Hidden && s.instances[in.ID] != nil
 }

@@ -20,6 +20,8 @@ const (
 type instance struct {
 	// Resource leaves the World on termination, while EC2 goes on listing the instance.
 	*sim.Resource
+	place      place
+	dnsName    string
 	terminated bool
 	// reason says why it was terminated, and starts with a code.
 	reason     string
@@ -56,7 +58,7 @@ func (in *instance) nodeName() string {
 	if in.terminated {
 		return ""
 	}
-	return in.ID + "." + Region + ".compute.internal"
+	return cmp.Or(in.dnsName, in.ID+"."+in.place.region+".compute.internal")
 }
 
 func (in *instance) stateName() string {
@@ -66,8 +68,9 @@ func (in *instance) stateName() string {
 	return "running"
 }
 
-func (s *Server) addInstance(state *sim.State, tags map[string]string) *instance {
+func (s *Server) addInstance(state *sim.State, at place, tags map[string]string) *instance {
 	in := &instance{Resource: state.Add(sim.Resource{ID: s.resourceID("i"), Kind: sim.VM, Machine: tags["Name"], Tags: tags}), launchTime: time.Now()}
+	in.place, in.dnsName, s.privateDNSName = at, s.privateDNSName, ""
 	s.instances[in.ID] = in
 	s.byName[in.Machine] = append(s.byName[in.Machine], in)
 	return in
@@ -101,7 +104,7 @@ type done struct {
 func (s *Server) terminateInstances(r request) (any, *apiError) {
 	ids := r.list("InstanceId")
 	for _, id := range ids {
-		if !s.visible(s.instances[id]) {
+		if !s.visible(r, s.instances[id]) {
 			return nil, notFound(id)
 		}
 	}
@@ -131,6 +134,7 @@ func (s *Server) modifyInterface(r request) (any, *apiError) {
 	return done{true}, nil
 }
 
+// assignPrefixes adds its count each time (SDK: the number of prefixes that AWS assigns).
 func (s *Server) assignPrefixes(r request) (any, *apiError) {
 	nic, refusal := s.interfaceOf(r)
 	if refusal != nil {

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
@@ -37,16 +39,18 @@ func (s *Server) runInstances(r request) (any, *apiError) {
 	if token == "" {
 		token = newID("token")
 	}
-	in := s.byToken[token]
-	switch first, bound := s.requests[token]; {
+	// A token counts within one region and account (developer guide, on idempotency).
+	key := fmt.Sprint(r.place, token)
+	in := s.byToken[key]
+	switch first, bound := s.requests[key]; {
 	case in != nil && s.instances[in.ID] == nil:
 		return nil, refuse("IdempotentInstanceTerminated", "The client token belongs to an instance that has been terminated")
 	case bound && first != parameters:
 		return nil, refuse("IdempotentParameterMismatch", "Arguments on this idempotent request are inconsistent with arguments used in previous request(s).")
 	case in != nil:
-		return reservationXML{[]instanceXML{in.xml(false)}}, nil
+		return s.reservation(in, false), nil
 	}
-	s.requests[token] = parameters
+	s.requests[key] = parameters
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -55,8 +59,8 @@ func (s *Server) runInstances(r request) (any, *apiError) {
 		return nil, refusal
 	}
 	in = s.launch(r, tags)
-	in.token, s.byToken[token] = token, in
-	reply := reservationXML{[]instanceXML{in.xml(false)}}
+	in.token, s.byToken[key] = token, in
+	reply := s.reservation(in, false)
 	if fault == sim.DiesAtOnce {
 		s.terminate(r.state, in, launchError)
 	}
@@ -99,6 +103,7 @@ func readLaunch(r request) (map[string]map[string]string, *apiError) {
 	return tags, nil
 }
 
+// checkLaunch has reported words for the size of user data and for an architecture that is not the image's.
 func checkLaunch(f form) *apiError {
 	userData, err := base64.StdEncoding.DecodeString(f.Get("UserData"))
 	switch {
@@ -108,8 +113,13 @@ func checkLaunch(f form) *apiError {
 		return refuse("InvalidParameterValue", "The simulator launches one instance at a time")
 	case len(f.Get("ClientToken")) > 64:
 		return refuse("InvalidParameterValue", "The client token is longer than 64 characters")
-	case err != nil || len(userData) > maxUserData:
-		return refuse("InvalidParameterValue", "User data must be base64 and is limited to %d bytes", maxUserData)
+	case err != nil:
+		return refuse("InvalidParameterValue", "Invalid BASE64 encoding of user data.")
+	case len(userData) > maxUserData:
+		return refuse("InvalidParameterValue", "User data is limited to %d bytes", maxUserData)
+	case strings.HasPrefix(f.Get("InstanceType"), "m6g."):
+		return refuse("InvalidParameterValue",
+			"The requested instance type's architecture (arm64) does not match the architecture in the manifest for %s (x86_64)", Image)
 	case !f.Has("NetworkInterface.1.SubnetId"):
 		return refuse("VPCIdNotSpecified", "No default VPC for this user")
 	}
@@ -129,7 +139,7 @@ func noImage(id string) *apiError {
 }
 
 func (s *Server) launch(r request, tags map[string]map[string]string) *instance {
-	in := s.addInstance(r.state, tags["instance"])
+	in := s.addInstance(r.state, r.place, tags["instance"])
 	in.spot = r.Get("InstanceMarketOptions.MarketType") == "spot"
 	disk := sim.Resource{Kind: sim.Disk, Machine: in.Machine, Tags: tags["volume"]}
 	for _, at := range r.members("BlockDeviceMapping", "DeviceName") {

@@ -16,7 +16,9 @@ import (
 
 const (
 	account = "000000000000"
-	roleARN = "arn:aws:iam::" + account + ":role/driver"
+	// OtherAccount is the account of SecretOfOtherAccount.
+	OtherAccount = "111111111111"
+	roleARN      = "arn:aws:iam::" + account + ":role/driver"
 )
 
 // logins holds the credentials that are valid now, and all secrets ever handed out.
@@ -25,6 +27,8 @@ type logins struct {
 	webToken string
 	valid    map[string]aws.Credentials
 	secrets  []string
+	// otherKeyID is the access key of OtherAccount.
+	otherKeyID string
 }
 
 func (l *logins) rotate() {
@@ -44,7 +48,7 @@ func (l *logins) newSecret() string {
 	return secret
 }
 
-var authorization = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/ec2/aws4_request, SignedHeaders=([^,]+),`)
+var authorization = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/(ec2|sts)/aws4_request, SignedHeaders=([^,]+),`)
 
 // signed checks a request's signature by signing it again.
 func (l *logins) signed(r *http.Request, body []byte) bool {
@@ -57,14 +61,36 @@ func (l *logins) signed(r *http.Request, body []byte) bool {
 	again := &http.Request{
 		Method: r.Method, URL: &url.URL{Scheme: "http", Host: r.Host, Path: r.URL.Path}, Header: http.Header{}, ContentLength: r.ContentLength,
 	}
-	for name := range strings.SplitSeq(match[3], ";") {
+	for name := range strings.SplitSeq(match[4], ";") {
 		if name != "host" && name != "content-length" {
 			again.Header[http.CanonicalHeaderKey(name)] = r.Header.Values(name)
 		}
 	}
 	digest := sha256.Sum256(body)
-	return ok && v4.NewSigner().SignHTTP(r.Context(), credentials, again, hex.EncodeToString(digest[:]), "ec2", match[2], at) == nil &&
+	return ok && v4.NewSigner().SignHTTP(r.Context(), credentials, again, hex.EncodeToString(digest[:]), match[3], match[2], at) == nil &&
 		again.Header.Get("Authorization") == r.Header.Get("Authorization")
+}
+
+// place is where a request goes, or where an instance is.
+type place struct{ account, region string }
+
+// placeOf goes by the signature, since all regions share the simulator's address.
+func (l *logins) placeOf(r *http.Request) place {
+	switch match := authorization.FindStringSubmatch(r.Header.Get("Authorization")); {
+	case match == nil:
+		return place{}
+	case match[1] == l.otherKeyID:
+		return place{OtherAccount, match[2]}
+	default:
+		return place{account, match[2]}
+	}
+}
+
+// callerIdentity needs no permission (SDK).
+func (*Server) callerIdentity(r request) (any, *apiError) {
+	return struct {
+		Account string `xml:"GetCallerIdentityResult>Account"`
+	}{r.place.account}, nil
 }
 
 func badToken() *apiError {

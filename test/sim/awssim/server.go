@@ -20,7 +20,8 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
-// Server is one AWS account in one region, on loopback.
+// Server is an AWS account, on loopback. Instances, with what is attached to them, are seen only from their own region and
+// account. Everything else is shared.
 type Server struct {
 	world *sim.World
 	http  *httptest.Server
@@ -40,6 +41,12 @@ type Server struct {
 	deniedPermissions map[string]bool
 	dryRunChecksTags  bool
 	pageSize          int
+	// writeLimit is the size above which a tag write gets tooLarge.
+	writeLimit int
+	tooLarge   *apiError
+	lag        Lag
+	// privateDNSName, if set, is given to the next instance.
+	privateDNSName string
 }
 
 // New starts a Server.
@@ -70,6 +77,7 @@ type request struct {
 	form
 	state *sim.State
 	stale bool
+	place place
 }
 
 // action is one API action. Its reply is a struct for encoding/xml.
@@ -83,7 +91,10 @@ type action struct {
 // DryRun is the kind under which a dry run of any action is counted, since it changes nothing.
 const DryRun sim.CallKind = "dry run"
 
-const assumeRole = "AssumeRoleWithWebIdentity"
+const (
+	assumeRole     = "AssumeRoleWithWebIdentity"
+	callerIdentity = "GetCallerIdentity"
+)
 
 // actions has the token buckets of the developer guide's page on throttling. A dry run is assumed to cost a token.
 var actions = map[string]action{
@@ -98,6 +109,7 @@ var actions = map[string]action{
 	"CreateTags":                      {sim.TagWrite, 100, 10, (*Server).createTags},
 	"DeleteTags":                      {sim.TagWrite, 100, 10, (*Server).deleteTags},
 	assumeRole:                        {sim.Login, 600, 600, (*Server).assumeRole},
+	callerIdentity:                    {sim.Login, 600, 600, (*Server).callerIdentity},
 }
 
 // judgesDryRun holds the actions whose answer to a dry run depends on the request's resources or tags.
@@ -139,7 +151,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				wouldSucceed().write(w, name)
 				return
 			}
-			reply, refusal := a.apply(s, request{form{values}, state, stale})
+			reply, refusal := a.apply(s, request{form{values}, state, stale, s.placeOf(r)})
 			if refusal != nil {
 				refusal.write(w, name)
 				return
@@ -196,7 +208,7 @@ func lacksPermission(permission, arn string) *apiError {
 }
 
 func (e *apiError) write(w http.ResponseWriter, action string) {
-	if action == assumeRole {
+	if action == assumeRole || action == callerIdentity {
 		writeXML(w, e.status, "ErrorResponse", struct {
 			Error     *apiError
 			RequestID string `xml:"RequestId"`

@@ -117,7 +117,10 @@ func wouldSucceed() *apiError {
 // retag edits the tags of all these resources, or of none (reported). EC2 has no operation to poll: a write that
 // takes effect late is answered like any other, and a new resource can be unknown to it (developer guide, on
 // eventual consistency).
-func retag(state *sim.State, ids []string, edit func(map[string]string)) (any, *apiError) {
+func (s *Server) retag(state *sim.State, ids []string, edit func(map[string]string)) (any, *apiError) {
+	if s.tooLarge != nil && len(ids) > s.writeLimit {
+		return nil, s.tooLarge
+	}
 	missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return state.Get(id) != nil && !state.Get(id).Hidden })
 	if len(missing) > 0 {
 		return nil, notFound(missing...)
@@ -159,7 +162,7 @@ func (s *Server) createTags(r request) (any, *apiError) {
 	}
 	// EC2 itself rewrites no value. This stands for automation that does so the moment a tag is written.
 	stored := r.state.Rewritten(set)
-	return retag(r.state, ids, func(tags map[string]string) { maps.Copy(tags, stored) })
+	return s.retag(r.state, ids, func(tags map[string]string) { maps.Copy(tags, stored) })
 }
 
 // deleteTags follows the SDK: a key without a value goes whatever it holds, a given value must match, even an
@@ -178,7 +181,7 @@ func (s *Server) deleteTags(r request) (any, *apiError) {
 			return nil, refusal
 		}
 	}
-	return retag(r.state, ids, func(tags map[string]string) {
+	return s.retag(r.state, ids, func(tags map[string]string) {
 		if len(named) == 0 {
 			maps.DeleteFunc(tags, func(key, _ string) bool { return !reserved(key) })
 		}

@@ -173,13 +173,11 @@ func (c *check) readVolumes(ctx context.Context, subjects []driver.Subject) {
 			_ = c.getDisk(ctx, read{method + " with the field mask for volumes", getDisk, forVolumes}, ours[i], volumeFields)
 		}
 	}
-	if a.cluster != "" {
-		expected := sample{in: a.home}
-		if len(ours) > 0 {
-			expected = ours[0]
-		}
-		c.list(ctx, read{"disks.aggregatedList by cluster", listVolumes, forVolumes}, expected, func(saw func(string, string)) page {
-			return a.home.projectDiskPages(clusterFilter(a.cluster), new(bool), func(_ string, disk *computepb.Disk) { saw(disk.GetName(), disk.GetLabelFingerprint()) })
-		})
+	expected := sample{in: a.home, name: absentName}
+	if len(ours) > 0 {
+		expected = ours[0]
 	}
+	c.list(ctx, read{"disks.aggregatedList by prefix", listVolumes, forVolumes}, expected, func(saw func(string, string)) page {
+		return a.home.projectDiskPages(prefixFilter(expected.name), new(bool), func(_ string, disk *computepb.Disk) { saw(disk.GetName(), disk.GetLabelFingerprint()) })
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	"google.golang.org/api/googleapi"
 
 	"github.com/mcm-driver/mcm-driver/pkg/providers/calls"
@@ -53,6 +54,14 @@ func asUpstream(err error) string {
 		return e.upstreamText
 	}
 	return err.Error()
+}
+
+// codeOf returns ResourceExhausted for a lack of capacity, so that the autoscaler tries another pool.
+func codeOf(err error) codes.Code {
+	if judge(err) == noCapacity {
+		return codes.ResourceExhausted
+	}
+	return codes.Internal
 }
 
 // plain turns an error of the SDK into a *cloudError, or else drops the URL and addresses from it.
@@ -123,6 +132,8 @@ const (
 	// noCapacity is about this zone, subnet or quota, so another pool may do better.
 	noCapacity
 	unknownZone
+	// closedZone is a zone or region that does not exist or that the project may not use. Google does not say which.
+	closedZone
 	conflict
 	taken
 	invalid
@@ -140,6 +151,14 @@ var noCapacityWords = regexp.MustCompile(`does not exist in zone|/zones/[^/]+/(m
 
 var unknownZoneWords = regexp.MustCompile(`'(zone|region)': '[^']*'\. Unknown (zone|region)|The resource 'projects/[^/]+/(zone|region)s/[^/']+' was not found`)
 
+var closedZoneWords = regexp.MustCompile(`Permission denied on 'locations/[^']*' \(or it may not exist\)`)
+
+// rateQuotaWords tell a quota of calls from one of resources, which reads "Quota 'CPUS' exceeded".
+var rateQuotaWords = regexp.MustCompile(`Quota exceeded for quota (metric|group)`)
+
+// closedZoneCause is put before Google's words for a closedZone, which blame a permission.
+const closedZoneCause = "the zone or region does not exist, or the project may not use it: "
+
 func judge(err error) verdict {
 	e, ok := errors.AsType[*cloudError](err)
 	switch {
@@ -147,10 +166,13 @@ func judge(err error) verdict {
 		return unclear
 	case e.has("operationrateexceeded", "resourcenotready"):
 		return resourceBusy
-	case e.status == http.StatusTooManyRequests || e.has("ratelimitexceeded", "concurrentoperations"):
+	case e.has("ratelimitexceeded", "concurrentoperations") || rateQuotaWords.MatchString(e.message):
 		return throttled
 	case e.meansNoCapacity():
 		return noCapacity
+	// A lack of capacity can have this status too, and an operation that was throttled says so in its code.
+	case e.status == http.StatusTooManyRequests && !e.inOperation:
+		return throttled
 	case e.status >= http.StatusInternalServerError:
 		return serverError
 	case e.login || e.status == http.StatusUnauthorized:
@@ -172,6 +194,8 @@ func (e *cloudError) verdictByStatus() verdict {
 		return conflict
 	case e.has("alreadyexists"):
 		return taken
+	case closedZoneWords.MatchString(e.message):
+		return closedZone
 	case e.status == http.StatusForbidden && !e.has("limitexceeded"):
 		return denied
 	case unknownZoneWords.MatchString(e.message):

@@ -60,13 +60,13 @@ func TestAnotherClustersVMIsNeverTouched(t *testing.T) {
 	f := parallel(t)
 	m := machine("node-a", labels{"team": "blue"})
 	id, _ := f.cloud.AddUpstreamVM("node-a", f.cloud.Spec("other", nil))
-	for _, m.Spec.ProviderID = range []string{"", id} {
-		_, err := f.create(m)
-		f.fails(err, codes.Internal, "already exists", "left alone")
-		_, err = f.statusOf(m)
-		f.fails(err, codes.NotFound)
-		f.fails(f.deleteMachine(m), codes.NotFound)
-	}
+	_, err := f.create(m)
+	f.fails(err, codes.Internal, "already exists", "left alone")
+	_, err = f.statusOf(m)
+	f.fails(err, codes.NotFound)
+	f.fails(f.deleteMachine(m), codes.NotFound)
+	m.Spec.ProviderID = id
+	f.fails(f.deleteMachine(m), codes.FailedPrecondition, otherClusterTag, "spec.providerID")
 	f.expect(m, driver.IdentityChanged, "only another cluster's tags", otherClusterTag)
 	equal(f, "labels", f.values("team"), []string{"-", "-", "-"})
 }
@@ -118,8 +118,7 @@ func TestVMIsFoundInTheZoneOfItsProviderID(t *testing.T) {
 func TestVMIsFoundInTheProjectOfItsProviderID(t *testing.T) {
 	f := parallel(t)
 	m := f.adopt("node-a", labels{"team": "blue"})
-	f.useWorkloadIdentity(false)
-	f.secret.Data["projectID"] = []byte("elsewhere")
+	f.useProject("elsewhere")
 	f.expect(m, driver.Synced)
 	f.must(f.deleteMachine(m))
 	equal(f, "left", f.remaining(), nil)

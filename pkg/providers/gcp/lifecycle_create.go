@@ -31,22 +31,42 @@ func (p *Provider) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequ
 	if err != nil {
 		return nil, err
 	}
-	// The providerID may name another zone than the class, where an insert would not meet the VM.
-	if l.byID {
-		if vm, err := l.find(ctx); err != nil {
+	// An earlier launch may have gone to another zone or project, where this insert would not meet its VM.
+	if l.evidence != noEvidence {
+		if vm, err := l.findSettled(ctx); err != nil {
 			return nil, err
 		} else if vm != nil {
 			return l.created(), nil
 		}
-		l.zone, l.byID = l.client.zone(s.Zone), false
+		l.zone, l.evidence = l.client.zone(s.Zone), noEvidence
 	}
 	vm := s.instance(l.project, name, string(userData), launch)
-	if failure := l.insert(ctx, vm, s.disksNeedLabels()); failure != nil {
-		if err := l.afterFailedInsert(ctx, failure); err != nil {
-			return nil, err
-		}
+	failure := l.insert(ctx, vm, s.disksNeedLabels())
+	if failure == nil {
+		return l.created(), nil
+	}
+	if mayHaveLaunched(failure) {
+		return &mcm.CreateMachineResponse{LastKnownState: launchingPrefix + l.providerID(name)}, l.insertError(failure)
+	}
+	if err := l.afterRefusedInsert(ctx, failure, launch); err != nil {
+		return nil, err
 	}
 	return l.created(), nil
+}
+
+// InitializeMachine has nothing to do on GCP.
+func (p *Provider) InitializeMachine(context.Context, *mcm.InitializeMachineRequest) (*mcm.InitializeMachineResponse, error) {
+	return nil, driver.Errorf(codes.Unimplemented, "a VM on GCP needs no initialization")
+}
+
+// mayHaveLaunched reports an insert whose outcome is unknown.
+func mayHaveLaunched(failure error) bool {
+	refusal, answered := errors.AsType[*cloudError](failure)
+	return !answered || judge(failure) == serverError && !refusal.inOperation && !refusal.login
+}
+
+func (l *lookup) insertError(failure error) *driver.Error {
+	return &driver.Error{Code: codeOf(failure), Message: "creating VM " + l.machine + ": " + asUpstream(failure)}
 }
 
 func (l *lookup) created() *mcm.CreateMachineResponse {
@@ -54,13 +74,12 @@ func (l *lookup) created() *mcm.CreateMachineResponse {
 	return &mcm.CreateMachineResponse{ProviderID: id, NodeName: l.machine, LastKnownState: "Created " + id}
 }
 
-// afterFailedInsert returns the error for MCM, or nil if an earlier call has made the VM. Google may refuse a request
+// afterRefusedInsert returns the error for MCM, or nil if an earlier call has made the VM. Google may refuse a request
 // for its tags or a quota before it sees that the name is taken.
-func (l *lookup) afterFailedInsert(ctx context.Context, failure error) error {
-	result := &driver.Error{Code: codeOf(failure), Message: "creating VM " + l.machine + ": " + asUpstream(failure)}
-	refusal, answered := errors.AsType[*cloudError](failure)
-	verdict := judge(failure)
-	if !answered || refusal.login || rateLimited(failure) || verdict == serverError && !refusal.inOperation {
+func (l *lookup) afterRefusedInsert(ctx context.Context, failure error, launch tags.Launch) error {
+	result, verdict := l.insertError(failure), judge(failure)
+	refusal, _ := errors.AsType[*cloudError](failure)
+	if refusal.login || rateLimited(failure) {
 		return result
 	}
 	vm, err := l.findSettled(ctx)
@@ -72,7 +91,7 @@ func (l *lookup) afterFailedInsert(ctx context.Context, failure error) error {
 	case vm == nil && verdict == taken:
 		result.Message += "; it is not a VM with the class's cluster and role tags, and is left alone"
 	case vm == nil:
-		if result.TagRefusal = mayBeAboutTags(refusal); result.TagRefusal {
+		if result.TagRefusal = mayBeAboutTags(refusal, launch); result.TagRefusal {
 			// The search for refused tags compares the refusals of a pool's machines.
 			result.Message = withoutVolatile(result.Message)
 		}
@@ -88,22 +107,34 @@ func (l *lookup) afterFailedInsert(ctx context.Context, failure error) error {
 }
 
 var (
-	// tagWords match a field such as resource.labels and a permission such as compute.instances.setTags.
-	tagWords = regexp.MustCompile(`(?i)\b(set)?(label|tag)s?\b`)
-	// resourcePath holds names, which can contain those words too.
-	resourcePath = regexp.MustCompile(`projects/\S+`)
+	tagWords = regexp.MustCompile(`(?i)\b(label|tag)s?\b`)
+	// namedField and namedPermission match the cause that a refusal gives.
+	namedField      = regexp.MustCompile(`field '([^']*)'`)
+	namedPermission = regexp.MustCompile(`Required '([^']*)' permission`)
+	// namesAndValues are chosen by users, and can hold any word.
+	namesAndValues = regexp.MustCompile(`projects/\S+|'[^']*'`)
 	// Google's own constraints are about addresses, images, keys and the like. Only custom ones can read labels.
 	builtInConstraint = regexp.MustCompile(`\bconstraints/(compute|gcp|iam)\.`)
 )
 
 // mayBeAboutTags reports a refusal of a launch that a label or network tag, or the lack of one, may have caused.
-func mayBeAboutTags(refusal *cloudError) bool {
-	switch judge(refusal) {
-	case againstPolicy:
+func mayBeAboutTags(refusal *cloudError, launch tags.Launch) bool {
+	verdict := judge(refusal)
+	if verdict == againstPolicy {
 		return !builtInConstraint.MatchString(refusal.message)
-	case invalid, denied:
-		// If disk labels are still denied, they are reserved ones, which no retry with fewer tags would leave out.
-		return tagWords.MatchString(resourcePath.ReplaceAllString(refusal.message, "")) && !deniesDiskLabels(refusal)
 	}
-	return false
+	if verdict != invalid && verdict != denied {
+		return false
+	}
+	if field := namedField.FindStringSubmatch(refusal.message); field != nil {
+		return tagWords.MatchString(field[1])
+	}
+	// Only a launch without any label, or any network tag, does without the right to set them. For disks, insert has
+	// tried that already.
+	if permission := namedPermission.FindStringSubmatch(refusal.message); permission != nil {
+		bare := launch.Without(launch.Optional())
+		return permission[1] == setInstanceLabels.Permission && len(bare.Tags(tags.Instance, nil)) == 0 ||
+			permission[1] == setNetworkTags.Permission && len(bare.NetworkTags()) == 0
+	}
+	return tagWords.MatchString(namesAndValues.ReplaceAllString(refusal.message, ""))
 }

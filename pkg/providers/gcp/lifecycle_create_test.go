@@ -38,6 +38,22 @@ func TestLaunchWithoutRoomLeavesNothingAndBlocksNoRetry(t *testing.T) {
 	})
 }
 
+func TestLackOfRoomWithStatus429IsNoThrottle(t *testing.T) {
+	each(t, map[string]sim.LaunchFault{"capacity": sim.NoCapacity, "quota": sim.OverQuota}, func(f *fixture, fault sim.LaunchFault) {
+		f.cloud.ExhaustWith429(true)
+		var launches int
+		f.world.FailLaunches(func(string) sim.LaunchFault {
+			if launches++; launches > 1 {
+				return sim.Launches
+			}
+			return fault
+		})
+		_, err := f.create(machine("node-a", nil))
+		f.fails(err, codes.ResourceExhausted)
+		equal(f, "inserts", f.calls()["instances.insert"], 1)
+	})
+}
+
 func TestVMThatAFailedLaunchLeftIsDeletedOnlyIfItIsDown(t *testing.T) {
 	type outcome struct {
 		code      codes.Code
@@ -102,17 +118,36 @@ func TestWhichRefusalsStartASearchForTags(t *testing.T) {
 	denial := func(permission, vm string) gcpsim.Failure {
 		return gcpsim.Failure{Status: http.StatusForbidden, Reason: "forbidden", Message: "Required '" + permission + "' permission for 'projects/p/zones/z/instances/" + vm + "'"}
 	}
+	badField := func(field, value string) gcpsim.Failure {
+		return gcpsim.Failure{Status: 400, Reason: "invalid", Message: "Invalid value for field '" + field + "': '" + value + "'."}
+	}
 	each(t, map[string]refusal{
-		"custom constraint":   {policy(`Operation denied by custom org policy: ["customConstraints/custom.x": "No."]`), true},
-		"Google's constraint": {policy("Constraint constraints/compute.vmExternalIpAccess violated for project p."), false},
-		"right to label":      {denial("compute.instances.setLabels", "a"), true},
-		"a VM called tag":     {denial("compute.instances.create", "price-tag-1"), false},
-		"server error":        {gcpsim.Failure{InOperation: true, Status: 500, Reason: "INTERNAL_ERROR", Message: "Could not store labels."}, false},
+		"custom constraint":          {policy(`Operation denied by custom org policy: ["customConstraints/custom.x": "No."]`), true},
+		"Google's constraint":        {policy("Constraint constraints/compute.vmExternalIpAccess violated for project p."), false},
+		"a label's value":            {badField("resource.labels", ""), true},
+		"a network tag":              {badField("resource.tags.items[3]", "x"), true},
+		"an image called tag":        {badField("resource.disks[0].initializeParams.sourceImage", "linux-tag-1"), false},
+		"user data that sets labels": {badField("resource.metadata.items[0].value", "echo 'hi'; kubelet --node-labels=a=b"), false},
+		"a service account called labels": {gcpsim.Failure{InOperation: true, Status: 400, Reason: "SERVICE_ACCOUNT_ACCESS_DENIED",
+			Message: "The user does not have access to service account 'labels@p.iam.gserviceaccount.com'."}, false},
+		// Every launch of the class has its identity label and network tags.
+		"right to label":            {denial("compute.instances.setLabels", "a"), false},
+		"right to set network tags": {denial("compute.instances.setTags", "a"), false},
+		"a VM called tag":           {denial("compute.instances.create", "price-tag-1"), false},
+		"server error":              {gcpsim.Failure{InOperation: true, Status: 500, Reason: "INTERNAL_ERROR", Message: "Could not store labels."}, false},
 	}, func(f *fixture, c refusal) {
 		f.cloud.FailNext("instances.insert", c.failure)
 		_, err := f.create(machine("node-a", labels{"team": "blue"}))
 		equal(f, "launched by a second try", err == nil, c.search)
 	})
+}
+
+func TestRoleThatCannotLabelVMsLaunchesAClassWithoutLabels(t *testing.T) {
+	f := parallel(t)
+	f.patchSpec(`{"labels":null}`)
+	f.cloud.DenyPermission("compute.instances.setLabels", true)
+	f.launch("node-a", labels{"team": "blue"})
+	equal(f, "the VM's label", f.values("team")[0], "-")
 }
 
 func TestRequiredLabelIsKeptWhileARefusedOneGoes(t *testing.T) {

@@ -1,8 +1,11 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
@@ -43,12 +46,26 @@ func (p *Provider) cluster(class *v1alpha1.MachineClass, secret *corev1.Secret) 
 	return cluster{zone: z, membership: membershipOf(where.Tags)}, err
 }
 
-// lookup finds one Machine's VM.
+// evidence is what a Machine says of where its VM is. Edits of its class and its Secret do not change that.
+type evidence int
+
+const (
+	// noEvidence leaves the class's zone and the Secret's project.
+	noEvidence evidence = iota
+	// unsettledLaunch is a LastKnownState which says where an insert with an unknown outcome went.
+	unsettledLaunch
+	// storedID is a providerID. The VM that it names need not have the class's tags.
+	storedID
+)
+
+// launchingPrefix, followed by a providerID, is the LastKnownState of an unsettledLaunch.
+const launchingPrefix = "Creating "
+
+// lookup finds one Machine's VM, in the zone that the evidence names.
 type lookup struct {
 	cluster
-	machine string
-	// byID says that the zone is the one in the Machine's providerID, so that the VM need not have the class's tags.
-	byID bool
+	machine  string
+	evidence evidence
 	// mayLag says that the last answer came from a list.
 	mayLag bool
 }
@@ -59,28 +76,58 @@ func (p *Provider) lookup(machine *v1alpha1.Machine, class *v1alpha1.MachineClas
 		return nil, err
 	}
 	l := &lookup{cluster: c, machine: machine.Name}
-	l.zone, l.byID = c.zoneOf(machine.Name, machine.Spec.ProviderID)
+	if z, ok := c.zoneOf(machine.Name, machine.Spec.ProviderID); ok {
+		l.zone, l.evidence = z, storedID
+	} else if z, ok := c.zoneOf(machine.Name, strings.TrimPrefix(machine.Status.LastKnownState, launchingPrefix)); ok {
+		l.zone, l.evidence = z, unsettledLaunch
+	}
 	return l, nil
 }
 
-// find returns the VM, or nil if there is none.
+// find returns the VM, or nil if there is none. If the Machine's VM may be there but cannot be shown to be, it fails.
 func (l *lookup) find(ctx context.Context) (vm *computepb.Instance, err error) {
-	if !l.byID && !l.complete() || !resourceName.MatchString(l.machine) || !resourceName.MatchString(l.name) {
+	if l.evidence == noEvidence && !l.complete() || !resourceName.MatchString(l.machine) || !resourceName.MatchString(l.name) {
 		return nil, nil
 	}
 	err = metrics.Call(lookUpInstance.Metric, func() (err error) {
 		vm, err = l.read(ctx)
 		return err
 	})
-	switch {
-	case judge(err) == unknownZone:
+	switch verdict := judge(err); {
+	case verdict == unknownZone || verdict == closedZone && l.evidence != storedID:
 		return nil, nil
+	case verdict == closedZone:
+		return nil, l.failure(codes.Internal, closedZoneCause+asUpstream(err))
 	case err != nil:
-		return nil, driver.Errorf(codes.Internal, "looking up VM %s: %s", l.machine, asUpstream(err))
-	case vm != nil && (l.includes(vm) || l.byID && !l.excludes(vm)):
+		return nil, l.failure(codes.Internal, asUpstream(err))
+	case vm == nil:
+		return nil, nil
+	case l.includes(vm) || l.evidence == storedID && !l.excludes(vm):
 		return vm, nil
+	case l.evidence == noEvidence:
+		return nil, nil
 	}
-	return nil, nil
+	return nil, l.inDoubt(vm)
+}
+
+// inDoubt is the error for a VM that is where the evidence says, but lacks the class's identity. Either the class's
+// tags were edited, or the Machine's VM has gone and someone else has taken its name. Nothing tells which.
+func (l *lookup) inDoubt(vm *computepb.Instance) error {
+	field := "spec.providerID"
+	if l.evidence == unsettledLaunch {
+		field = "status.lastKnownState"
+	}
+	return l.failure(codes.FailedPrecondition, fmt.Sprintf("it is left alone, since its network tags do not show it to be of the class's cluster: %s; "+
+		"if it is this Machine's, give it and the class the same cluster and role tags, and otherwise clear the Machine's %s",
+		cmp.Or(l.changes(vm), "the class lacks one, or another cluster made the VM"), field))
+}
+
+func (l *lookup) failure(code codes.Code, cause string) error {
+	// After most other codes, MCM drops the LastKnownState.
+	if l.evidence == unsettledLaunch {
+		code = codes.Unavailable
+	}
+	return driver.Errorf(code, "looking up VM %s in %s: %s", l.machine, l.zone, cause)
 }
 
 // read gets the VM, which unlike a list does not lag. The upstream provider only lists, so a role may lack that right.
@@ -112,7 +159,7 @@ func (l *lookup) findDespiteLag(ctx context.Context) (*computepb.Instance, error
 		return vm, err
 	}
 	if err := gax.Sleep(ctx, listLag); err != nil {
-		return nil, driver.Errorf(codes.Internal, "looking up VM %s: %v", l.machine, err)
+		return nil, l.failure(codes.Internal, err.Error())
 	}
 	return l.find(ctx)
 }
@@ -122,11 +169,11 @@ func (l *lookup) findDespiteLag(ctx context.Context) (*computepb.Instance, error
 func (l *lookup) findSettled(ctx context.Context) (*computepb.Instance, error) {
 	for r := newRetries(); ; {
 		vm, err := l.find(ctx)
-		if vm == nil || l.byID || !slices.Contains(transitional, vm.GetStatus()) || time.Since(r.start) > settlePatience {
+		if vm == nil || l.evidence == storedID || !slices.Contains(transitional, vm.GetStatus()) || time.Since(r.start) > settlePatience {
 			return vm, err
 		}
 		if err := gax.Sleep(ctx, r.backoff.Pause()); err != nil {
-			return nil, driver.Errorf(codes.Internal, "waiting for VM %s, which is %s: %v", l.machine, vm.GetStatus(), err)
+			return nil, l.failure(codes.Internal, fmt.Sprintf("it is still %s: %v", vm.GetStatus(), err))
 		}
 	}
 }

@@ -141,10 +141,7 @@ func TestFailedLookupIsNeverNotFound(t *testing.T) {
 		"a 404 that is not Google's": {func(f *fixture) {
 			f.cloud.FailNext("instances.get", gcpsim.Failure{Status: 404})
 		}, "Error 404"},
-		"wrong project": {func(f *fixture) {
-			f.useWorkloadIdentity(false)
-			f.secret.Data["projectID"] = []byte("elsewhere")
-		}, "projects/elsewhere"},
+		"wrong project": {func(f *fixture) { f.useProject("elsewhere") }, "projects/elsewhere"},
 	}, func(f *fixture, c trouble) {
 		f.world.HideNewVMs(true)
 		f.adopt("node-a", nil)
@@ -165,19 +162,21 @@ func TestCodesOfFailedCreatesAndDeletes(t *testing.T) {
 	}
 	quota := gcpsim.Failure{Reason: "QUOTA_EXCEEDED", Message: "first"}
 	each(t, map[string]refusal{
-		"pool":                 {failedOperation(503, "RESOURCE_POOL_EXHAUSTED"), codes.ResourceExhausted, "the cloud's words"},
-		"zone pool":            {failedOperation(503, "ZONE_RESOURCE_POOL_EXHAUSTED"), codes.ResourceExhausted, "the cloud's words"},
-		"zone pool, detail":    {failedOperation(503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"), codes.ResourceExhausted, "the cloud's words"},
-		"quota":                {failedOperation(403, "QUOTA_EXCEEDED", quota), codes.ResourceExhausted, "first; the cloud's words"},
-		"any error counts":     {failedOperation(500, "INTERNAL_ERROR", quota), codes.ResourceExhausted, "first; the cloud's words"},
-		"subnet, detail":       {failedOperation(400, "IP_SPACE_EXHAUSTED_WITH_DETAILS"), codes.ResourceExhausted, "the cloud's words"},
-		"subnet, in the reply": {gcpsim.Failure{Status: 400, Reason: "ipSpaceExhausted"}, codes.ResourceExhausted, "Error 400"},
-		"pool, in the reply":   {gcpsim.Failure{Status: 503, Reason: "ZONE_RESOURCE_POOL_EXHAUSTED"}, codes.ResourceExhausted, "Error 503"},
-		"quota, in the reply":  {gcpsim.Failure{Status: 403, Reason: "quotaExceeded"}, codes.ResourceExhausted, "Error 403"},
-		"stockout":             {failedOperation(503, "ZONE_RESOURCE_STOCKOUT"), codes.ResourceExhausted, "the cloud's words"},
-		"pool capacity":        {failedOperation(503, "POOL_CAPACITY_INSUFFICIENT"), codes.ResourceExhausted, "the cloud's words"},
-		"unsupported type":     {failedOperation(400, "MACHINE_TYPE_UNSUPPORTED"), codes.ResourceExhausted, "the cloud's words"},
-		"unavailable":          {gcpsim.Failure{Status: 503, Message: "A n2 VM instance is currently unavailable in the z zone."}, codes.ResourceExhausted, "n2"},
+		"pool":                     {failedOperation(503, "RESOURCE_POOL_EXHAUSTED"), codes.ResourceExhausted, "the cloud's words"},
+		"zone pool":                {failedOperation(503, "ZONE_RESOURCE_POOL_EXHAUSTED"), codes.ResourceExhausted, "the cloud's words"},
+		"zone pool, detail":        {failedOperation(503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"), codes.ResourceExhausted, "the cloud's words"},
+		"quota":                    {failedOperation(403, "QUOTA_EXCEEDED", quota), codes.ResourceExhausted, "first; the cloud's words"},
+		"any error counts":         {failedOperation(500, "INTERNAL_ERROR", quota), codes.ResourceExhausted, "first; the cloud's words"},
+		"subnet, detail":           {failedOperation(400, "IP_SPACE_EXHAUSTED_WITH_DETAILS"), codes.ResourceExhausted, "the cloud's words"},
+		"subnet, in the reply":     {gcpsim.Failure{Status: 400, Reason: "ipSpaceExhausted"}, codes.ResourceExhausted, "Error 400"},
+		"pool, in the reply":       {gcpsim.Failure{Status: 503, Reason: "ZONE_RESOURCE_POOL_EXHAUSTED"}, codes.ResourceExhausted, "Error 503"},
+		"quota, in the reply":      {gcpsim.Failure{Status: 403, Reason: "quotaExceeded"}, codes.ResourceExhausted, "Error 403"},
+		"quota, in a reply of 429": {gcpsim.Failure{Status: 429, Reason: "QUOTA_EXCEEDED"}, codes.ResourceExhausted, "Error 429"},
+		"another code with 429":    {failedOperation(429, "RESOURCE_EXHAUSTED"), codes.Internal, "the cloud's words"},
+		"stockout":                 {failedOperation(503, "ZONE_RESOURCE_STOCKOUT"), codes.ResourceExhausted, "the cloud's words"},
+		"pool capacity":            {failedOperation(503, "POOL_CAPACITY_INSUFFICIENT"), codes.ResourceExhausted, "the cloud's words"},
+		"unsupported type":         {failedOperation(400, "MACHINE_TYPE_UNSUPPORTED"), codes.ResourceExhausted, "the cloud's words"},
+		"unavailable":              {gcpsim.Failure{Status: 503, Message: "A n2 VM instance is currently unavailable in the z zone."}, codes.ResourceExhausted, "n2"},
 		"reservation": {gcpsim.Failure{Status: 412, Message: "Specified reservation r does not have available resources for the request."},
 			codes.ResourceExhausted, "reservation"},
 		"GPU type": {gcpsim.Failure{Status: 404, Reason: "notFound", Message: "The resource 'projects/p/zones/z/acceleratorTypes/t4' was not found"},
@@ -238,6 +237,13 @@ func TestCreateOutlastsTransientErrors(t *testing.T) {
 		"throttled operation": {func(f *fixture) {
 			f.cloud.FailNext("instances.insert", failedOperation(403, "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"))
 		}, 2, 2},
+		"throttled operation with 429": {func(f *fixture) {
+			f.cloud.FailNext("instances.insert", failedOperation(429, "RATE_LIMIT_EXCEEDED"))
+		}, 2, 2},
+		"429 without a reason": {func(f *fixture) { f.cloud.FailNext("instances.insert", gcpsim.Failure{Status: 429}) }, 2, 1},
+		"a rate quota under the reason of the others": {func(f *fixture) {
+			f.cloud.FailNext("instances.insert", gcpsim.Failure{Status: 429, Reason: "quotaExceeded", Message: "Quota exceeded for quota metric 'Queries'."})
+		}, 2, 1},
 		"too many operations on the VM": {func(f *fixture) {
 			f.cloud.FailNext("instances.insert", failedOperation(403, "RESOURCE_OPERATION_RATE_EXCEEDED"))
 		}, 2, 2},

@@ -1,8 +1,10 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -21,15 +23,30 @@ const maxFilterNames = 50
 type page func(ctx context.Context, token string) (next string, err error)
 
 func onlyItems(fields string) url.Values {
-	return only("items(" + fields + "),nextPageToken")
+	return only("items(" + fields + "),nextPageToken,warning/code")
+}
+
+// leavesOut reports a warning which says that a list, or one location's part of it, lacks resources that may exist.
+func leavesOut(warning *computepb.Warning) bool {
+	return slices.Contains([]string{"UNREACHABLE", "PARTIAL_SUCCESS", "LIST_OVERHEAD_QUOTA_EXCEED"}, warning.GetCode())
+}
+
+// checkWhole fails a zone's list that has such a warning, so that nothing is taken for gone.
+func (z zone) checkWhole(warning *computepb.Warning) error {
+	if leavesOut(warning) {
+		return fmt.Errorf("the list of %s is incomplete (%s)", z, warning.GetCode())
+	}
+	return nil
 }
 
 func (z zone) instancePages(filter, fields string, visit func(*computepb.Instance)) page {
 	req := &computepb.ListInstancesRequest{Project: z.project, Zone: z.name, Filter: optional(filter)}
 	return func(ctx context.Context, token string) (string, error) {
 		list, err := sendRead(ctx, z.client, compute.NewInstancesRESTClient, onlyItems(fields), func(c *compute.InstancesClient) (*computepb.InstanceList, error) {
-			items, next, err := c.List(ctx, req, once).InternalFetch(0, token)
-			return &computepb.InstanceList{Items: items, NextPageToken: &next}, err
+			pages := c.List(ctx, req, once)
+			_, _, err := pages.InternalFetch(0, token)
+			list, _ := pages.Response.(*computepb.InstanceList)
+			return list, cmp.Or(err, z.checkWhole(list.GetWarning()))
 		})
 		for _, vm := range list.GetItems() {
 			visit(vm)
@@ -42,8 +59,10 @@ func (z zone) diskPages(filter, fields string, visit func(*computepb.Disk)) page
 	req := &computepb.ListDisksRequest{Project: z.project, Zone: z.name, Filter: optional(filter)}
 	return func(ctx context.Context, token string) (string, error) {
 		list, err := sendRead(ctx, z.client, compute.NewDisksRESTClient, onlyItems(fields), func(c *compute.DisksClient) (*computepb.DiskList, error) {
-			items, next, err := c.List(ctx, req, once).InternalFetch(0, token)
-			return &computepb.DiskList{Items: items, NextPageToken: &next}, err
+			pages := c.List(ctx, req, once)
+			_, _, err := pages.InternalFetch(0, token)
+			list, _ := pages.Response.(*computepb.DiskList)
+			return list, cmp.Or(err, z.checkWhole(list.GetWarning()))
 		})
 		for _, disk := range list.GetItems() {
 			visit(disk)
@@ -52,12 +71,12 @@ func (z zone) diskPages(filter, fields string, visit func(*computepb.Disk)) page
 	}
 }
 
-// projectDiskPages lists the disks of all zones and regions of the project. An outage in one of them does not fail
-// the list, but sets incomplete.
+// projectDiskPages lists the disks of all zones and regions of the project. One that Google could not read does not
+// fail the list, but sets incomplete.
 func (z zone) projectDiskPages(filter string, incomplete *bool, visit func(location string, disk *computepb.Disk)) page {
 	req := &computepb.AggregatedListDisksRequest{Project: z.project, Filter: optional(filter)}
 	// The disks are in a map by location, which the mask reaches into with a wildcard.
-	query := only("items/*/disks(" + volumeFields + "),nextPageToken,unreachables")
+	query := only("items/*/disks(" + volumeFields + "),items/*/warning/code,nextPageToken,unreachables,warning/code")
 	query.Set("returnPartialSuccess", "true")
 	return func(ctx context.Context, token string) (string, error) {
 		list, err := sendRead(ctx, z.client, compute.NewDisksRESTClient, query, func(c *compute.DisksClient) (*computepb.DiskAggregatedList, error) {
@@ -66,8 +85,9 @@ func (z zone) projectDiskPages(filter string, incomplete *bool, visit func(locat
 			list, _ := pages.Response.(*computepb.DiskAggregatedList)
 			return list, err
 		})
-		*incomplete = *incomplete || len(list.GetUnreachables()) > 0
+		*incomplete = *incomplete || len(list.GetUnreachables()) > 0 || leavesOut(list.GetWarning())
 		for location, scoped := range list.GetItems() {
+			*incomplete = *incomplete || leavesOut(scoped.GetWarning())
 			for _, disk := range scoped.GetDisks() {
 				visit(location, disk)
 			}
@@ -94,8 +114,9 @@ func (fetch page) all(send sender) error {
 	}
 }
 
-// nameFilter selects these names, or for many of them all that share their prefix, which leaves out volumes
-// and other clusters. Each must match resourceName.
+// nameFilter selects these names, or for many of them all that share their prefix, which usually leaves out other
+// clusters. It never takes several lists, since Google charges each for all that it filters out. Each name must match
+// resourceName.
 func nameFilter(names ...string) string {
 	if len(names) <= maxFilterNames {
 		return `name eq "` + strings.Join(names, "|") + `"`

@@ -47,6 +47,8 @@ func explain(op operation, err error) error {
 		return driver.Refusal(driver.PermissionDenied, "the credentials were refused: "+words)
 	case verdict == denied:
 		return driver.Refusal(driver.PermissionDenied, op.Permission+" was denied: "+words)
+	case verdict == closedZone:
+		return driver.Refusal(driver.CloudError, closedZoneCause+words)
 	case verdict == againstPolicy:
 		refusal := driver.Refusal(driver.PolicyDenied, words)
 		// A policy that refuses a read is about no tag.

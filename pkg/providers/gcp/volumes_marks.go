@@ -25,7 +25,7 @@ const (
 
 var (
 	volumeHandle = regexp.MustCompile(`^projects/([^/]+)/(zones|regions)/([^/]+)/disks/([^/]+)$`)
-	// clusterName is safe in a filter.
+	// clusterName is what a label can hold.
 	clusterName = regexp.MustCompile(`^[-_a-z0-9]{1,63}$`)
 )
 
@@ -109,9 +109,4 @@ func persistentVolumeOf(disk *computepb.Disk) string {
 		return ""
 	}
 	return marks.Name
-}
-
-// clusterFilter selects every disk that can pass checkMarks, and so leaves out the other clusters of a project.
-func clusterFilter(cluster string) string {
-	return fmt.Sprintf(`(labels.%s = "%s") OR (name : "%s%s*")`, gcptags.ClusterLabel, cluster, cluster, inTreeInfix)
 }

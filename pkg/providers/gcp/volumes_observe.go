@@ -27,18 +27,21 @@ func (v *soughtVolume) answered() bool {
 	return v.result.Err != nil || v.result.Resources != nil
 }
 
+func (v *soughtVolume) unread() error {
+	return fmt.Errorf("disk %s was not found, but Google could not search all zones and regions", v.disk)
+}
+
 // volumeSearch is one Observe of volumes. It keeps only the labels of the disks that it is looking for.
 type volumeSearch struct {
 	*volumeAccount
 	// byDisk has several volumes under one name if PersistentVolumes share a disk, or disks in several zones a name.
 	byDisk map[string][]*soughtVolume
 	sets   sharedSets
-	// incomplete says that a list has left out a zone or region that Google could not reach.
+	// incomplete says that the list has left out a zone or region that Google could not read.
 	incomplete bool
 }
 
-// Observe reads many volumes with one list of the cluster's disks, and a few with one list by name. What the first
-// lacks is listed by name, since it may be another cluster's. A list can lag, so the rest is fetched one by one.
+// Observe reads the volumes with one list of the project's disks. A list can lag, so what it lacks is fetched by name.
 func (a *volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
 	results := make([]driver.Observation, len(subjects))
 	s := &volumeSearch{volumeAccount: a, byDisk: make(map[string][]*soughtVolume, len(subjects)), sets: sharedSets{}}
@@ -52,18 +55,9 @@ func (a *volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) 
 			s.byDisk[v.disk] = append(s.byDisk[v.disk], &soughtVolume{volume: v, result: &results[i]})
 		}
 	}
-	if len(s.byDisk) > maxFilterNames {
-		s.list(ctx, clusterFilter(a.cluster), slices.Collect(maps.Keys(s.byDisk)))
-	}
 	// For a single volume whose location is known, a get costs no more than a list.
-	if left := s.unanswered(); len(left) > 1 || len(left) == 1 && left[0].location == "" {
-		names := make([]string, len(left))
-		for i, v := range left {
-			names[i] = v.disk
-		}
-		for chunk := range slices.Chunk(slices.Compact(names), maxFilterNames) {
-			s.list(ctx, nameFilter(chunk...), chunk)
-		}
+	if sought := s.unanswered(); len(sought) > 1 || len(sought) == 1 && sought[0].location == "" {
+		s.list(ctx, sought)
 	}
 	s.fetchUnlisted(ctx, len(subjects))
 	return results
@@ -82,24 +76,24 @@ func (s *volumeSearch) unanswered() (left []*soughtVolume) {
 	return left
 }
 
-// list runs one listing. If that fails, its error is the result for those of the named disks that it has not shown.
-func (s *volumeSearch) list(ctx context.Context, filter string, names []string) {
-	err := s.home.projectDiskPages(filter, &s.incomplete, func(location string, disk *computepb.Disk) {
+// list runs the listing. If that fails, its error is the result for the volumes that it has not shown.
+func (s *volumeSearch) list(ctx context.Context, sought []*soughtVolume) {
+	filter := nameFilter(slices.Sorted(maps.Keys(s.byDisk))...)
+	err := explain(listVolumes, s.home.projectDiskPages(filter, &s.incomplete, func(location string, disk *computepb.Disk) {
 		for _, v := range s.byDisk[disk.GetName()] {
 			if v.location == "" || v.location == location {
 				s.found(v, location, disk, s.sets)
 			}
 		}
-	}).all(paced(ctx, s.global, listVolumes))
-	if err == nil {
-		return
-	}
-	err = explain(listVolumes, err)
-	for _, name := range names {
-		for _, v := range s.byDisk[name] {
-			if !v.answered() {
-				v.result.Err = err
-			}
+	}).all(paced(ctx, s.global, listVolumes)))
+	for _, v := range sought {
+		// Its disk may be in the part that was not read, even if that name was seen on a disk that is not ours.
+		anywhere := v.location == "" && v.foundIn == ""
+		switch {
+		case err != nil && (anywhere || !v.answered()):
+			v.result.Err = err
+		case s.incomplete && anywhere:
+			v.result.Err = v.unread()
 		}
 	}
 }
@@ -125,10 +119,10 @@ func (s *volumeSearch) fetchUnlisted(ctx context.Context, total int) {
 	left, lookups := s.unanswered(), 0
 	for _, v := range left {
 		switch {
-		case v.location == "" && s.incomplete:
-			v.result.Err = fmt.Errorf("disk %s was not found, but Google could not search all zones and regions", v.disk)
 		case v.location == "":
 			v.result.Err = driver.Refusal(driver.VMNotFound, fmt.Sprintf("project %s has no disk %s", s.home.project, v.disk))
+		case lookups >= maxLookups && s.incomplete:
+			v.result.Err = v.unread()
 		case lookups >= maxLookups && len(left) < total:
 			v.result.Err = driver.Postponed(time.Second, "its turn to be looked up, since the list of disks lacks it")
 		default:

@@ -232,9 +232,6 @@ func TestForgedHandleCausesNoRequest(t *testing.T) {
 func TestVolumesCostOneListingAndOneWriteEach(t *testing.T) {
 	f := unpaced(t)
 	volumes := f.volumes(60)
-	for i := range 100 {
-		f.volume(sim.Volume{Name: fmt.Sprint("pv-rival-", i), Cluster: "rival"})
-	}
 	f.cloud.SetPageSize(25)
 	equal(f, "reasons", countReasons(f.tagVolumes("env: qa", volumes...)), map[driver.Reason]int{driver.Synced: 60})
 	equal(f, "calls for the first tag", f.calls(),
@@ -248,6 +245,18 @@ func TestVolumesCostOneListingAndOneWriteEach(t *testing.T) {
 		equal(f, fmt.Sprint("calls to compare ", c.volumes), f.calls(), c.calls)
 		equal(f, fmt.Sprint("disks listed to compare ", c.volumes), f.cloud.Traffic().Listed-before, c.listed)
 	}
+}
+
+func TestVolumesWithoutOurMarksCostOneListing(t *testing.T) {
+	f := parallel(t)
+	var volumes []*pv
+	for i := range 2000 {
+		volumes = append(volumes, f.volume(sim.Volume{Name: fmt.Sprint("pv-demo-", i), Cluster: "unlabelled"}))
+	}
+	f.volume(sim.Volume{Name: "pv-rival-0", Cluster: "rival"})
+	equal(f, "reasons", countReasons(f.tagVolumes("env: qa", volumes...)), map[driver.Reason]int{driver.NotOurs: 2000})
+	equal(f, "calls, at 500 disks a page", f.calls(), map[string]int{"disks.aggregatedList": 4})
+	equal(f, "disks listed", f.cloud.Traffic().Listed, 2000)
 }
 
 func TestBadVolumesFailOnlyThemselves(t *testing.T) {
@@ -299,13 +308,36 @@ func TestDisksOfOneNameInTwoZonesAreKeptApart(t *testing.T) {
 	}
 }
 
-func TestOutageInOneZoneMakesNoVolumeGone(t *testing.T) {
-	f := parallel(t)
-	hit, spared := f.volume(sim.Volume{InTree: true, Elsewhere: true}), f.volume(sim.Volume{Name: "pv-b", InTree: true})
-	f.cloud.SetUnreachable("europe-west3-b")
-	_, seen := f.observeVolumes(hit, spared)
-	f.ends(seen[0].Err, unknown, "could not search all zones")
-	f.ends(seen[1].Err, succeeded)
+func TestZoneThatAListLeavesOutMakesNoVolumeGone(t *testing.T) {
+	const zone = "europe-west3-b"
+	outages := map[string]func(*fixture){"unreachables": func(f *fixture) { f.cloud.SetUnreachable(zone) }}
+	for _, code := range []string{"UNREACHABLE", "PARTIAL_SUCCESS", "LIST_OVERHEAD_QUOTA_EXCEED"} {
+		outages[code] = func(f *fixture) { f.cloud.WarnInLists(zone, code) }
+	}
+	each(t, outages, func(f *fixture, begin func(*fixture)) {
+		hit, spared := f.volume(sim.Volume{InTree: true, Elsewhere: true}), f.volume(sim.Volume{Name: "pv-b", InTree: true})
+		located := f.volume(sim.Volume{Name: "pv-c", Elsewhere: true})
+		// This disk is not ours, but one of the same name in the zone that was left out may be.
+		namesake := f.volume(sim.Volume{Name: "pv-d", InTree: true, Cluster: "rival"})
+		begin(f)
+		_, seen := f.observeVolumes(hit, spared, located, namesake)
+		f.ends(seen[0].Err, unknown, "could not search all zones")
+		f.ends(seen[1].Err, succeeded)
+		f.ends(seen[2].Err, succeeded)
+		f.ends(seen[3].Err, unknown, "could not search all zones")
+	})
+}
+
+func TestZoneThatAListLeavesOutCostsFewGets(t *testing.T) {
+	f := unpaced(t)
+	var volumes []*pv
+	for i := range 60 {
+		volumes = append(volumes, f.volume(sim.Volume{Name: fmt.Sprint("pv-", 10+i)}))
+	}
+	f.cloud.WarnInLists("europe-west3-a", "LIST_OVERHEAD_QUOTA_EXCEED")
+	_, seen := f.observeVolumes(volumes...)
+	f.ends(seen[59].Err, unknown, "could not search all zones")
+	equal(f, "calls", f.calls(), map[string]int{"disks.aggregatedList": 1, "disks.get": 50})
 }
 
 func TestFailedListingIsEachVolumesErrorAndCostsOneCall(t *testing.T) {

@@ -14,16 +14,18 @@ const (
 
 // controls are the switches that only this cloud has.
 type controls struct {
-	denied, notOnProject, disabledAPIs map[string]bool
-	failures                           map[string][]Failure
-	conflictsInOperations              bool
-	stalled                            bool
-	pageSize                           int
-	callsPerWindow                     int
-	window                             time.Duration
-	disksNumberedInOrder               bool
-	endlessLists                       bool
-	unreachable                        string
+	denied, notOnProject, disabledAPIs   map[string]bool
+	failures                             map[string][]Failure
+	conflictsInOperations                bool
+	stalled                              bool
+	pageSize                             int
+	callsPerWindow                       int
+	window                               time.Duration
+	disksNumberedInOrder                 bool
+	endlessLists                         bool
+	unreachable, unreadZone, warning     string
+	forbidUnknownZones, exhaustedWith429 bool
+	operationTime                        time.Duration
 }
 
 func newControls() controls {
@@ -94,6 +96,30 @@ func (s *Server) RepeatPageTokens() {
 // SetUnreachable makes lists of the whole project miss one zone, as in an outage. An empty zone ends that.
 func (s *Server) SetUnreachable(zone string) {
 	s.world.Do(func(*sim.State) { s.controls.unreachable = zone })
+}
+
+// WarnInLists makes every list leave out one zone's resources, and give a warning with this code in their place. The
+// API's discovery document has UNREACHABLE, PARTIAL_SUCCESS and LIST_OVERHEAD_QUOTA_EXCEED. An empty zone ends that.
+func (s *Server) WarnInLists(zone, code string) {
+	s.world.Do(func(*sim.State) { s.controls.unreadZone, s.controls.warning = zone, code })
+}
+
+// ForbidUnknownZones answers a call about a zone or region that does not exist with a 403 instead of a 400.
+func (s *Server) ForbidUnknownZones(on bool) {
+	s.world.Do(func(*sim.State) { s.controls.forbidUnknownZones = on })
+}
+
+// ExhaustWith429 gives the status 429 to the operation of a launch that finds no room. Google's page on troubleshooting
+// VM creation lists QUOTA_EXCEEDED under it. For the other codes it is assumed.
+func (s *Server) ExhaustWith429(on bool) {
+	s.world.Do(func(*sim.State) { s.controls.exhaustedWith429 = on })
+}
+
+// SetOperationTime makes operations run this long, except those on zonal disks, which are done in their own reply. A
+// tag write takes effect at its end, and an insert or delete at its start. In recordings a VM's labels show within two
+// seconds, an insert takes 5 seconds and a delete 133.
+func (s *Server) SetOperationTime(d time.Duration) {
+	s.world.Do(func(*sim.State) { s.controls.operationTime = d })
 }
 
 // Traffic is what reads have returned so far.

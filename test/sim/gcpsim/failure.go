@@ -13,6 +13,8 @@ type Failure struct {
 	// Reason is spelt as in notFound in an HTTP reply, and as in RESOURCE_NOT_FOUND in an operation.
 	Reason  string
 	Message string
+	// Detail is the reason in the ErrorInfo of a reply.
+	Detail string
 	// InOperation accepts the request and fails its operation.
 	InOperation bool
 	// Earlier are errors that an operation lists before this one.
@@ -24,7 +26,9 @@ func (f *Failure) write(w http.ResponseWriter) {
 	body := object{"code": f.Status, "message": f.Message, "errors": []object{item}}
 	if f.Reason == "rateLimitExceeded" {
 		item["domain"] = "usageLimits"
-		body["details"] = []object{{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "RATE_LIMIT_EXCEEDED", "domain": "googleapis.com"}}
+	}
+	if f.Detail != "" {
+		body["details"] = []object{{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": f.Detail, "domain": "googleapis.com"}}
 	}
 	writeJSON(w, f.Status, object{"error": body})
 }
@@ -34,7 +38,7 @@ func (f *Failure) write(w http.ResponseWriter) {
 func (s *Server) refusal(m method, fault sim.Fault) *Failure {
 	switch fault {
 	case sim.Throttle:
-		return &Failure{Status: http.StatusForbidden, Reason: "rateLimitExceeded",
+		return &Failure{Status: http.StatusForbidden, Reason: "rateLimitExceeded", Detail: "RATE_LIMIT_EXCEEDED",
 			Message: fmt.Sprintf("Quota exceeded for quota metric '%s' of service 'compute.googleapis.com'.", s.controls.quota(m).Name)}
 	case sim.Denied:
 		return s.forbidden(m.permission())
@@ -57,6 +61,16 @@ func (s *Server) deniedOn(r *request, permission, collection string) *Failure {
 func deniedByPolicy(constraint, message string) *Failure {
 	return &Failure{Status: http.StatusPreconditionFailed, Reason: "conditionNotMet",
 		Message: fmt.Sprintf(`Operation denied by org policy: ["customConstraints/custom.%s": "%s"]`, constraint, message)}
+}
+
+// unknownLocation refuses a zone or region that does not exist, in either of the two ways that users report. The 403
+// is as in firezone's pull request 7711, where it is the answer for a region that the project may not use.
+func (s *Server) unknownLocation(field, name string) *Failure {
+	if s.controls.forbidUnknownZones {
+		return &Failure{Status: http.StatusForbidden, Reason: "forbidden", Detail: "LOCATION_POLICY_VIOLATED",
+			Message: fmt.Sprintf("Permission denied on 'locations/%s' (or it may not exist).", name)}
+	}
+	return invalid(field, name, "Unknown "+field+".")
 }
 
 // notFound has the shape of a recorded 404.

@@ -138,6 +138,9 @@ func (s *Server) insertInstance(r *request) (object, *Failure) {
 	r.name, body.Labels = body.Name, r.state.Rewritten(body.Labels)
 	fault := r.state.LaunchFault(body.Name)
 	if failure := s.noRoom(fault, r.zone); failure != nil {
+		if s.controls.exhaustedWith429 {
+			failure.Status = http.StatusTooManyRequests
+		}
 		return nil, failure
 	}
 	for i, d := range body.Disks {

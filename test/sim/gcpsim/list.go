@@ -55,14 +55,22 @@ func selectNames(sorted []string, filter string) ([]string, func(string) bool, *
 
 // list returns one page of a zone's resources. view returns nil for a name that the list does not show.
 func (s *Server) list(r *request, sorted []string, view func(name string) object) (object, *Failure) {
-	page, failure := s.page(r, sorted, r.URL.Query().Get("filter"), view)
+	if r.zone == s.controls.unreadZone {
+		return s.masked(r, warning(s.controls.warning))
+	}
+	page, failure := s.page(r, sorted, view)
 	if failure != nil {
 		return nil, failure
 	}
 	return s.masked(r, page)
 }
 
-func (s *Server) page(r *request, sorted []string, filter string, view func(name string) object) (object, *Failure) {
+// warning stands in place of a list's items.
+func warning(code string) object {
+	return object{"warning": object{"code": code, "message": "Some results may be missing."}}
+}
+
+func (s *Server) page(r *request, sorted []string, view func(name string) object) (object, *Failure) {
 	query, size := r.URL.Query(), s.controls.pageSize
 	if text := query.Get("maxResults"); text != "" {
 		asked, err := strconv.Atoi(text)
@@ -71,7 +79,7 @@ func (s *Server) page(r *request, sorted []string, filter string, view func(name
 		}
 		size = min(size, asked)
 	}
-	names, matches, failure := selectNames(sorted, filter)
+	names, matches, failure := selectNames(sorted, query.Get("filter"))
 	if failure != nil {
 		return nil, failure
 	}

@@ -3,6 +3,7 @@ package gcpsim
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -16,6 +17,8 @@ const (
 	// vmWriteTime is how long a VM's tag write runs if nobody asks after it. A recorded list shows one two
 	// seconds after it began.
 	vmWriteTime = 250 * time.Millisecond
+	// longestWait is how long the API reference lets a wait block.
+	longestWait = 2 * time.Minute
 	// timeLayout is that of recorded replies.
 	timeLayout = "2006-01-02T15:04:05.000-07:00"
 )
@@ -25,10 +28,15 @@ type operation struct {
 	name, requestID string
 	method, zone    string
 	targetLink      string
-	started         time.Time
+	// It is running at least until due.
+	started, due time.Time
 	// effect is what a tag write has yet to do. It is nil once the operation is done.
 	effect  func() *Failure
 	failure *Failure
+}
+
+func (op *operation) isDue() bool {
+	return !time.Now().Before(op.due)
 }
 
 func (op *operation) finish() {
@@ -62,10 +70,12 @@ func (o *operations) add(op *operation) {
 // finishRunning runs before each request about instances or operations, so what the API shows does not depend on
 // timing. To let a read overtake a write, hold the write in the World.
 func (o *operations) finishRunning() {
-	for _, op := range o.running {
-		op.finish()
-	}
-	o.running = nil
+	o.running = slices.DeleteFunc(o.running, func(op *operation) bool {
+		if op.isDue() {
+			op.finish()
+		}
+		return op.effect == nil
+	})
 }
 
 // startOperation answers a write. A repeated requestId gets the first operation, as the API reference says.
@@ -86,7 +96,10 @@ func (s *Server) startOperation(m method, r *request) (object, *Failure) {
 		now := time.Now()
 		op = &operation{
 			name: fmt.Sprintf("operation-%d-%s", now.UnixMilli(), s.newName()), requestID: requestID, method: m.name(), zone: r.zone,
-			targetLink: s.link(r.zone, m.collection(), r.name), started: now, effect: r.effect, failure: failure,
+			targetLink: s.link(r.zone, m.collection(), r.name), started: now, due: now, effect: r.effect, failure: failure,
+		}
+		if m.collection() != "disks" {
+			op.due = now.Add(s.controls.operationTime)
 		}
 		s.operations.add(op)
 		if op.effect != nil {
@@ -98,22 +111,38 @@ func (s *Server) startOperation(m method, r *request) (object, *Failure) {
 	return s.viewOperation(op, m.collection() == "disks"), nil
 }
 
-// commit lets a disk's write take effect at once and a VM's after the reply, unless the World holds them.
+// commit lets a disk's write take effect at once and a VM's after the reply, unless they take time or the World holds them.
 func (s *Server) commit(m method, r *request, op *operation) {
 	afterReply := m.collection() == "instances" && !r.unanswered
 	r.state.Commit(func() {
-		if !afterReply {
+		if !afterReply && op.isDue() {
 			op.finish()
 			return
 		}
 		s.operations.running = append(s.operations.running, op)
-		time.AfterFunc(vmWriteTime, func() { s.world.Do(func(*sim.State) { op.finish() }) })
+		time.AfterFunc(max(vmWriteTime, time.Until(op.due)), func() { s.world.Do(func(*sim.State) { op.finish() }) })
 	})
 	// A write that was held finishes when it lands.
 	afterReply = false
 }
 
-// waitOperation does not block. The API reference allows a wait to return before the operation is done.
+// holdWait blocks a wait until its operation is due.
+func (s *Server) holdWait(r *request) {
+	var left time.Duration
+	s.world.Do(func(*sim.State) {
+		if op := s.operations.byName[r.name]; op != nil {
+			left = time.Until(op.due)
+		}
+	})
+	if left > 0 {
+		select {
+		case <-time.After(min(left, longestWait)):
+		case <-r.Context().Done():
+		}
+	}
+}
+
+// waitOperation may show an operation that is still running, as the API reference allows.
 func (s *Server) waitOperation(r *request) (object, *Failure) {
 	op := s.operations.byName[r.name]
 	if op == nil || op.zone != r.zone {
@@ -130,10 +159,10 @@ func (s *Server) viewOperation(op *operation, mayBeDone bool) object {
 		"targetLink": op.targetLink, "selfLink": s.link(op.zone, "operations", op.name),
 		"status": "RUNNING", "progress": 0, "insertTime": started, "startTime": started,
 	}
-	if !mayBeDone || op.effect != nil || s.controls.stalled {
+	if !mayBeDone || op.effect != nil || !op.isDue() || s.controls.stalled {
 		return view
 	}
-	view["status"], view["progress"], view["endTime"] = "DONE", 100, started
+	view["status"], view["progress"], view["endTime"] = "DONE", 100, op.due.Format(timeLayout)
 	if f := op.failure; f != nil {
 		var errs []object
 		for _, earlier := range f.Earlier {

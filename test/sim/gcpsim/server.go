@@ -165,6 +165,9 @@ func (s *Server) compute(m method) http.HandlerFunc {
 			return
 		}
 		call := &request{Request: r, zone: r.PathValue("zone"), name: r.PathValue("name"), body: body}
+		if m.kind == sim.Poll {
+			s.holdWait(call)
+		}
 		var quota sim.Quota
 		s.world.Do(func(*sim.State) { quota = s.controls.quota(m) })
 		answered := false
@@ -204,10 +207,9 @@ func (s *Server) apply(m method, r *request) (object, *Failure) {
 	case r.PathValue("project") != s.project:
 		return nil, notFound("projects/" + r.PathValue("project"))
 	case m.in("regions") && !regionName.MatchString(r.zone):
-		return nil, invalid("region", r.zone, "Unknown region.")
+		return nil, s.unknownLocation("region", r.zone)
 	case m.in("zones") && !zoneName.MatchString(r.zone):
-		// The status and words are as users report them.
-		return nil, invalid("zone", r.zone, "Unknown zone.")
+		return nil, s.unknownLocation("zone", r.zone)
 	case s.controls.denied[m.permission()]:
 		return nil, s.forbidden(m.permission())
 	}

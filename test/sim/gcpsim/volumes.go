@@ -3,7 +3,6 @@ package gcpsim
 import (
 	"encoding/json"
 	"net/http"
-	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -72,10 +71,6 @@ func (s *Server) AttachExistingVolume(id, machine string) {
 	})
 }
 
-// labelOrPrefix is the form of filter that OpenShift's installer sends to the same method (pkg/destroy/gcp). Other
-// forms with OR are not simulated.
-var labelOrPrefix = regexp.MustCompile(`^\(labels\.([-\w]+) = "([-\w]+)"\) OR \(name : "([-\w]+)\*"\)$`)
-
 // listAllDisks groups a page by zone and region. As the API reference says, an unreachable zone fails the list
 // unless the caller accepts a partial result. The status of that failure is assumed.
 func (s *Server) listAllDisks(r *request) (object, *Failure) {
@@ -83,14 +78,9 @@ func (s *Server) listAllDisks(r *request) (object, *Failure) {
 	if outage != "" && query.Get("returnPartialSuccess") != "true" {
 		return nil, &Failure{Status: http.StatusServiceUnavailable, Reason: "backendError", Message: "A zone is unreachable."}
 	}
-	filter := query.Get("filter")
-	either := labelOrPrefix.FindStringSubmatch(filter)
-	if either != nil {
-		filter = ""
-	}
-	page, failure := s.page(r, s.disks.sorted, filter, func(name string) object {
+	page, failure := s.page(r, s.disks.sorted, func(name string) object {
 		d := s.disks.byName[name]
-		if d == nil || d.Hidden || d.zone == outage || either != nil && d.Tags[either[1]] != either[2] && !strings.HasPrefix(name, either[3]) {
+		if d == nil || d.Hidden || d.zone == outage || d.zone == s.controls.unreadZone {
 			return nil
 		}
 		return s.viewDisk(name, d, r.stale)
@@ -112,9 +102,13 @@ func (s *Server) byLocation(disks []object) object {
 		where := location(s.disks.byName[view["name"].(string)].zone)
 		groups[where] = append(groups[where], view)
 	}
-	items := object{}
+	// As the API reference says, a warning replaces the list of a location that has no disks.
+	items := object{location(homeZone): warning("NO_RESULTS_ON_PAGE"), location(otherZone): warning("NO_RESULTS_ON_PAGE")}
 	for where, group := range groups {
 		items[where] = object{"disks": group}
+	}
+	if zone := s.controls.unreadZone; zone != "" {
+		items[location(zone)] = warning(s.controls.warning)
 	}
 	return items
 }

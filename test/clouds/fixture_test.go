@@ -134,7 +134,7 @@ func (c *cluster) restart(allowNetworkTags ...string) {
 	options.QuotaShare = c.share
 	c.router = router.NewWithClock(c.clock, allowNetworkTags, map[string]func() driver.Provider{
 		"aws":   func() driver.Provider { return aws.New(options) },
-		"azure": func() driver.Provider { return azure.New(options) },
+		"azure": func() driver.Provider { return azure.New(options).AssumeDiskLag(50 * time.Millisecond) },
 		"gcp":   func() driver.Provider { return gcp.New(options) },
 	}[c.name]())
 	c.client = c.connect(c.router)

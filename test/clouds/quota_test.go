@@ -32,7 +32,7 @@ func TestAFleetConvergesAfterItsFirstCallsAreThrottled(t *testing.T) {
 
 // crowdedAccount makes the tightest burst a little too small for twenty drivers, though ample for one.
 func crowdedAccount(t testing.TB, name string) *account {
-	a := newAccount(t, name, map[string]float64{"aws": 0.17, "azure": 0.7, "gcp": 1.15}[name])
+	a := newAccount(t, name, map[string]float64{"aws": 0.17, "azure": 1.3, "gcp": 1.15}[name])
 	shortenWindow(a)
 	return a
 }

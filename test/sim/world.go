@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 )
 
 // Kind is the kind of a Resource.
@@ -39,12 +40,30 @@ type Resource struct {
 	Fault LaunchFault
 
 	previous map[string]string
+	changes  []tagChange
+}
+
+// tagChange is when a resource's tags changed, and what they were until then.
+type tagChange struct {
+	at     time.Time
+	before map[string]string
 }
 
 // SetTags replaces the tags.
 func (r *Resource) SetTags(tags map[string]string) {
+	r.changes = append(r.changes, tagChange{time.Now(), r.Tags})
 	r.previous, r.Tags = r.Tags, tags
 	r.Version++
+}
+
+// TagsAt returns the tags that the resource had at an earlier time, or its first ones if it is younger.
+func (r *Resource) TagsAt(t time.Time) map[string]string {
+	for _, change := range r.changes {
+		if change.at.After(t) {
+			return change.before
+		}
+	}
+	return r.Tags
 }
 
 // View returns the tags that a read shows. A stale read misses the last change.

@@ -196,7 +196,6 @@ func TestEachMissingPermissionIsReportedForExactlyTheUsesThatNeedIt(t *testing.T
 			options.Transport, options.QuotaShare = refusals, quotaScale/2
 			f.provider = azure.New(options)
 			f.provider.Hurry()
-			f.provider.SetWaits(operationWait, 0)
 			f.driver = router.New(nil, f.provider)
 			for _, use := range []driver.Use{driver.ForVolumes, driver.ForLifecycle, driver.ForTagging} {
 				worked, needed := jobs[use](f, classes), slices.Contains(denied[0].Uses, use)

@@ -3,7 +3,6 @@ package azure
 import (
 	"net/http"
 	"sync/atomic"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
@@ -32,8 +31,9 @@ type client struct {
 	// tagsDenied says that the Tags API refused the credentials on the last write. A write to a VM then tries a PATCH
 	// first.
 	tagsDenied atomic.Bool
-	// lastDiskWrite is when a write to any disk last ended.
-	lastDiskWrite atomic.Pointer[time.Time]
+	// slowDisks says that a write to a disk has been seen to outlast the first look at its outcome. Later writes wait
+	// before they look.
+	slowDisks atomic.Bool
 	// listSizes holds the listSize of each list that was read lately.
 	listSizes *cache.Expiring
 }

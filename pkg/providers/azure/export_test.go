@@ -19,10 +19,10 @@ func Needs() (needs []access.Need) {
 // Hurry shortens the pauses between tries.
 func (p *Provider) Hurry() {
 	p.waits.first, p.waits.longest = time.Millisecond, 20*time.Millisecond
-	p.waits.poll = 5 * time.Millisecond
+	p.waits.poll, p.waits.diskOperation, p.waits.diskLag = 5*time.Millisecond, 5*time.Millisecond, 20*time.Millisecond
 }
 
-// SetWaits changes how long an operation is followed, and how long an unwatched disk is taken to lag.
-func (p *Provider) SetWaits(operation, diskLag time.Duration) {
-	p.waits.operation, p.waits.diskLag = operation, diskLag
+// FollowOperationsFor changes how long a write's operation is followed.
+func (p *Provider) FollowOperationsFor(d time.Duration) {
+	p.waits.operation = d
 }

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -59,16 +61,49 @@ func setup(t *testing.T) *fixture {
 func newFixture(t *testing.T) *fixture {
 	cloud := azuresim.New()
 	t.Cleanup(cloud.Close)
+	f := fixtureOf(t, cloud)
+	f.world.ScaleQuotas(quotaScale)
+	f.start()
+	return f
+}
+
+func fixtureOf(t *testing.T, cloud *azuresim.Server) *fixture {
 	f := &fixture{T: t, cloud: cloud, world: cloud.World(), secret: &corev1.Secret{Data: cloud.Secret()},
 		class: &v1alpha1.MachineClass{Provider: cloud.Provider()}}
 	f.class.ProviderSpec.Raw = cloud.Spec(cluster, nil)
-	f.world.ScaleQuotas(quotaScale)
 	// Every test runs with exactly the permissions in the table, so a request that needs another one fails it.
 	cloud.AssignRoles(azuresim.Role{Scope: "/", Actions: tablePermissions()})
-	// Tests that are about the lag set one that does not end by itself.
+	// Tests that are about the lag set their own.
 	cloud.SetDiskLag(0)
-	f.start()
 	return f
+}
+
+// inVirtualTime runs a test with the product's own waits and Azure's real quotas, on a clock that jumps whenever all
+// goroutines wait.
+func inVirtualTime(t *testing.T, test func(*fixture)) {
+	t.Parallel()
+	cloud := azuresim.New()
+	defer cloud.Close()
+	synctest.Test(t, func(t *testing.T) {
+		f := fixtureOf(t, cloud)
+		options := cloud.Options()
+		options.Transport = inMemory{cloud}
+		f.provider = azure.New(options)
+		f.driver = router.New(nil, f.provider)
+		test(f)
+	})
+}
+
+// inMemory stands in for the network, since a goroutine that waits for a socket stops the virtual clock.
+type inMemory struct{ http.Handler }
+
+func (m inMemory) RoundTrip(req *http.Request) (*http.Response, error) {
+	received, reply := httptest.NewRequest(req.Method, req.URL.String(), req.Body), httptest.NewRecorder()
+	received.Header = req.Header
+	m.ServeHTTP(reply, received)
+	resp := reply.Result()
+	resp.Request = req
+	return resp, nil
 }
 
 // start replaces the driver by a new one that may read these token files.
@@ -167,6 +202,15 @@ func (f *fixture) adopt(name string, poolTags map[string]string) *v1alpha1.Machi
 func (f *fixture) fleet(size int, poolTags map[string]string) (machines []*v1alpha1.Machine) {
 	for i := range size {
 		machines = append(machines, f.adopt(fmt.Sprintf("vm%04d", i), poolTags))
+	}
+	return machines
+}
+
+// launch creates machines through the driver.
+func (f *fixture) launch(size int) (machines []*v1alpha1.Machine) {
+	for i := range size {
+		machines = append(machines, newMachine(fmt.Sprintf("vm%04d", i), nil))
+		f.must(f.create(machines[i]))
 	}
 	return machines
 }

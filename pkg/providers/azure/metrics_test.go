@@ -25,7 +25,7 @@ func TestMetricsNameEachService(t *testing.T) {
 		"virtual_machine_get": 3, "virtual_machine_create": 1, "virtual_machine_delete": 1, "virtual_machine_image_get": 2,
 		"nic_get": 1, "nic_create": 1, "nic_delete": 1, "disk_create": 1, "disk_delete": 2,
 		"resource_graph_query": 1, "market_place_agreement_get": 1, "market_place_agreement_create": 1,
-		"tag_virtual_machine_get": 2, "tag_disk_get": 2, "tag_nic_get": 1, "tags_update": 4, "tag_operation_get": 2,
+		"tag_virtual_machine_get": 2, "tag_disk_get": 4, "tag_nic_get": 1, "tags_get": 2, "tags_update": 4, "tag_operation_get": 2,
 	}
 	f.equal("services", testutil.CollectAndCount(metrics.APIRequestCount), len(want))
 	for service, n := range want {

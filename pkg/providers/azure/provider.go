@@ -3,6 +3,7 @@ package azure
 
 import (
 	"strings"
+	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
@@ -33,6 +34,13 @@ var _ driver.Provider = (*Provider)(nil)
 // New returns the Azure provider.
 func New(options providers.Options) *Provider {
 	return &Provider{options: options, budgets: calls.NewBudgets(metrics, options.QuotaShare), waits: defaultWaits}
+}
+
+// AssumeDiskLag replaces the time for which the Tags API is taken to lag behind a disk. It is for tests against a
+// simulator, and must be called before the Provider is used.
+func (p *Provider) AssumeDiskLag(lag time.Duration) *Provider {
+	p.waits.diskLag = lag
+	return p
 }
 
 // Rules returns Azure's tag rules.

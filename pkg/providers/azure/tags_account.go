@@ -24,6 +24,7 @@ type resourceGroup struct {
 	hourlyLimits bool
 	waits        waits
 	gates        map[driver.Kind]*gate
+	disks        *diskNotes
 }
 
 // Account opens the resource group of a class.
@@ -42,6 +43,7 @@ func (p *Provider) resourceGroup(s *spec, group scope, patience time.Duration) *
 		hourlyLimits: s.cloudName() != publicCloud,
 		waits:        p.waits,
 		gates:        map[driver.Kind]*gate{},
+		disks:        &diskNotes{byName: map[diskName]diskNote{}},
 	}
 	// The hourly limits are for all of a subscription's regions together.
 	quotaRegion := region(s.Location)

@@ -22,6 +22,8 @@ type lookup struct {
 	name   string
 	record *record
 	err    error
+	// page is where the list showed the resource, or nil.
+	page *page
 }
 
 // lookups holds the wanted resources of one kind by their lower-case names.
@@ -55,6 +57,11 @@ func (g *resourceGroup) fetch(ctx context.Context, api *api, wanted lookups, mac
 		}
 	}
 	_ = gets.Wait()
+	if api == diskAPI {
+		for _, l := range wanted {
+			g.disks.noteRead(g.diskNamed(l.name), l.page)
+		}
+	}
 }
 
 // examineFailed reads the instance view of each VM whose last operation failed, to tell the dead from the healthy.
@@ -104,32 +111,41 @@ func (g *resourceGroup) list(ctx context.Context, api *api, wanted lookups, maxP
 	if maxPages == 0 {
 		return nil
 	}
-	var last map[string]string
 	link, size := g.listLink(api), listSize{}
 	for ; link != "" && size.pages < maxPages; size.pages++ {
-		var page struct {
-			Value    []resourceBody
-			NextLink string
-		}
-		if found, err := g.read(ctx, api.list, link, &page); !found {
+		next, found, err := g.readPage(ctx, api, newPage(link), wanted)
+		if !found {
 			return err
 		}
-		for i, body := range page.Value {
-			l := wanted[strings.ToLower(body.Name)]
-			if l == nil {
-				continue
-			}
-			// Consecutive resources often belong to one pool and have equal tags. Sharing the map saves memory.
-			if l.record = g.record(&page.Value[i]); maps.Equal(body.Tags, last) {
-				l.record.tags = last
-			}
-			last = l.record.tags
-		}
-		link = page.NextLink
+		link = next
 	}
 	if link != "" {
 		size = listSize{pages: size.pages + 1, partial: true}
 	}
 	g.listSizes.Set(g.listName(api), size, listSizeLifetime)
 	return nil
+}
+
+// readPage fills in what one page shows, and returns the link to the next.
+func (g *resourceGroup) readPage(ctx context.Context, api *api, p *page, wanted lookups) (next string, found bool, _ error) {
+	var reply struct {
+		Value    []resourceBody
+		NextLink string
+	}
+	if found, err := g.read(ctx, api.list, p.link, &reply); !found {
+		return "", false, err
+	}
+	var last map[string]string
+	for i, body := range reply.Value {
+		l := wanted[strings.ToLower(body.Name)]
+		if l == nil {
+			continue
+		}
+		// Consecutive resources often belong to one pool and have equal tags. Sharing the map saves memory.
+		if l.record, l.page = g.record(&reply.Value[i]), p; maps.Equal(body.Tags, last) {
+			l.record.tags = last
+		}
+		last = l.record.tags
+	}
+	return reply.NextLink, true, nil
 }

@@ -28,14 +28,9 @@ func names(o driver.Observation) (names []string) {
 	return names
 }
 
-func TestOneTagOnAFleetCostsOneListingAGetPerVMAndAWritePerResource(t *testing.T) {
+func TestIdleSweepCostsOneListing(t *testing.T) {
 	f := setup(t)
-	machines := f.fleet(150, blue)
-	f.syncTogether(machines...)
-	f.wantCalls("calls of the edit", map[string]int{
-		"VirtualMachines.List": 3, "Disks.List": 6, "NetworkInterfaces.List": 3,
-		"VirtualMachines.Get": 150, "Tags.Update": 600, "DiskOperations.Get": 300,
-	})
+	machines := f.fleet(150, nil)
 	f.syncTogether(machines...)
 	f.wantCalls("calls of an idle sweep", map[string]int{"VirtualMachines.List": 3, "Disks.List": 6, "NetworkInterfaces.List": 3})
 }

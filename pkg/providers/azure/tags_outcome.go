@@ -20,14 +20,19 @@ type waits struct {
 	first, longest time.Duration
 	// operation is how long a write's operation is followed, so that one that hangs does not hold up other writes.
 	operation time.Duration
-	// diskLag is how long the Tags API is assumed to lag behind a disk, if the credentials may not read it.
-	diskLag time.Duration
+	// diskLag is how long the Tags API is assumed to lag behind a disk, and diskOperation how long a write to one takes.
+	diskLag, diskOperation time.Duration
+	// neighbours is how long the writes to the disks of one page wait for a further one, to share a read with it.
+	neighbours time.Duration
 	// poll is the pause between two looks at a creation or deletion. It stays within Compute's 12 reads and 15 polls a
 	// minute for one resource.
 	poll time.Duration
 }
 
-var defaultWaits = waits{first: 50 * time.Millisecond, longest: 4 * time.Second, operation: time.Minute, diskLag: 10 * time.Second, poll: 5 * time.Second}
+var defaultWaits = waits{
+	first: 50 * time.Millisecond, longest: 4 * time.Second, operation: time.Minute, poll: 5 * time.Second,
+	diskLag: 10 * time.Second, diskOperation: 2 * time.Second, neighbours: 5 * time.Second,
+}
 
 func (w waits) after(try int) time.Duration {
 	return min(w.first<<(2*min(try-1, maxTries)), w.longest)
@@ -35,6 +40,9 @@ func (w waits) after(try int) time.Duration {
 
 // outcome waits for the end of an accepted write, and returns the tags that it left.
 func (w *write) outcome(ctx context.Context, answer *accepted) (map[string]string, error) {
+	if tags, confirmed := w.confirmOnPage(ctx, answer); confirmed {
+		return tags, nil
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.waits.operation)
 	defer cancel()
 	shown := answer.tags
@@ -48,7 +56,7 @@ func (w *write) outcome(ctx context.Context, answer *accepted) (map[string]strin
 		return tags, err
 	case answer.status == http.StatusAccepted:
 		var err error
-		if shown, err = w.follow(ctx, answer.header); err != nil {
+		if shown, err = w.follow(ctx, answer); err != nil {
 			return nil, err
 		}
 	case w.api == diskAPI:
@@ -86,10 +94,10 @@ func (w *write) volumeGone(found *record, err error) bool {
 }
 
 // follow polls a write's operation, and returns the tags that its result shows, if any.
-func (w *write) follow(ctx context.Context, header http.Header) (tags map[string]string, _ error) {
-	err := w.watch(ctx, calls.RetryAfter(header), func() (bool, error) {
+func (w *write) follow(ctx context.Context, answer *accepted) (tags map[string]string, _ error) {
+	err := w.watch(ctx, time.Until(answer.due), func() (bool, error) {
 		var err error
-		if tags, err = w.poll(ctx, header.Get("Location")); err == nil || postponed(err) {
+		if tags, err = w.poll(ctx, answer.header.Get("Location")); err == nil || postponed(err) {
 			return err == nil, err
 		}
 		// Either the operation failed, or only the poll did. The resource itself can tell.
@@ -123,11 +131,22 @@ func (w *write) poll(ctx context.Context, location string) (map[string]string, e
 	err := w.paced(ctx, w.api.poll, func(ctx context.Context) error {
 		status, header, err := w.exchange(ctx, w.api.poll.at(location), &body)
 		if err == nil && status == http.StatusAccepted {
-			running = driver.Postponed(calls.RetryAfter(header), "its operation to end")
+			if w.api == diskAPI {
+				w.slowDisks.Store(true)
+			}
+			running = driver.Postponed(w.untilNextLook(header), "its operation to end")
 		}
 		return err
 	})
 	return body.tags(), cmp.Or(err, running)
+}
+
+// untilNextLook returns how long to leave an operation alone after a reply with this header.
+func (w *write) untilNextLook(header http.Header) time.Duration {
+	if w.api == diskAPI && w.slowDisks.Load() {
+		return max(calls.RetryAfter(header), w.waits.diskOperation)
+	}
+	return calls.RetryAfter(header)
 }
 
 // watch repeats look until it is done, and returns that last error. If look keeps failing or time runs out, the

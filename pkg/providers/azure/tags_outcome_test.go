@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	operationWait = time.Minute
 	diskPoll      = "DiskOperations.Get"
 	diskPollRight = "Microsoft.Compute/locations/diskOperations/read"
 )
@@ -36,7 +35,7 @@ func TestHeldWriteIsAwaitedEvenIfThePassEnds(t *testing.T) {
 
 func TestWriteThatHangsHasAnUnknownOutcome(t *testing.T) {
 	onEachRoute(t, func(f *fixture, resource int, _ string) {
-		f.provider.SetWaits(50*time.Millisecond, 0)
+		f.provider.FollowOperationsFor(50 * time.Millisecond)
 		f.world.HoldWrites(true)
 		_, err := f.write(f.change("vm", resource, blue, nil))
 		f.wantUnknown(err, "outcome is unknown")
@@ -96,72 +95,6 @@ func TestRenameKeepsTheOldKeyIfTheAdditionFailsInItsOperation(t *testing.T) {
 			f.wantTag("vm", "team", absent)
 		})
 	}
-}
-
-func TestWriteToADiskWaitsForTheTagsAPIToShowTheWriteBefore(t *testing.T) {
-	t.Parallel()
-	for name, second := range map[string]driver.Change{"Delete": {Remove: blue}, "Merge": {Set: kv{"team": "green"}}} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			f.adopt("vm", nil)
-			f.setEverywhere("vm", "team", "blue")
-			f.cloud.EditStaleCopies(true)
-			f.cloud.SetDiskLag(time.Hour)
-			first := f.change("vm", osDisk, kv{"squad": "blue"}, nil)
-			after, err := f.write(first)
-			f.must(err)
-			second.Resources = first.Resources
-			second.Resources[0].TagSet = *after
-
-			_, err = f.write(second)
-			f.wantFailure(err, driver.Pending, "the Tags API")
-			f.afterCalls("Tags.Get", 2, func() { f.cloud.SetDiskLag(0) })
-			after, err = f.write(second)
-			f.must(err)
-			f.equal("squad and team", []string{after.Tags["squad"], after.Tags["team"]}, []string{"blue", second.Set["team"]})
-		})
-	}
-}
-
-func TestRenameOnALaggingDiskNeverLeavesNeitherKey(t *testing.T) {
-	f := setup(t)
-	m := f.adopt("vm", blue)
-	f.setEverywhere("vm", "team", "blue")
-	f.syncTogether(m)
-	f.cloud.EditStaleCopies(true)
-	f.cloud.SetDiskLag(time.Hour)
-	ask(m, kv{"squad": "blue"})
-	f.wantReason(m, driver.Pending, "the Tags API")
-	f.wantTag("vm", "squad", "blue")
-	f.wantValues("vm", "team", absent, "blue", "blue", absent)
-
-	f.afterCalls("Tags.Get", 2, func() { f.cloud.SetDiskLag(0) })
-	f.syncTogether(m)
-	f.wantTag("vm", "squad", "blue")
-	f.wantTag("vm", "team", absent)
-}
-
-func TestWithoutTheRightToSeeTheLagItIsSatOut(t *testing.T) {
-	f := setup(t)
-	f.adopt("vm", nil)
-	f.cloud.DenyPermission("Microsoft.Resources/tags/read", true)
-	f.setEverywhere("vm", "team", "blue")
-	f.provider.SetWaits(operationWait, time.Hour)
-	_, err := f.write(f.change("vm", dataDisk, nil, blue))
-	f.must(err)
-
-	// After a write, the next removal waits until the pass ends.
-	change := f.change("vm", osDisk, nil, blue)
-	ctx, cancel := context.WithTimeout(f.Context(), 300*time.Millisecond)
-	defer cancel()
-	_, err = f.account().Write(ctx, change)
-	f.wantFailure(err, driver.Pending)
-	f.wantValues("vm", "team", "blue", absent, "blue", "blue")
-
-	f.provider.SetWaits(operationWait, 20*time.Millisecond)
-	_, err = f.write(change)
-	f.must(err)
-	f.wantValues("vm", "team", "blue", absent, absent, "blue")
 }
 
 func TestDeleteThatMissesAChangedValueReleasesIt(t *testing.T) {

@@ -17,7 +17,6 @@ func TestWithoutTheTagsRightOnlyTheVMIsRetagged(t *testing.T) {
 	m := f.adopt("vm", blue)
 	f.syncTogether(m)
 	f.cloud.DenyTagsAPI(true)
-	f.provider.SetWaits(operationWait, 0)
 	f.before("VirtualMachines.Update", sim.None, func() { f.setEverywhere("vm", "scan", "ok") })
 	ask(m, kv{"squad": "blue"})
 	resp := f.wantReason(m, driver.PermissionDenied, tagsWrite, "az role assignment create", "disk vm-os-disk", "NIC vm-nic")

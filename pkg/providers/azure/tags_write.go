@@ -13,7 +13,7 @@ import (
 
 const (
 	// justWritten is the Version that a write returns. It warns the next write that the resource may still be
-	// updating, and that the Tags API may still show the old tags.
+	// updating.
 	justWritten = "just written"
 	// readLifetime is how old the read before a write may be when the write is sent.
 	readLifetime = 10 * time.Second
@@ -29,8 +29,9 @@ type write struct {
 	driver.Resource
 	current     *record
 	set, remove map[string]string
-	// waitedForLag says that the write could not read the Tags API, and has waited a fixed time for it instead.
-	waitedForLag bool
+	guard       lagGuard
+	// arrived tells the disk's page not to wait for this write any longer.
+	arrived func()
 }
 
 // accepted is Azure's first answer to a write that it took.
@@ -40,6 +41,8 @@ type accepted struct {
 	tags   map[string]string
 	// patched says that it answers a VM's PATCH, not the Tags API.
 	patched bool
+	// due is when its operation is first worth a look.
+	due time.Time
 }
 
 // Write sends a change, and returns the tags once Azure shows its outcome.
@@ -59,10 +62,20 @@ func (g *resourceGroup) newWrite(change driver.Change) (*write, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &write{resourceGroup: g, api: api, Resource: change.Resources[0], set: change.Set, remove: change.Remove}, nil
+	return &write{resourceGroup: g, api: api, Resource: change.Resources[0], set: change.Set, remove: change.Remove, arrived: func() {}}, nil
 }
 
 func (w *write) run(ctx context.Context) (*driver.TagSet, error) {
+	// A change that seems to be in place is only read, and never sent.
+	if w.api == diskAPI && !w.shownBy(w.Tags) {
+		if err := w.guardAgainstLag(ctx); err != nil {
+			return nil, err
+		}
+		if note, _ := w.disks.get(w.diskNamed(w.Name)); note.page != nil {
+			w.arrived = note.page.expect()
+			defer w.arrived()
+		}
+	}
 	var tags map[string]string
 	answer, err := w.deliver(ctx)
 	switch {
@@ -75,10 +88,13 @@ func (w *write) run(ctx context.Context) (*driver.TagSet, error) {
 	}
 	// A write whose outcome is unknown may have landed too.
 	if w.api == diskAPI && (err == nil || driver.AsError(err).Reason == "") {
-		w.lastDiskWrite.Store(new(time.Now()))
+		w.disks.noteWrite(w.diskNamed(w.Name))
 	}
 	if err != nil {
 		return nil, err
+	}
+	if w.api == diskAPI && w.guard == noCheck {
+		w.noteVanishedTags(tags)
 	}
 	return &driver.TagSet{Tags: tags, Version: justWritten}, nil
 }
@@ -202,7 +218,7 @@ func (w *write) transmit(ctx context.Context, r route) (*accepted, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &accepted{status: status, header: header, tags: body.tags(), patched: r.op == patchVM}, nil
+	return &accepted{status: status, header: header, tags: body.tags(), patched: r.op == patchVM, due: time.Now().Add(w.untilNextLook(header))}, nil
 }
 
 func (w *write) tagsRequest() (request, error) {
@@ -258,4 +274,9 @@ func agree(a, b, keys map[string]string) bool {
 		}
 	}
 	return true
+}
+
+// sameTags ignores the case of keys, as Azure does.
+func sameTags(a, b map[string]string) bool {
+	return len(a) == len(b) && agree(a, b, a)
 }

@@ -129,7 +129,9 @@ func TestDiskIDsMatchInAnyCase(t *testing.T) {
 		v.Source.CSI.VolumeHandle = strings.ToUpper(v.id)
 	}
 	f.syncVolumes(teamPolicy, volumes...)
-	f.equal("one listing in each of the two passes", f.calls("Disks.List"), 2)
+	f.world.ResetCounts()
+	f.syncVolumes(teamPolicy, volumes...)
+	f.wantCalls("a sweep", map[string]int{"Disks.List": 1, "Disks.Get": 1})
 }
 
 func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
@@ -235,17 +237,29 @@ func TestNothingIsRemovedFromADiskWhoseMarksChangedAfterTheListing(t *testing.T)
 }
 
 func TestCostOfVolumes(t *testing.T) {
+	inVirtualTime(t, func(f *fixture) {
+		const count, pages = 300, 300 / azuresim.PageSize
+		f.cloud.SetDiskOperationTime(diskOperationTime)
+		volumes := f.addVolumes(count, sim.Volume{Name: "pv"})
+		f.syncVolumes(teamPolicy, volumes[:1]...)
+		f.wantCalls("one volume", map[string]int{"Disks.Get": 3, "Tags.Get": 1, "Tags.Update": 1, diskPoll: 2})
+		f.syncVolumes(teamPolicy, volumes...)
+		f.wantAtMost("the first tag", count+80)
+		f.syncVolumes(teamPolicy, volumes...)
+		f.wantCalls("an idle sweep", map[string]int{"Disks.List": pages})
+		f.syncVolumes(teamPolicy, volumes[:5]...)
+		f.wantCalls("five volumes", map[string]int{"Disks.Get": 5})
+	})
+}
+
+func TestVolumesWithoutMarksCostOneListing(t *testing.T) {
 	f := setup(t)
-	const count, pages = 300, 300 / azuresim.PageSize
-	volumes := f.addVolumes(count, sim.Volume{Name: "pv"})
-	f.syncVolumes(teamPolicy, volumes[:2]...)
-	f.wantCalls("two volumes", map[string]int{"Disks.Get": 4, "Tags.Update": 2, diskPoll: 2})
-	f.syncVolumes(teamPolicy, volumes...)
-	f.wantCalls("the first tag", map[string]int{"Disks.List": 2 * pages, "Tags.Update": count - 2, diskPoll: count - 2})
-	f.syncVolumes(teamPolicy, volumes...)
-	f.wantCalls("an idle sweep", map[string]int{"Disks.List": pages})
-	f.syncVolumes(teamPolicy, volumes[:5]...)
-	f.wantCalls("five volumes", map[string]int{"Disks.Get": 5})
+	volumes := f.addVolumes(4*azuresim.PageSize, sim.Volume{Name: "pv"})
+	for _, v := range volumes {
+		f.world.EditTags(v.id, func(tags kv) { clear(tags) })
+	}
+	f.wantResults(f.volumePass(teamPolicy, volumes...), driver.NotOurs, volumes...)
+	f.wantCalls("calls", map[string]int{"Disks.List": 4})
 }
 
 func TestClassesShareAPlaceIfTheyAcceptTheSameVolumes(t *testing.T) {

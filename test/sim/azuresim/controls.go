@@ -9,10 +9,9 @@ import (
 // defaultDiskLag is long enough to meet a request that follows a write at once. Users report seconds.
 const defaultDiskLag = 20 * time.Millisecond
 
-// SetDiskLag changes how long the Tags API shows a disk's old tags after it has written them. It applies to past
-// writes too, so zero ends every lag.
+// SetDiskLag lets the Tags API catch up, and sets how long it takes to show later changes of a disk's tags.
 func (s *Server) SetDiskLag(lag time.Duration) {
-	s.locked(func() { s.diskLag = lag })
+	s.locked(func() { s.diskLag, s.lagsSince = lag, time.Now() })
 }
 
 // EditStaleCopies makes the Tags API apply a write to its lagging copy of a disk's tags, and store the result. That

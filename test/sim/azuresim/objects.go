@@ -6,7 +6,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
@@ -23,9 +22,6 @@ type object struct {
 	deleteWithVM bool
 	// unlanded counts the tag writes that are accepted and held, and slowGets the gets that will still show Updating.
 	unlanded, slowGets int
-	// oldTags is what the Tags API shows of a disk for a while after writtenAt.
-	oldTags   map[string]string
-	writtenAt time.Time
 
 	VM
 	parts []*object

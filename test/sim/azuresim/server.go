@@ -54,6 +54,7 @@ type Server struct {
 	roles                         []Role
 	denied                        map[string]bool
 	diskLag, diskOperationTime    time.Duration
+	lagsSince                     time.Time
 	editStaleCopies, deleteByName bool
 }
 

@@ -39,12 +39,15 @@ func (e edit) applyTo(before map[string]string) map[string]string {
 }
 
 // tagsView returns the tags as the Tags API knows them. Users of the CLI and of the .NET SDK report that it shows
-// a disk's old tags for some seconds after a write.
+// a disk's old tags for some seconds after a write. That is assumed to hold for every writer's changes.
 func (s *Server) tagsView(o *object) map[string]string {
-	if time.Since(o.writtenAt) < s.diskLag {
-		return o.oldTags
+	switch {
+	case o.Kind != sim.Disk:
+		return o.Tags
+	case time.Since(s.lagsSince) < s.diskLag:
+		return o.TagsAt(s.lagsSince)
 	}
-	return o.Tags
+	return o.TagsAt(time.Now().Add(-s.diskLag))
 }
 
 // renderTags follows the recorded reply for a VM.
@@ -159,9 +162,6 @@ func (s *Server) commit(c *exchange, o *object, e edit) *operation {
 		}
 		if op.failure != nil {
 			return
-		}
-		if o.Kind == sim.Disk {
-			o.oldTags, o.writtenAt = s.tagsView(o), time.Now()
 		}
 		o.SetTags(op.tags)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // VolumeScope decides which PersistentVolumes one policy is about, and what it asks of them.
@@ -123,8 +124,8 @@ func askedBy(claim *corev1.PersistentVolumeClaim) (asked map[string]string) {
 // say whose it is. They pass the same checks as a claim's, so a forged ledger gains nothing.
 func lastAsked(record string) (asked map[string]string) {
 	// The driver reports a ledger that cannot be read.
-	ledger, _ := tags.ParseLedger(record)
-	for key, claim := range ledger.Tags {
+	owned, _ := ledger.Parse(record)
+	for key, claim := range owned.Tags {
 		for _, value := range claim.Values {
 			if value.By == tags.ByPool && !value.Dropped {
 				asked = with(asked, tags.Volume.DomainPrefix()+key, value.Text)
@@ -159,7 +160,7 @@ func (v Volume) Status() (status condition.VolumeStatus, current bool) {
 func (v Volume) NewStatus(reason driver.Reason, message, record string) condition.VolumeStatus {
 	return condition.VolumeStatus{
 		Reason: reason, Message: message, Namespace: v.Scope.Namespace, UID: v.Object.UID,
-		Subject: condition.Subject{Digest: v.Digest, Revision: tags.RevisionOf(record)},
+		Subject: condition.Subject{Digest: v.Digest, Revision: ledger.RevisionOf(record)},
 	}
 }
 

@@ -2,7 +2,7 @@
 // The interface is MCM's six calls plus the calls that update tags.
 //
 // A pass is one round of reading the resources of some machines, comparing their tags with the requested ones and
-// writing the differences. A record is a machine's tags.Ledger in its stored form.
+// writing the differences. A record is a machine's ledger.Ledger in its stored form.
 package driver
 
 import (
@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // UserDataKey is the Secret key of a VM's user data. UpdateMachine is never sent it.
@@ -151,7 +152,7 @@ type TagChange struct {
 	Resource string
 	Key      string
 	Old, New *string
-	Cause    tags.Cause
+	Cause    ledger.Cause
 	// Held says that it was not written, because of DryRun or a pause.
 	Held bool
 }

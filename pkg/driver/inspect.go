@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Inspector is a driver that can show the tags on each resource. Its calls write nothing. Each result has an
@@ -25,5 +26,5 @@ type Inspection struct {
 type InspectedResource struct {
 	Kind tags.Kind
 	Name string
-	Tags []tags.Comparison
+	Tags []ledger.Comparison
 }

@@ -111,7 +111,7 @@ func (r *Rules) classEntry(key, value string) Entry {
 	switch {
 	case r.isEcho(key):
 		e.Outcome, e.Why = Echo, &Finding{Code: CopyOfWorkerLabel}
-	case r.isIdentity(key):
+	case r.Reserved(key):
 		e.Outcome, e.Why = Identity, &Finding{Code: SetAtCreation}
 	case r.check(key, value) == nil:
 		e.Outcome = Applied
@@ -124,6 +124,6 @@ func (r *Rules) classEntry(key, value string) Entry {
 // classNetwork returns the class's network tags that are reconciled: all but those that identify the VM.
 func (p *Plan) classNetwork() []string {
 	return slices.DeleteFunc(slices.Clone(p.class.Network), func(name string) bool {
-		return p.Rules.Network == nil || p.Rules.Network.isIdentity(name) || p.Rules.Network.check(name, "") != nil
+		return p.Rules.Network == nil || p.Rules.Network.Reserved(name) || p.Rules.Network.check(name, "") != nil
 	})
 }

@@ -178,35 +178,6 @@ func TestALaunchGivesItsSlotsToIdentityThenThePolicy(t *testing.T) {
 	equal(t, "without the pool's", fallback.Without(fallback.Optional()[:1]).Tags(tags.NIC, nil), kv{"Name": "m", "a": "d"})
 }
 
-func TestOnlyALaunchClaimsWhatAzuresDisksInherit(t *testing.T) {
-	plan := pool{labels: kv{instanceDomain + "a": "1"}}.plan(azure)
-	for occasion, want := range map[tags.Occasion][]string{tags.AtLaunch: {"remove a=1 (edit)"}, tags.Running: nil} {
-		ledger := parsed(t, azure, "")
-		plan.Declare(ledger, occasion, start)
-		equal(t, "disk", steps(plan.Diff(ledger, plan.Target("disk", tags.Disk, nil), kv{"a": "1"})), want)
-	}
-}
-
-func TestNoPoolCanMakeItsLedgerTooLargeToStore(t *testing.T) {
-	ledger := parsed(t, azure, "")
-	for edit := range 20 {
-		p := pool{policy: "enforced: {vm: {cost: '1'}}", labels: kv{}, annotations: kv{}, class: kv{}}
-		for i := range tags.MaxEntries {
-			// JSON takes six bytes for each of these characters.
-			key, value := fmt.Sprint("k", i+edit/4*100), fmt.Sprint(edit, strings.Repeat("<", edit%3*120))
-			p.labels[diskDomain+key], p.annotations[nicDomain+key], p.class["c"+key] = value, value, value
-		}
-		plan := p.plan(azure)
-		plan.Declare(ledger, tags.Running, start)
-		if size := len(ledger.String()); size > 200<<10 || ledger.Tags["cost"] == nil || !strings.Contains(plan.With(tags.Refused)[0].Why.String(), "limit of 80 KiB") {
-			t.Fatalf("after edit %d the ledger has %d bytes, and holds %v for the enforced key", edit, size, ledger.Tags["cost"])
-		}
-		if plan.Declare(ledger, tags.Running, start) {
-			t.Fatalf("after edit %d the ledger does not come to rest", edit)
-		}
-	}
-}
-
 func FuzzPolicyPlans(f *testing.F) {
 	f.Add("variables: {a: '$'}\nenforced: {vm: {k: '${a}$$${pool}'}}\nrequired: {k: 'a|ab'}\nclaimKeys: ['*']")
 	f.Add("defaults:\n  vm: &all {Cost/Center: 007, name: 'null'}\n  volume: *all\nignored: [corp:*]")

@@ -15,6 +15,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -63,41 +64,15 @@ func asking(wanted kv) pool {
 	return p
 }
 
-type fataler interface {
-	Fatal(...any)
+// declared returns a running subject whose stored ledger has had the plan's values entered.
+func declared(plan *tags.Plan, stored string) *ledger.Subject {
+	s := ledger.Open(plan, stored, ledger.Situation{})
+	s.Declare(start)
+	return s
 }
 
-func parsed(t fataler, rules *tags.Rules, text string) *tags.Ledger {
-	ledger, err := rules.ReadLedger(text)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return ledger
-}
-
-// declared returns a stored ledger with the plan's values entered.
-func declared(t fataler, plan *tags.Plan, text string) *tags.Ledger {
-	ledger := parsed(t, plan.Rules, text)
-	plan.Declare(ledger, tags.Running, start)
-	return ledger
-}
-
-func declaredKeys(ledger *tags.Ledger) []string {
-	return slices.Sorted(maps.Keys(ledger.Tags))
-}
-
-// steps words a delta, as in "set a=1 (edit)".
-func steps(d tags.Delta) (words []string) {
-	for i, list := range [][]tags.Step{d.Set, d.Remove, d.Held, d.Released} {
-		for _, s := range list {
-			note := string(s.Cause)
-			if s.Blind {
-				note = "blind"
-			}
-			words = append(words, fmt.Sprintf("%s %s=%s (%s)", []string{"set", "remove", "hold", "release"}[i], s.Key, s.Value, note))
-		}
-	}
-	return words
+func declaredKeys(s *ledger.Subject) []string {
+	return slices.Sorted(maps.Keys(s.Ledger.Tags))
 }
 
 // numbered returns n tags whose keys sort as their numbers do.

@@ -36,27 +36,6 @@ func FuzzVMTags(f *testing.F) {
 	})
 }
 
-func FuzzLedger(f *testing.F) {
-	for text := range format1 {
-		f.Add(text)
-	}
-	f.Add(format2)
-	f.Add(`{"vm":["b",null,"b","\ud800"]} x`)
-	f.Fuzz(func(t *testing.T, text string) {
-		ledger, err := azure.ReadLedger(text)
-		if err != nil && len(ledger.Tags)+len(ledger.Network) > 0 {
-			t.Fatalf("an unreadable ledger claims %s", ledger)
-		}
-		plan := asking(kv{"team": "blue"}).plan(azure)
-		plan.Declare(ledger, tags.Running, start)
-		have := kv{"team": "red", "Old": "x"}
-		plan.Settle(ledger, []tags.Progress{{Target: plan.Target("VM", tags.Instance, nil), Before: have, After: have}}, true, tags.Running, start)
-		if again, err := azure.ReadLedger(ledger.String()); err != nil || again.String() != ledger.String() {
-			t.Fatalf("%s reads back as %s, %v", ledger, again, err)
-		}
-	})
-}
-
 func FuzzMisspelling(f *testing.F) {
 	for key := range misspellings {
 		f.Add(key)

@@ -40,7 +40,8 @@ func (k Kind) MapAnnotation() string {
 	return "provider.gardener.cloud/" + k.String() + "-tags"
 }
 
-func (k Kind) reaches(resource Kind) bool {
+// Reaches reports whether a tag of this kind is for a kind of resource.
+func (k Kind) Reaches(resource Kind) bool {
 	return k == Everywhere || k == resource
 }
 

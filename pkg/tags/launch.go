@@ -52,8 +52,8 @@ func (l Launch) Optional() (optional []Tag) {
 
 // isMandatory also covers a pool's entry that equals an enforced one, since leaving out one leaves out both.
 func (l Launch) isMandatory(e Entry) bool {
-	return e.Kind != Network && (l.plan.requires(e.CloudKey) || slices.ContainsFunc(l.plan.Kinds, func(kind Kind) bool {
-		return l.plan.authorOn(kind, e.CloudKey, e.CloudValue) == ByEnforced
+	return e.Kind != Network && (l.plan.Requires(e.CloudKey) || slices.ContainsFunc(l.plan.Kinds, func(kind Kind) bool {
+		return l.plan.AuthorOn(kind, e.CloudKey, e.CloudValue) == ByEnforced
 	}))
 }
 
@@ -85,7 +85,7 @@ func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
 	want, base := l.plan.Tags(kind, own), l.base.Tags(kind, own)
 	addOfBase := func(by Author) {
 		for _, key := range slices.Sorted(maps.Keys(base)) {
-			if l.base.authorOn(kind, key, base[key]) != by {
+			if l.base.AuthorOn(kind, key, base[key]) != by {
 				continue
 			}
 			if spelling, value, ok := rules.Lookup(want, key); ok {
@@ -108,7 +108,7 @@ func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
 	}
 	addOfBase(ByClass)
 	for _, key := range slices.Sorted(maps.Keys(want)) {
-		if l.plan.authorOn(kind, key, want[key]) == ByPool {
+		if l.plan.AuthorOn(kind, key, want[key]) == ByPool {
 			add(key, want[key])
 		}
 	}

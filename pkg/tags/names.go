@@ -55,6 +55,8 @@ const (
 	MaxEntries = 256
 	// MaxMapBytes bounds the size of each map annotation.
 	MaxMapBytes = 64 << 10
+	// MaxRequestedBytes bounds all tags of a pool and its class together, so that they fit a ledger.
+	MaxRequestedBytes = 80 << 10
 )
 
 // prefix is the start of the labels and annotations that ask for one kind of tag.

@@ -43,7 +43,7 @@ type Plan struct {
 	enforced map[Kind]map[string]*Entry
 	// requested is the values that the ledger must hold. fallbacks are the class's overridden values, which any VM may
 	// have been launched with. launchOnly are the other values that a launch by this driver may leave on a resource.
-	requested, fallbacks, launchOnly map[ledgerKey][]Value
+	requested, fallbacks, launchOnly map[Key][]Value
 }
 
 // NewPlan combines a pool's request, its class and the operator's policy by one cloud's rules. The sidecar and the
@@ -181,8 +181,8 @@ func (p *Plan) Tags(kind Kind, own map[string]string) map[string]string {
 func (p *Plan) NetworkTags() map[string]string {
 	want := map[string]string{}
 	for at := range p.requested {
-		if at.network {
-			want[at.key] = ""
+		if at.Network {
+			want[at.Name] = ""
 		}
 	}
 	return want

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 func TestPlan(t *testing.T) {
@@ -85,16 +86,16 @@ func TestIdentityIsUntouchable(t *testing.T) {
 			t.Run(rules.Provider+"/"+key, func(t *testing.T) {
 				fromPool := pool{labels: kv{vmPath + key: "x"}}.plan(rules)
 				wantRefused(t, fromPool, kv{vmPath + key: "reserved"})
-				equal(t, "claimed for the pool", declaredKeys(declared(t, fromPool, "")), nil)
+				equal(t, "claimed for the pool", declaredKeys(declared(fromPool, "")), nil)
 
 				fromClass := pool{class: kv{key: "m"}}.plan(rules)
 				wantRefused(t, fromClass, nil)
 				equal(t, "at creation", fromClass.Launch("m").Tags(tags.Instance, nil)[key], "m")
 				equal(t, "afterwards", fromClass.Tags(tags.Instance, nil), nil)
-				equal(t, "claimed for the class", declaredKeys(declared(t, fromClass, "")), nil)
+				equal(t, "claimed for the class", declaredKeys(declared(fromClass, "")), nil)
 
-				forged := declared(t, fromClass, fmt.Sprintf(`{"vm":[%q]}`, key))
-				equal(t, "removed on a ledger's word", steps(fromClass.Diff(forged, fromClass.Target("VM", tags.Instance, nil), kv{key: "1"})), nil)
+				forged := declared(fromClass, fmt.Sprintf(`{"vm":[%q]}`, key))
+				equal(t, "removed on a ledger's word", forged.Diff(forged.Target("VM", tags.Instance, nil), kv{key: "1"}).Drop, nil)
 			})
 		}
 	}
@@ -139,7 +140,7 @@ func TestADisksOwnLabels(t *testing.T) {
 	own := kv{"a": "disk", "b": "disk", "d": "disk", "name": "other", "vm_tag_provider_gardener_cloud_a": "echo"}
 	equal(t, "running", plan.Tags(tags.Instance, own), kv{"a": "pool", "b": "disk", "c": "class", "d": "disk"})
 	equal(t, "at creation", plan.Launch("m").Tags(tags.Instance, own), kv{"a": "pool", "b": "disk", "c": "class", "d": "disk", "name": "other"})
-	equal(t, "recorded", declaredKeys(declared(t, plan, "")), []string{"a", "b", "c"})
+	equal(t, "recorded", declaredKeys(declared(plan, "")), []string{"a", "b", "c"})
 
 	folding := pool{labels: kv{vmDomain + "a": "pool"}, class: kv{"b": "class"}}.plan(azure)
 	equal(t, "where case does not count", folding.Tags(tags.Instance, kv{"A": "disk", "B": "disk"}), kv{"a": "pool", "b": "disk"})
@@ -170,9 +171,9 @@ func TestLaunch(t *testing.T) {
 	t.Run("a refused pool entry falls back to the class's", func(t *testing.T) {
 		plan := pool{annotations: kv{vmDomain + "a": strings.Repeat("x", 64)}, class: kv{"a": "class"}}.plan(gcp)
 		equal(t, "tags", plan.Launch("m").Tags(tags.Instance, nil), kv{"a": "class"})
-		ledger := parsed(t, gcp, "")
-		plan.Declare(ledger, tags.AtLaunch, start)
-		equal(t, "declared", ledger.Tags["a"].Values, []tags.Value{{Text: "class", By: tags.ByClass, Dropped: true}})
+		s := ledger.Open(plan, "", ledger.Situation{Launching: true})
+		s.Declare(start)
+		equal(t, "declared", s.Ledger.Tags["a"].Values, []ledger.Value{{Text: "class", By: tags.ByClass, Dropped: true}})
 	})
 	t.Run("without some tags", func(t *testing.T) {
 		p := pool{labels: kv{vmDomain + "a": "pool", netDomain + "b": ""}, class: kv{"a": "class"}, classNetwork: []string{"z", "y"}, allow: []string{"*"}}

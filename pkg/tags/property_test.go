@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // law is what a cloud documents, written down apart from the Rules that it judges.
@@ -147,9 +148,9 @@ func TestResultsDoNotDependOnMapOrder(t *testing.T) {
 		p.disks = []kv{own}
 		results := func() []any {
 			plan := p.plan(rules)
-			ledger := declared(t, plan, keyList(have))
-			return []any{plan.Entries, plan.Tags(tags.Instance, own), plan.Launch("m").Tags(tags.Instance, own), ledger.String(),
-				plan.Diff(ledger, plan.Target("disk", tags.Disk, own), have), tags.Read(p.labels, p.annotations).Digest()}
+			s := declared(plan, keyList(have))
+			return []any{plan.Entries, plan.Tags(tags.Instance, own), plan.Launch("m").Tags(tags.Instance, own), s.Stored(),
+				s.Diff(s.Target("disk", tags.Disk, own), have), tags.Read(p.labels, p.annotations).Digest()}
 		}
 		if first, second := results(), results(); !reflect.DeepEqual(first, second) {
 			t.Fatalf("first %v\nthen  %v", first, second)
@@ -178,29 +179,34 @@ func TestADiffTouchesOnlyWhatIsOursAndConverges(t *testing.T) {
 			}
 		}
 		before := pool{class: earlier}.plan(rules)
-		ledger, target := declared(t, plan, declared(t, before, "").String()), plan.Target("VM", tags.Instance, nil)
+		s := declared(plan, declared(before, "").Stored())
+		target := s.Target("VM", tags.Instance, nil)
+		s.Note([]ledger.Reading{{Target: target, Tags: have}}, true)
+		written := func(steps []ledger.Step) []ledger.Step {
+			return slices.DeleteFunc(steps, func(step ledger.Step) bool { return step.Hold != "" })
+		}
 
-		d, set, removed := plan.Diff(ledger, target, have), kv{}, kv{}
-		for _, step := range d.Set {
+		d, set, removed := s.Diff(target, have), kv{}, kv{}
+		for _, step := range written(d.Set) {
 			set[step.Key] = step.Value
 		}
-		for _, step := range d.Remove {
+		for _, step := range written(d.Drop) {
 			if _, value, _ := rules.Lookup(before.Tags(tags.Instance, nil), step.Key); value != step.Value {
-				t.Fatalf("%q=%q goes, and was never declared; the ledger is %s", step.Key, step.Value, ledger)
+				t.Fatalf("%q=%q goes, and was never declared; the ledger is %s", step.Key, step.Value, s.Ledger)
 			}
 			removed[step.Key] = step.Value
 		}
 		for _, key := range slices.AppendSeq(slices.Collect(maps.Keys(removed)), maps.Keys(set)) {
-			if l.lists(l.identity, key) || ledger.Claim(target, key) == nil {
-				t.Fatalf("%q is touched; the ledger is %s", key, ledger)
+			if l.lists(l.identity, key) || s.Ledger.Tags[l.fold(key)] == nil {
+				t.Fatalf("%q is touched; the ledger is %s", key, s.Ledger)
 			}
 		}
 		if len(removed) > 0 && len(plan.With(tags.Refused)) > 0 {
 			t.Fatalf("%q go although an entry is refused", removed)
 		}
-		next := plan.Diff(ledger, target, rules.Apply(have, set, removed))
-		if slices.ContainsFunc(slices.Concat(next.Set, next.Remove), func(step tags.Step) bool { return !step.Blind }) {
-			t.Fatalf("after %q there is still %q", steps(d), steps(next))
+		next := s.Diff(target, rules.Apply(have, set, removed))
+		if slices.ContainsFunc(written(slices.Concat(next.Set, next.Drop)), ledger.Step.Differs) {
+			t.Fatalf("after %q and %q there is still %+v", set, removed, next)
 		}
 	})
 }
@@ -215,9 +221,9 @@ func TestALaunchFitsAndIsClaimed(t *testing.T) {
 	onEachCloud(t, func(t *rapid.T, rules *tags.Rules, l law) {
 		p := l.pool(t)
 		plan := p.plan(rules)
-		ledger := parsed(t, rules, "")
-		if plan.Declare(ledger, tags.AtLaunch, start); plan.Declare(ledger, tags.AtLaunch, start) || plan.Declare(ledger, tags.Running, start) {
-			t.Fatalf("declaring twice changes %s", ledger)
+		s := ledger.Open(plan, "", ledger.Situation{Launching: true})
+		if s.Declare(start); s.Declare(start) || ledger.Open(plan, s.Stored(), ledger.Situation{}).Declare(start) {
+			t.Fatalf("declaring twice changes %s", s.Ledger)
 		}
 		optional := plan.Launch("m").Optional()
 		bare := plan.Launch("m").Without(optional[:rapid.IntRange(0, len(optional)).Draw(t, "left out")])
@@ -233,8 +239,8 @@ func TestALaunchFitsAndIsClaimed(t *testing.T) {
 			maps.DeleteFunc(born, func(key, _ string) bool { return l.lists(l.identity, key) })
 			l.judge(t, born)
 			for key, value := range born {
-				if claim := ledger.Tags[l.fold(key)]; claim == nil || !slices.ContainsFunc(claim.Values, func(v tags.Value) bool { return v.Text == value }) {
-					t.Fatalf("%q=%q is launched, and missing from %s", key, value, ledger)
+				if e := s.Ledger.Tags[l.fold(key)]; e == nil || !slices.ContainsFunc(e.Values, func(v ledger.Value) bool { return v.Text == value }) {
+					t.Fatalf("%q=%q is launched, and missing from %s", key, value, s.Ledger)
 				}
 			}
 		}

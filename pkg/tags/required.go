@@ -71,8 +71,8 @@ func (p *Plan) requiredSpelling(kind Kind, key string) string {
 	return key
 }
 
-// requires reports whether the policy lists a cloud key under required.
-func (p *Plan) requires(cloudKey string) bool {
+// Requires reports whether the policy lists a cloud key under required.
+func (p *Plan) Requires(cloudKey string) bool {
 	return slices.Contains(p.requiredKeys, p.Rules.Fold(cloudKey))
 }
 

@@ -64,7 +64,7 @@ func (r *Rules) foldForPolicy(key string) string {
 // Sanitize maps a tag to the cloud's characters, and says why the result is refused if it is.
 func (r *Rules) Sanitize(key, value string) (cloudKey, cloudValue string, why *Finding) {
 	cloudKey, cloudValue = mapped(r.MapKey, key), mapped(r.MapValue, value)
-	if r.isIdentity(cloudKey) {
+	if r.Reserved(cloudKey) {
 		return cloudKey, cloudValue, &Finding{Code: ReservedKey, Provider: r.Provider}
 	}
 	// Such values would all become the same row of underscores.
@@ -96,7 +96,13 @@ func (r *Rules) check(key, value string) *Finding {
 	return nil
 }
 
-func (r *Rules) isIdentity(key string) bool {
+// Takes reports whether a pool could ask for a tag that is spelt exactly so.
+func (r *Rules) Takes(key, value string) bool {
+	return !r.Reserved(key) && r.check(key, value) == nil
+}
+
+// Reserved reports whether a key identifies a resource or controls its behaviour.
+func (r *Rules) Reserved(key string) bool {
 	return r.Identity != nil && r.Identity(key)
 }
 
@@ -126,16 +132,17 @@ func (r *Rules) Slots(tags map[string]string) int {
 	return n
 }
 
-// index finds keys among tags as the cloud would.
-type index struct {
+// Index finds keys among tags as the cloud would.
+type Index struct {
 	rules *Rules
 	tags  map[string]string
 	// spellings holds the keys that differ from their folded form.
 	spellings map[string]string
 }
 
-func (r *Rules) index(tags map[string]string) index {
-	i := index{rules: r, tags: tags}
+// Index returns the Index of some tags.
+func (r *Rules) Index(tags map[string]string) Index {
+	i := Index{rules: r, tags: tags}
 	for key := range tags {
 		if folded := r.Fold(key); folded != key && (i.spellings[folded] == "" || key < i.spellings[folded]) {
 			i.spellings = withEntry(i.spellings, folded, key)
@@ -144,7 +151,8 @@ func (r *Rules) index(tags map[string]string) index {
 	return i
 }
 
-func (i index) find(key string) (spelling, value string, ok bool) {
+// Find returns a key as the tags spell it, and its value.
+func (i Index) Find(key string) (spelling, value string, ok bool) {
 	folded := i.rules.Fold(key)
 	for _, spelling := range []string{key, folded, i.spellings[folded]} {
 		if value, ok := i.tags[spelling]; ok && (spelling != "" || key == "") {
@@ -166,7 +174,7 @@ func (r *Rules) Lookup(tags map[string]string, key string) (spelling, value stri
 	if value, ok := tags[key]; ok || !r.FoldCase {
 		return key, value, ok
 	}
-	return r.index(tags).find(key)
+	return r.Index(tags).Find(key)
 }
 
 // Apply returns a copy of have with the tags in set added, and the tags in remove taken out if they hold the given
@@ -174,14 +182,14 @@ func (r *Rules) Lookup(tags map[string]string, key string) (spelling, value stri
 func (r *Rules) Apply(have, set, remove map[string]string) map[string]string {
 	result := make(map[string]string, len(have)+len(set))
 	maps.Copy(result, have)
-	present := r.index(have)
+	present := r.Index(have)
 	for key, value := range remove {
-		if spelling, old, ok := present.find(key); ok && old == value {
+		if spelling, old, ok := present.Find(key); ok && old == value {
 			delete(result, spelling)
 		}
 	}
 	for key, value := range set {
-		if spelling, _, ok := present.find(key); ok {
+		if spelling, _, ok := present.Find(key); ok {
 			key = spelling
 		}
 		result[key] = value

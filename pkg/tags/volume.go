@@ -54,12 +54,8 @@ func (p *Plan) claimEntry(e Entry) Entry {
 		return e.refused(&Finding{Code: NotAVolumeTag, Text: e.Key})
 	}
 	e = p.Rules.sanitized(e)
-	if key := p.Rules.Fold(e.CloudKey); key != "" && !p.Rules.isIdentity(e.CloudKey) && !p.claimKeys.match(key) {
+	if key := p.Rules.Fold(e.CloudKey); key != "" && !p.Rules.Reserved(e.CloudKey) && !p.claimKeys.match(key) {
 		return e.denied(&Finding{Code: NotAClaimKey})
 	}
 	return e
-}
-
-func (p *Plan) forVolume() bool {
-	return p.Kinds[0] == Volume
 }

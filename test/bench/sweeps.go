@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
@@ -69,7 +69,7 @@ func (t *trial) laterWrites(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(tags.LateWrites + time.Minute):
+	case <-time.After(ledger.LateWrites + time.Minute):
 	}
 	if err := t.settle(ctx, lull); err != nil {
 		return err

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -92,7 +92,7 @@ func show(value *string) string {
 func (c *cluster) wantForgotten(key string) {
 	c.t.Helper()
 	for _, m := range c.pool.Machines {
-		if ledger, err := tags.ParseLedger(c.stored[m.Name]); err != nil || ledger.Tags[key] != nil {
+		if owned, err := ledger.Parse(c.stored[m.Name]); err != nil || owned.Tags[key] != nil {
 			c.t.Fatalf("the ledger of %s is %s: %v", m.Name, c.stored[m.Name], err)
 		}
 	}

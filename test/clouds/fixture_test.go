@@ -23,6 +23,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/calls"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/simulators"
 )
@@ -31,7 +32,7 @@ type kv = map[string]string
 
 const (
 	// sweepPeriod is long enough for a ledger to be trimmed.
-	sweepPeriod = 2 * tags.LateWrites
+	sweepPeriod = 2 * ledger.LateWrites
 	// absent stands for the value of a key that a resource lacks.
 	absent = "<absent>"
 )

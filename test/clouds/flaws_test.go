@@ -17,6 +17,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/conformance"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -153,19 +154,19 @@ func (b broken) skipsRecord(resp *driver.UpdateMachineResponse) bool {
 
 func (b broken) spoilRequest(req *driver.UpdateMachineRequest) {
 	own, pool := req.Machine.Annotations, req.Machine.Spec.NodeTemplateSpec.Annotations
-	ledger, _ := tags.ParseLedger(own[tags.RecordAnnotation])
+	owned, _ := ledger.Parse(own[tags.RecordAnnotation])
 	switch b.flaw {
 	case "never removes":
-		maps.DeleteFunc(ledger.Tags, func(key string, _ *tags.Claim) bool { return pool[tags.VMDomainPrefix+key] == "" })
-		own[tags.RecordAnnotation] = ledger.String()
+		maps.DeleteFunc(owned.Tags, func(key string, _ *ledger.Entry) bool { return pool[tags.VMDomainPrefix+key] == "" })
+		own[tags.RecordAnnotation] = owned.String()
 	case "removes by key":
 		own[tags.RecordAnnotation] = `{"vm":["conformance-a"]}`
 	case "discards format 1":
-		if ledger.Revision == 0 {
+		if owned.Revision == 0 {
 			delete(own, tags.RecordAnnotation)
 		}
 	case "trusts its ledger":
-		claim := ledger.Tags["conformance-a"]
+		claim := owned.Tags["conformance-a"]
 		req.DryRun = claim != nil && !claim.New
 	case "overlooks a refusal":
 		delete(pool, tags.MapAnnotation)
@@ -194,7 +195,7 @@ func (b broken) spoilResponse(resp *driver.UpdateMachineResponse, record string)
 	if resp.Record != "" {
 		record = resp.Record
 	}
-	ledger, _ := tags.ParseLedger(record)
+	owned, _ := ledger.Parse(record)
 	switch b.flaw {
 	case "only says so", "trusts its ledger":
 		if resp.Reason == driver.Paused {
@@ -204,19 +205,19 @@ func (b broken) spoilResponse(resp *driver.UpdateMachineResponse, record string)
 		resp.Released = nil
 	case "calls everything an edit":
 		for i := range resp.Changes {
-			resp.Changes[i].Cause = tags.Edit
+			resp.Changes[i].Cause = ledger.Edit
 		}
 	case "keeps one revision":
-		ledger.Revision = 1
-		resp.Record = ledger.String()
+		owned.Revision = 1
+		resp.Record = owned.String()
 	case "never rests":
-		ledger.Revision++
-		resp.Record = ledger.String()
+		owned.Revision++
+		resp.Record = owned.String()
 	case "trims at once":
-		maps.DeleteFunc(ledger.Tags, func(_ string, claim *tags.Claim) bool {
-			return !slices.ContainsFunc(claim.Values, func(v tags.Value) bool { return !v.Gone })
+		maps.DeleteFunc(owned.Tags, func(_ string, claim *ledger.Entry) bool {
+			return !slices.ContainsFunc(claim.Values, func(v ledger.Value) bool { return !v.Gone })
 		})
-		resp.Record = ledger.String()
+		resp.Record = owned.String()
 	}
 }
 

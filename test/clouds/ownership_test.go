@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -64,7 +64,7 @@ func TestAWriteThatLandsAfterAKillAndARevertIsGoneByTheNextSweep(t *testing.T) {
 
 				c.ask(before)
 				c.want(c.settle(), driver.Synced)
-				c.clock.SetTime(c.clock.Now().Add(tags.LateWrites * 9 / 10))
+				c.clock.SetTime(c.clock.Now().Add(ledger.LateWrites * 9 / 10))
 				c.want(c.settle(), driver.Synced)
 				a.World().Land()
 				c.wantTags(kv{"team": edit["team"], "crew": absent})

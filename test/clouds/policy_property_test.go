@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -107,18 +108,19 @@ func (o *owner) hold() {
 // pool has dropped are other writers', and those may fill a resource.
 func (o *owner) editLedger() {
 	m := &o.pool.Machines[o.IntN(len(o.pool.Machines))]
-	ledger, _ := tags.ParseLedger(m.Record)
+	owned, _ := ledger.Parse(m.Record)
 	for _, key := range []string{"corp_id", o.respell("corp_id"), "corp_new", "cost_center", "back_up"} {
-		ledger.Tags[key] = &tags.Claim{
+		owned.Tags[key] = &ledger.Entry{
 			AnyValue: o.IntN(2) == 0, Recheck: oneOf(o.Rand, tags.Kinds, nil), New: o.IntN(2) == 0, Inherited: o.IntN(2) == 0, Reverts: oneOf(o.Rand, 0, 7, 1<<40),
-			Values: []tags.Value{{Text: "theirs", By: oneOf(o.Rand, tags.ByPool, tags.ByEnforced), Dropped: o.IntN(2) == 0}},
+			Values:    []ledger.Value{{Text: "theirs", By: oneOf(o.Rand, tags.ByPool, tags.ByEnforced), Dropped: o.IntN(2) == 0}},
+			Displaced: kv{}, Found: map[string]ledger.Found{},
 		}
-		for _, resource := range ledger.Resources {
-			ledger.Tags[key].NoteDisplaced(resource, "forged")
-			ledger.NoteRefusedSwap(resource, tags.RefusedSwap{Reason: string(driver.PolicyDenied), Message: "forged"})
+		for _, resource := range owned.Resources {
+			owned.Tags[key].Displaced[resource], owned.Tags[key].Found[resource] = "forged", ledger.Found{Value: "forged", Touched: true}
+			owned.NoteRefusedSwap(resource, ledger.RefusedSwap{Reason: string(driver.PolicyDenied), Message: "forged"})
 		}
 	}
-	text, _ := json.Marshal(ledger)
+	text, _ := json.Marshal(owned)
 	m.Record, o.stored[m.Name] = string(text), string(text)
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
@@ -94,7 +95,7 @@ func TestResourcesAreBornWithTheirKindsTags(t *testing.T) {
 		c.want(got, driver.Synced)
 		check()
 		for _, change := range got["shoot-new"].Changes {
-			if change.Cause != tags.Edit {
+			if change.Cause != ledger.Edit {
 				t.Errorf("what a disk inherited is reported as %+v", change)
 			}
 		}
@@ -124,7 +125,7 @@ func TestAPoolsPauseAndDoubtDoNotHoldThePolicy(t *testing.T) {
 				c.wantTags(kv{"cost": "4711", "old": absent, "fades": absent, "team": "blue", "env": "prod"})
 				overwritten := 0
 				for _, change := range got["shoot-m0"].Changes {
-					if change.Cause == tags.Overwrite && !change.Held && *change.Old == "theirs" {
+					if change.Cause == ledger.Overwrite && !change.Held && *change.Old == "theirs" {
 						overwritten++
 					}
 				}
@@ -366,7 +367,7 @@ func TestAForeignValueIsReportedAlthoughItsKeyIsEvictedInTheSamePass(t *testing.
 		got := c.settle()
 		c.wantOn(sim.VM, kv{"cost": "4711", "team": absent})
 		if changes := got["shoot-m0"].Changes; !slices.ContainsFunc(changes, func(change driver.TagChange) bool {
-			return change.Key == "team" && change.Cause == tags.Overwrite && *change.Old == "theirs" && change.New != nil
+			return change.Key == "team" && change.Cause == ledger.Overwrite && *change.Old == "theirs" && change.New != nil
 		}) {
 			t.Errorf("the changes are %+v", changes)
 		}

@@ -203,7 +203,7 @@ func TestTheFewMachinesThatMayBeTaggedAreFoundAmongTheDenied(t *testing.T) {
 	})
 }
 
-func TestARefusedKeyCostsOneSearchAndThenOneTryPerSweep(t *testing.T) {
+func TestARefusedKeyCostsOneSearchAndThenOneTryPerKindAndSweep(t *testing.T) {
 	const machines, refusedKeys = 20, 10
 	for _, acceptedKeys := range []int{1, 5} {
 		t.Run(fmt.Sprint(acceptedKeys, " accepted"), func(t *testing.T) {
@@ -223,14 +223,14 @@ func TestARefusedKeyCostsOneSearchAndThenOneTryPerSweep(t *testing.T) {
 				c.want(c.try(), driver.PolicyDenied, "-refused")
 				c.wantTags(want)
 				t.Logf("the first pass made %d writes", a.writes())
-				// That is twice what the accepted keys need on Azure.
-				if a.writes() > 160 {
-					t.Error("that is more than 160")
+				// The accepted keys need 80 on Azure.
+				if a.writes() > 170 {
+					t.Error("that is more than 170")
 				}
 				for sweep := range 3 {
 					a.World().ResetCounts()
 					c.want(c.sweep(), driver.PolicyDenied, "-refused")
-					if a.writes() != refusedKeys {
+					if kinds := map[string]int{"aws": 3, "azure": 3, "gcp": 2}[a.name]; a.writes() != kinds*refusedKeys {
 						t.Errorf("sweep %d made %d writes for %d refused keys", sweep+1, a.writes(), refusedKeys)
 					}
 				}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
@@ -68,11 +69,11 @@ func (pv *persistentVolume) ask(claim kv) {
 
 // forgeLedger makes the ledger say that each of these tags is ours, and is to be removed.
 func (pv *persistentVolume) forgeLedger(claimed kv, by tags.Author) {
-	ledger, _ := tags.ParseLedger("")
+	owned, _ := ledger.Parse("")
 	for key, value := range claimed {
-		ledger.Tags[key] = &tags.Claim{AnyValue: true, New: true, Values: []tags.Value{{Text: value, Kind: tags.Volume, By: by, Dropped: true}}}
+		owned.Tags[key] = &ledger.Entry{AnyValue: true, New: true, Values: []ledger.Value{{Text: value, Kind: tags.Volume, By: by, Dropped: true}}}
 	}
-	pv.Record = ledger.String()
+	pv.Record = owned.String()
 }
 
 // passOver makes one UpdateVolumes call, and keeps the ledgers.
@@ -186,7 +187,7 @@ func TestTheLifeOfAVolume(t *testing.T) {
 		s.clock.SetTime(s.clock.Now().Add(sweepPeriod))
 		s.want(s.sync(), driver.Synced)
 		for _, pv := range s.volumes {
-			if ledger, err := tags.ParseLedger(pv.Record); err != nil || len(ledger.Tags) > 0 || !maps.Equal(s.tagsOf(pv), born[pv]) {
+			if owned, err := ledger.Parse(pv.Record); err != nil || len(owned.Tags) > 0 || !maps.Equal(s.tagsOf(pv), born[pv]) {
 				t.Errorf("under an empty policy %s has %v and the ledger %s, and was born with %v", pv.Name, s.tagsOf(pv), pv.Record, born[pv])
 			}
 		}

@@ -22,7 +22,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -68,7 +68,7 @@ func check(t *testing.T, block Block) {
 			wantPlanned(t, block, pool, plan.Options{Cloud: cloud})
 		}
 	case block.Language == "json" && strings.HasPrefix(block.Section, "docs/ledger.md"):
-		must(t, yaml.UnmarshalStrict([]byte(block.Text), &tags.Ledger{}))
+		must(t, yaml.UnmarshalStrict([]byte(block.Text), &ledger.Ledger{}))
 	case block.Language == "yaml" && strings.Contains(block.Text, "kind: KubeletConfiguration"):
 		var kubelet struct {
 			metav1.TypeMeta

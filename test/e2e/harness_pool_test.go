@@ -17,6 +17,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
@@ -178,21 +179,21 @@ func (e *env) wantClaims(want kv, wantNetwork ...string) {
 	e.t.Helper()
 	e.everyMachine(func(machine *v1alpha1.Machine) error {
 		record := machine.Annotations[tags.RecordAnnotation]
-		var ledger tags.Ledger
-		if err := json.Unmarshal([]byte(record), &ledger); err != nil {
+		var owned ledger.Ledger
+		if err := json.Unmarshal([]byte(record), &owned); err != nil {
 			return fmt.Errorf("the ledger is %q: %w", record, err)
 		}
 		// The class's own network tag on GCP is named after the cluster.
-		delete(ledger.Network, e.Namespace)
-		network := slices.Sorted(maps.Keys(requestedIn(ledger.Network)))
-		if ledger.Version != 2 || !maps.Equal(requestedIn(ledger.Tags), want) || !slices.Equal(network, wantNetwork) {
+		delete(owned.Network, e.Namespace)
+		network := slices.Sorted(maps.Keys(requestedIn(owned.Network)))
+		if owned.Version != 2 || !maps.Equal(requestedIn(owned.Tags), want) || !slices.Equal(network, wantNetwork) {
 			return fmt.Errorf("the ledger is %s, want %v and the network tags %v", record, want, wantNetwork)
 		}
 		return nil
 	})
 }
 
-func requestedIn(claims map[string]*tags.Claim) kv {
+func requestedIn(claims map[string]*ledger.Entry) kv {
 	requested := kv{}
 	for key, claim := range claims {
 		for _, value := range claim.Values {

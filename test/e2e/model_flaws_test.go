@@ -12,6 +12,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 type (
@@ -37,15 +38,15 @@ func (d lateRecorder) UpdateMachine(ctx context.Context, req *updateRequest) (*u
 // misreader changes each claim of the ledger before the driver sees it.
 type misreader struct {
 	driver.Driver
-	change func(*tags.Claim)
+	change func(*ledger.Entry)
 }
 
 func (d misreader) UpdateMachine(ctx context.Context, req *updateRequest) (*updateResponse, error) {
-	if ledger, err := tags.ParseLedger(req.Machine.Annotations[tags.RecordAnnotation]); err == nil && len(ledger.Tags) > 0 {
-		for _, claim := range ledger.Tags {
+	if owned, err := ledger.Parse(req.Machine.Annotations[tags.RecordAnnotation]); err == nil && len(owned.Tags) > 0 {
+		for _, claim := range owned.Tags {
 			d.change(claim)
 		}
-		req.Machine.Annotations[tags.RecordAnnotation] = ledger.String()
+		req.Machine.Annotations[tags.RecordAnnotation] = owned.String()
 	}
 	return d.Driver.UpdateMachine(ctx, req)
 }
@@ -89,12 +90,12 @@ func TestModelCatchesFlaws(t *testing.T) {
 		},
 		"a dropped key is removed whatever it holds": {
 			func(p driver.Provider) driver.Driver {
-				return misreader{router.New(nil, p), func(c *tags.Claim) { c.AnyValue = true }}
+				return misreader{router.New(nil, p), func(c *ledger.Entry) { c.AnyValue = true }}
 			}, dropTheirsStep, onlyOurs,
 		},
 		"the ledger is trimmed at once": {
 			func(p driver.Provider) driver.Driver {
-				return misreader{router.New(nil, p), func(c *tags.Claim) {
+				return misreader{router.New(nil, p), func(c *ledger.Entry) {
 					if c.Written = (time.Time{}); len(c.Values) == 1 && c.Values[0].Gone {
 						c.Values = nil
 					}

@@ -15,6 +15,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -118,7 +119,7 @@ func (m *model) checkConditions() {
 		c := condition.Find(machine.Status.Conditions)
 		subject := condition.SubjectOf(c)
 		want, known := m.requests[subject.Digest]
-		if c.Status != corev1.ConditionTrue || !known || subject.Revision != tags.RevisionOf(machine.Annotations[tags.RecordAnnotation]) {
+		if c.Status != corev1.ConditionTrue || !known || subject.Revision != ledger.RevisionOf(machine.Annotations[tags.RecordAnnotation]) {
 			continue
 		}
 		var untrue error

@@ -17,6 +17,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
@@ -67,7 +68,7 @@ func (e *env) restore(c *captured, suffix string, onResources kv) string {
 func (e *env) waitMigrated(mention string) {
 	e.t.Helper()
 	e.everyMachine(func(m *v1alpha1.Machine) error {
-		revision := tags.RevisionOf(m.Annotations[tags.RecordAnnotation])
+		revision := ledger.RevisionOf(m.Annotations[tags.RecordAnnotation])
 		if echoed := condition.SubjectOf(condition.Find(m.Status.Conditions)).Revision; revision == 0 || echoed != revision {
 			return fmt.Errorf("the ledger has revision %d, and the condition %d", revision, echoed)
 		}

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -135,10 +134,10 @@ func (m *model) checkChange(change driver.TagChange) {
 	if change.Held || change.Old == nil {
 		return
 	}
-	if change.Cause == tags.Overwrite && strings.HasPrefix(*change.Old, ours) && !m.ignored[change.Key] {
+	if change.Cause == "overwrite" && strings.HasPrefix(*change.Old, ours) && !m.ignored[change.Key] {
 		m.fatalf("our own %s=%s on %s is reported as overwritten", change.Key, *change.Old, change.Resource)
 	}
-	if change.Cause != tags.Edit {
+	if change.Cause != "edit" {
 		maps.DeleteFunc(m.unreported, func(_ place, value string) bool { return value == *change.Old })
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Template is a nodeTemplate. In an edit, its maps are never nil.
@@ -193,7 +194,7 @@ func (p *Pool) checkFor(ctx context.Context, reason driver.Reason) (func() error
 			if machine.Status.CurrentStatus.Phase != up {
 				return fmt.Errorf("%s is %q: %s", machine.Name, machine.Status.CurrentStatus.Phase, machine.Status.LastOperation.Description)
 			}
-			want := condition.Subject{Digest: digest, Revision: tags.RevisionOf(machine.Annotations[tags.RecordAnnotation])}
+			want := condition.Subject{Digest: digest, Revision: ledger.RevisionOf(machine.Annotations[tags.RecordAnnotation])}
 			if c := condition.Find(machine.Status.Conditions); c.Reason != string(reason) || condition.SubjectOf(c) != want {
 				return fmt.Errorf("%s reports %q: %s; want %s %s", machine.Name, c.Reason, c.Message, reason, want)
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Formats are the output formats. The first is the default.
@@ -150,7 +151,7 @@ func tableOf(n *Namespace, pools []Pool, problems []Problem) *terminal.Page {
 	rows := [][]string{{"POOL", "MACHINE", "KIND", "RESOURCE", "KEY", "WANTED", "ACTUAL", "STATE"}}
 	for row := range n.rows() {
 		// The remarks say more about what is unread than a row could.
-		if row.State != tags.OK && row.State != unread {
+		if row.State != ledger.OK && row.State != unread {
 			wanted, isWanted := row.wantedText()
 			rows = append(rows, []string{
 				cmp.Or(row.Pool, "-"), row.Machine, row.Kind, row.Resource, row.Key,

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Row is one tag of one resource. A row without a key stands for a resource that has no tag to show, or for
@@ -19,10 +20,10 @@ type Row struct {
 	Resource string `json:"resource"`
 	Key      string `json:"key"`
 	// Wanted is nil if nothing asks for the key, and Actual if the resource lacks it.
-	Wanted  *string    `json:"wanted"`
-	Actual  *string    `json:"actual"`
-	State   tags.State `json:"state"`
-	Checked string     `json:"checked"`
+	Wanted  *string      `json:"wanted"`
+	Actual  *string      `json:"actual"`
+	State   ledger.State `json:"state"`
+	Checked string       `json:"checked"`
 	// Required is the requirement that the tag does not meet.
 	Required string `json:"required,omitempty"`
 }
@@ -82,7 +83,7 @@ func (s *subject) rows(namespace string) (rows []Row) {
 	base := Row{Namespace: namespace, Pool: s.pool, Machine: s.name, Checked: timestamp(s.checked)}
 	for _, r := range s.resources {
 		row := base
-		row.Kind, row.Resource, row.State = string(r.kind), r.name, tags.OK
+		row.Kind, row.Resource, row.State = string(r.kind), r.name, ledger.OK
 		if len(r.tags) == 0 && r.kind != tags.Network {
 			rows = append(rows, row)
 		}

@@ -9,10 +9,11 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // unread is the state of what could not be looked at.
-const unread tags.State = "unread"
+const unread ledger.State = "unread"
 
 // subject is a machine with its resources, or a persistent volume.
 type subject struct {
@@ -33,13 +34,13 @@ type resource struct {
 }
 
 type tag struct {
-	tags.Comparison
+	ledger.Comparison
 	// required is the requirement that the tag does not meet, if any.
 	required string
 }
 
 func (t tag) isFinding() bool {
-	return t.State != tags.OK && t.State != tags.Foreign
+	return t.State != ledger.OK && t.State != ledger.Kept && t.State != ledger.Foreign
 }
 
 func (r resource) complies() bool {
@@ -64,11 +65,12 @@ func (s *subject) take(result driver.MachineResult, required requirements, all b
 	if inspection == nil {
 		return
 	}
-	toMeet := required.ofFlag
-	if len(inspection.Plan.Unmet) > 0 {
-		toMeet = slices.Concat(toMeet, required.ofPolicy)
-	}
 	for _, inspected := range inspection.Resources {
+		// Otherwise the plan meets the policy's requirements, and a resource that does not differs from the plan.
+		toMeet := required.ofFlag
+		if len(inspection.Plan.Unmet) > 0 || slices.ContainsFunc(inspected.Tags, func(c ledger.Comparison) bool { return c.State == ledger.Kept }) {
+			toMeet = slices.Concat(toMeet, required.ofPolicy)
+		}
 		r := resource{kind: inspected.Kind, name: inspected.Name}
 		actual := map[string]string{}
 		for _, c := range inspected.Tags {
@@ -81,7 +83,7 @@ func (s *subject) take(result driver.MachineResult, required requirements, all b
 				r.markUnmet(inspection.Plan.Rules, requirement)
 			}
 		}
-		r.tags = slices.Clone(slices.DeleteFunc(r.tags, func(t tag) bool { return t.State == tags.Foreign && !all }))
+		r.tags = slices.Clone(slices.DeleteFunc(r.tags, func(t tag) bool { return t.State == ledger.Foreign && !all }))
 		s.resources = append(s.resources, r)
 	}
 	// What the sidecar would call a difference must never pass here, even if no row shows it.
@@ -96,11 +98,11 @@ func (r *resource) markUnmet(rules *tags.Rules, requirement require.Requirement)
 	i := slices.IndexFunc(r.tags, func(t tag) bool { return rules.Fold(t.Key) == rules.Fold(key) })
 	if i < 0 {
 		i, _ = slices.BinarySearchFunc(r.tags, key, func(t tag, key string) int { return strings.Compare(t.Key, key) })
-		r.tags = slices.Insert(r.tags, i, tag{Comparison: tags.Comparison{Key: key, State: tags.Missing}})
+		r.tags = slices.Insert(r.tags, i, tag{Comparison: ledger.Comparison{Key: key, State: ledger.Missing}})
 	}
 	t := &r.tags[i]
 	if !t.isFinding() {
-		t.State = tags.Differs
+		t.State = ledger.Differs
 	}
 	t.required = strings.TrimPrefix(t.required+", "+requirement.String(), ", ")
 }

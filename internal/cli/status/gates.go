@@ -1,13 +1,18 @@
 package status
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/internal/require"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -89,15 +94,35 @@ func checkAbsent(p *tags.Plan, class tags.Class, key string) string {
 	return ""
 }
 
+// checkFound judges the values that stay in place of a default. The plan does not show them, and the ledger does.
+func (c Criteria) checkFound(p *tags.Plan, owned *ledger.Ledger) (unmet []string) {
+	kinds := map[driver.Kind]tags.Kind{driver.VM: tags.Instance, driver.Disk: tags.Disk, driver.Volume: tags.Volume}
+	for _, requirement := range c.Require {
+		key := p.Rules.Fold(require.CloudKey(p.Rules, requirement.Key))
+		entry := cmp.Or(owned.Tags[key], &ledger.Entry{})
+		for _, resource := range slices.Sorted(maps.Keys(entry.Found)) {
+			word, _, _ := strings.Cut(resource, " ")
+			kind, judged := kinds[driver.Kind(word)]
+			if winner, _ := entry.Winner(kind); !judged || winner.By != tags.ByPolicy {
+				continue
+			}
+			if why := requirement.CheckTags(p, kind, map[string]string{key: entry.Found[resource].Value}); why != "" {
+				unmet = append(unmet, why+"; "+tags.Printable(resource)+" had that value before the default came")
+			}
+		}
+	}
+	return unmet
+}
+
 // checkKept finds the tags that the plan has dropped and that stay all the same, although the machine is synced.
-func (c Criteria) checkKept(p *tags.Plan, ledger *tags.Ledger) (unmet []string) {
+func (c Criteria) checkKept(p *tags.Plan, owned *ledger.Ledger) (unmet []string) {
 	for _, key := range c.Absent {
-		claim := ledger.Tags[p.Rules.Fold(require.CloudKey(p.Rules, key))]
+		claim := owned.Tags[p.Rules.Fold(require.CloudKey(p.Rules, key))]
 		switch {
 		case claim == nil:
-		case p.Operator.Policy == nil && slices.ContainsFunc(claim.Values, func(v tags.Value) bool { return v.By.IsPolicy() && !v.Dropped }):
+		case p.Operator.Policy == nil && slices.ContainsFunc(claim.Values, func(v ledger.Value) bool { return v.By.IsPolicy() && !v.Dropped }):
 			unmet = append(unmet, present(key, "a policy set it, and its tags stay while its Secret is missing; to take them off, write {} as the policy"))
-		case slices.ContainsFunc(claim.Values, func(v tags.Value) bool { return v.By == tags.ByClassDisk && v.Dropped }):
+		case slices.ContainsFunc(claim.Values, func(v ledger.Value) bool { return v.By == tags.ByClassDisk && v.Dropped }):
 			unmet = append(unmet, present(key, "the class gave it to a disk, and such tags are never removed"))
 		}
 	}
@@ -109,10 +134,10 @@ func present(key, why string) string {
 }
 
 // policyInLedger stands in for a policy that may not be read. A ledger lists the tags that the policy gave its machine.
-func policyInLedger(ledger *tags.Ledger) string {
+func policyInLedger(owned *ledger.Ledger) string {
 	var spec tags.PolicySpec
 	sections := map[tags.Author]*tags.KindTags{tags.ByEnforced: &spec.Enforced, tags.ByPolicy: &spec.Defaults}
-	for key, claim := range ledger.Tags {
+	for key, claim := range owned.Tags {
 		for _, value := range claim.Values {
 			if !value.By.IsPolicy() || value.Dropped || !slices.Contains(tags.Kinds, value.Kind) {
 				continue

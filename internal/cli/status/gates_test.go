@@ -13,6 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -35,10 +36,9 @@ func converge(f *status.Fleet) {
 		m := &f.Machines[i]
 		request := tags.Read(m.Spec.NodeTemplateSpec.Labels, nil)
 		request.Pool, m.OwnerReferences[0].Name, m.Labels = "web", "web-1", f.Sets[0].Spec.Template.Labels
-		ledger, _ := tags.ParseLedger(m.Annotations[tags.RecordAnnotation])
-		tags.NewPlan(gcptags.Rules, request, class, tags.Operator{Policy: f.Policy, Namespace: "ns"}).Declare(ledger, tags.Running, time.Time{})
-		m.Annotations = map[string]string{tags.RecordAnnotation: ledger.String()}
-		subject := condition.Subject{Digest: tags.NewDigest(request, tags.ClassDigest(spec), f.Policy), Revision: ledger.Revision}
+		owned := declared(tags.NewPlan(gcptags.Rules, request, class, tags.Operator{Policy: f.Policy, Namespace: "ns"}), m.Annotations[tags.RecordAnnotation])
+		m.Annotations = map[string]string{tags.RecordAnnotation: owned.String()}
+		subject := condition.Subject{Digest: tags.NewDigest(request, tags.ClassDigest(spec), f.Policy), Revision: owned.Revision}
 		m.Status.Conditions = []corev1.NodeCondition{condition.New(driver.Synced, "details", subject)}
 	}
 }
@@ -136,4 +136,12 @@ func TestAbsentPassesOnlyOnceTheTagIsGone(t *testing.T) {
 			wantSummary(t, test.fleet.Judge(c), test.why == "", test.why)
 		})
 	}
+}
+
+// declared returns a stored ledger with a plan's values entered, after a read that found nothing.
+func declared(plan *tags.Plan, stored string) *ledger.Ledger {
+	s := ledger.Open(plan, stored, ledger.Situation{})
+	s.Declare(time.Time{})
+	s.Note(nil, true)
+	return s.Ledger
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -96,7 +97,7 @@ func (f *family) verdict(machine *v1alpha1.Machine, from lineage) Verdict {
 	request, c := requestOf(&machine.Spec), condition.Find(machine.Status.Conditions)
 	request.Pool = fleet.PoolName(machine)
 	// After a reverted edit, only the revision tells the old verdict from the new.
-	want := condition.Subject{Digest: tags.NewDigest(request, has.class, f.Policy), Revision: tags.RevisionOf(machine.Annotations[tags.RecordAnnotation])}
+	want := condition.Subject{Digest: tags.NewDigest(request, has.class, f.Policy), Revision: ledger.RevisionOf(machine.Annotations[tags.RecordAnnotation])}
 	got := condition.SubjectOf(c)
 	if f.PolicyHidden {
 		got.Digest.Policy = ""
@@ -139,10 +140,10 @@ func (f *family) checkGates(o *origin, c Criteria) {
 	o.unmet(checkPoolDropped(c.AbsentFromPool, rules, request, node.Labels)...)
 	// plans holds one plan for each policy. There are several only where the policy is pieced together from ledgers.
 	plans := map[string]*tags.Plan{}
-	planFor := func(ledger *tags.Ledger) *tags.Plan {
+	planFor := func(owned *ledger.Ledger) *tags.Plan {
 		operator, text := tags.Operator{Policy: f.Policy, Namespace: o.Namespace}, ""
 		if f.PolicyHidden {
-			text = policyInLedger(ledger)
+			text = policyInLedger(owned)
 		}
 		if plans[text] == nil {
 			if f.PolicyHidden {
@@ -155,14 +156,15 @@ func (f *family) checkGates(o *origin, c Criteria) {
 	}
 	for _, machine := range o.members {
 		// A ledger that cannot be read shows in the condition.
-		ledger, _ := tags.ParseLedger(machine.Annotations[tags.RecordAnnotation])
-		o.unmet(c.checkKept(planFor(ledger), ledger)...)
+		owned, _ := ledger.Parse(machine.Annotations[tags.RecordAnnotation])
+		o.unmet(c.checkKept(planFor(owned), owned)...)
+		o.unmet(c.checkFound(planFor(owned), owned)...)
 		if machine.Annotations[tags.SyncAnnotation] != "" && !request.Paused {
 			o.unmet("on Machine " + machine.Name + ", " + pausedPool)
 		}
 	}
 	if len(o.members) == 0 {
-		planFor(&tags.Ledger{})
+		planFor(&ledger.Ledger{})
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Storage is the volumes of a target cluster, under the policy of one namespace.
@@ -114,12 +115,12 @@ func (c Criteria) checkVolume(v fleet.Volume, rules *tags.Rules) (unmet []string
 	if !c.IsGate() {
 		return nil
 	}
-	ledger, err := tags.ParseLedger(v.Record)
+	owned, err := ledger.Parse(v.Record)
 	if err != nil {
 		return []string{fmt.Sprintf("its tags are unknown, because its owned-tags annotation cannot be read: %v", err)}
 	}
 	has := map[string]string{}
-	for key, claim := range ledger.Tags {
+	for key, claim := range owned.Tags {
 		for _, value := range claim.Values {
 			if !value.Dropped {
 				has[key] = value.Text
@@ -130,6 +131,7 @@ func (c Criteria) checkVolume(v fleet.Volume, rules *tags.Rules) (unmet []string
 	for _, requirement := range c.Require {
 		unmet = union(unmet, requirement.CheckTags(p, tags.Volume, has))
 	}
+	unmet = append(unmet, c.checkFound(p, owned)...)
 	for _, key := range c.Absent {
 		why := checkAbsent(p, tags.Class{}, key)
 		if _, _, ok := rules.Lookup(has, require.CloudKey(rules, key)); ok && why == "" {

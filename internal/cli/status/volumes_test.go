@@ -3,7 +3,6 @@ package status_test
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -49,9 +48,8 @@ func reports(reason driver.Reason) storageEdit {
 	return func(s *status.Storage) {
 		pv := &s.Volumes[len(s.Volumes)-1]
 		v, _ := fleets.NewVolumeScope("ns", s.Policy).Volume(pv, &s.Claims[len(s.Claims)-1])
-		ledger, _ := tags.ParseLedger(v.Record)
-		tags.NewVolumePlan(gcptags.Rules, v.Claim, tags.Operator{Policy: s.Policy, Namespace: "ns"}).Declare(ledger, tags.Running, time.Time{})
-		pv.Annotations = map[string]string{tags.RecordAnnotation: ledger.String(), tags.StatusAnnotation: v.NewStatus(reason, "details", ledger.String()).String()}
+		owned := declared(tags.NewVolumePlan(gcptags.Rules, v.Claim, tags.Operator{Policy: s.Policy, Namespace: "ns"}), v.Record)
+		pv.Annotations = map[string]string{tags.RecordAnnotation: owned.String(), tags.StatusAnnotation: v.NewStatus(reason, "details", owned.String()).String()}
 	}
 }
 

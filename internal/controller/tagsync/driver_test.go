@@ -14,6 +14,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/fakecluster"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 type response = driver.UpdateMachineResponse
@@ -152,7 +153,7 @@ func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRe
 	case d.team(m.Name) == team:
 	case previews:
 		return &response{Reason: driver.Paused, Message: "unpause it", Differs: true, Changes: []driver.TagChange{
-			{Resource: "VM", Key: "team", Old: new(d.team(m.Name)), New: &team, Cause: tags.Drift, Held: true},
+			{Resource: "VM", Key: "team", Old: new(d.team(m.Name)), New: &team, Cause: ledger.Drift, Held: true},
 		}}
 	default:
 		stored := fakecluster.Get[*v1alpha1.Machine](d.cluster, m.Name).Annotations[tags.RecordAnnotation]
@@ -171,7 +172,7 @@ func (d *scriptedDriver) declare(record, team string, policy *tags.Policy) strin
 	if d.format1 {
 		return `{"vm":["team"],"network":[]}`
 	}
-	ledger, err := tags.ParseLedger(record)
+	owned, err := ledger.Parse(record)
 	if err != nil {
 		d.t.Error(err)
 	}
@@ -180,22 +181,22 @@ func (d *scriptedDriver) declare(record, team string, policy *tags.Policy) strin
 		maps.Copy(wanted, policy.Spec.Enforced.VM)
 	}
 	for key, value := range wanted {
-		var values []tags.Value
-		if claim := ledger.Tags[key]; claim != nil {
+		var values []ledger.Value
+		if claim := owned.Tags[key]; claim != nil {
 			values = claim.Values
 		}
 		if len(values) == 0 || values[len(values)-1].Text != value {
-			ledger.Revision++
-			ledger.Tags[key] = &tags.Claim{New: true, Values: append(slices.Clone(values), tags.Value{Text: value})}
-			record = ledger.String()
+			owned.Revision++
+			owned.Tags[key] = &ledger.Entry{New: true, Values: append(slices.Clone(values), ledger.Value{Text: value})}
+			record = owned.String()
 		}
 	}
 	return record
 }
 
 // rewritten returns a ledger as a pass might leave it.
-func rewritten(record string, change func(*tags.Ledger)) string {
-	ledger, _ := tags.ParseLedger(record)
-	change(ledger)
-	return ledger.String()
+func rewritten(record string, change func(*ledger.Ledger)) string {
+	owned, _ := ledger.Parse(record)
+	change(owned)
+	return owned.String()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Reasons of events, besides those of the condition.
@@ -76,13 +77,13 @@ func (c *Controller) announceChanges(machine *v1alpha1.Machine, changes []driver
 	if log := klog.V(2); log.Enabled() && len(changes) > 0 {
 		log.InfoS("Changed tags", "machine", machine.Name, "changes", describe(changes))
 	}
-	with := func(cause tags.Cause) []driver.TagChange {
+	with := func(cause ledger.Cause) []driver.TagChange {
 		return slices.DeleteFunc(slices.Clone(changes), func(change driver.TagChange) bool { return change.Cause != cause || change.New == nil })
 	}
-	if overwritten := with(tags.Overwrite); len(overwritten) > 0 {
+	if overwritten := with(ledger.Overwrite); len(overwritten) > 0 {
 		c.Events.Event(machine, corev1.EventTypeNormal, eventOverwritten, describe(overwritten))
 	}
-	if repaired := with(tags.Drift); len(repaired) > 0 {
+	if repaired := with(ledger.Drift); len(repaired) > 0 {
 		driftRepairs.Inc()
 		c.Events.Event(machine, corev1.EventTypeNormal, eventDrift, describe(repaired))
 	}

@@ -28,6 +28,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/tagsync"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 const (
@@ -191,7 +192,7 @@ func (f *fixture) isCurrent(name string) bool {
 	m := f.machine(name)
 	subject, template := condition.SubjectOf(condition.Find(m.Status.Conditions)), m.Spec.NodeTemplateSpec
 	return subject.Digest.Pool == tags.Read(template.Labels, template.Annotations).Digest() &&
-		subject.Revision == tags.RevisionOf(m.Annotations[tags.RecordAnnotation])
+		subject.Revision == ledger.RevisionOf(m.Annotations[tags.RecordAnnotation])
 }
 
 // wantReason checks that a Machine and its Node have the same, current condition, with this reason.

@@ -14,13 +14,14 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // declareTimeout is ample for a call that needs no cloud.
 const declareTimeout = 5 * time.Second
 
-// ledger is a machine's ledger in its stored and newer forms.
-type ledger struct {
+// ledgerState is a machine's ledger in its stored and newer forms.
+type ledgerState struct {
 	// stored is the Machine's annotation. writing is the value of a patch that is under way.
 	stored, writing string
 	revision        int
@@ -34,13 +35,13 @@ type ledger struct {
 	refused bool
 }
 
-func (l *ledger) replace(record string) {
-	*l = ledger{stored: record, current: record, revision: tags.RevisionOf(record)}
+func (l *ledgerState) replace(record string) {
+	*l = ledgerState{stored: record, current: record, revision: ledger.RevisionOf(record)}
 }
 
 // see compares the annotation in the cache with ours. If someone else has changed or deleted it, see adopts that and
 // reports true.
-func (l *ledger) see(record string) (replaced bool) {
+func (l *ledgerState) see(record string) (replaced bool) {
 	if record == l.stored || record == l.writing && record != "" {
 		return false
 	}
@@ -50,11 +51,11 @@ func (l *ledger) see(record string) (replaced bool) {
 
 // confirm restores, after a restart, the progress that was only in memory. A True condition for the current request
 // proves that the edit was finished. Without this, later drift would be reported as an unfinished edit.
-func (l *ledger) confirm(stored corev1.NodeCondition, digest tags.Digest) {
+func (l *ledgerState) confirm(stored corev1.NodeCondition, digest tags.Digest) {
 	if l.revision == 0 || stored.Status != corev1.ConditionTrue || condition.SubjectOf(stored) != (condition.Subject{Digest: digest, Revision: l.revision}) {
 		return
 	}
-	if parsed, err := tags.ParseLedger(l.stored); err == nil && parsed.Confirm(stored.LastHeartbeatTime.Time) {
+	if parsed, err := ledger.Parse(l.stored); err == nil && parsed.Confirm(stored.LastHeartbeatTime.Time) {
 		l.current = parsed.String()
 	}
 }
@@ -116,7 +117,7 @@ func (c *Controller) patchLedger(ctx context.Context, s *state, record string) e
 	if patched.Annotations[tags.RecordAnnotation] != record {
 		return errors.New("the API server did not keep the annotation; an admission webhook may be changing it")
 	}
-	s.ledger.stored, s.ledger.revision = record, tags.RevisionOf(record)
+	s.ledger.stored, s.ledger.revision = record, ledger.RevisionOf(record)
 	return nil
 }
 

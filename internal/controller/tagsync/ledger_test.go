@@ -15,6 +15,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/tagsync"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 func (f *fixture) ledger() string {
@@ -69,8 +70,8 @@ func TestADeletedLedgerIsRebuiltAtOnce(t *testing.T) {
 func TestProgressIsSentBackAndStoredOnlyWhenItCannotWait(t *testing.T) {
 	converged(t, func(f *fixture) {
 		stored := f.ledger()
-		progress := rewritten(stored, func(l *tags.Ledger) { l.Resources = []string{"VM a"} })
-		trimmed := rewritten(stored, func(l *tags.Ledger) { l.Resources = []string{"VM b"} })
+		progress := rewritten(stored, func(l *ledger.Ledger) { l.Resources = []string{"VM a"} })
+		trimmed := rewritten(stored, func(l *ledger.Ledger) { l.Resources = []string{"VM b"} })
 		f.driver.play(func(c call) *response {
 			next := map[string]string{stored: progress, progress: trimmed}[c.record]
 			return &response{Reason: driver.Synced, Message: "1 tag", Record: next, RecordCanWait: next == progress}
@@ -85,16 +86,16 @@ func TestProgressIsSentBackAndStoredOnlyWhenItCannotWait(t *testing.T) {
 
 func TestTheConditionEchoesTheRevisionThatAPassEndsWith(t *testing.T) {
 	converged(t, func(f *fixture) {
-		f.driver.answer(response{Reason: driver.Synced, Record: rewritten(f.ledger(), func(l *tags.Ledger) { l.Revision = 7 })})
+		f.driver.answer(response{Reason: driver.Synced, Record: rewritten(f.ledger(), func(l *ledger.Ledger) { l.Revision = 7 })})
 		advance(sweep)
-		f.equal("revision", tags.RevisionOf(f.ledger()), 7)
+		f.equal("revision", ledger.RevisionOf(f.ledger()), 7)
 		f.wantSynced("web-0", "blue")
 	})
 }
 
 func TestARevisionThatASweepAsksForWithdrawsTheVerdict(t *testing.T) {
 	converged(t, func(f *fixture) {
-		needed := rewritten(f.ledger(), func(l *tags.Ledger) { l.Revision++ })
+		needed := rewritten(f.ledger(), func(l *ledger.Ledger) { l.Revision++ })
 		f.driver.play(func(c call) *response {
 			if c.record != needed {
 				return &response{Reason: driver.RecordNeeded, Record: needed}
@@ -110,7 +111,7 @@ func TestAForeignValueIsStoredBeforeItIsOverwritten(t *testing.T) {
 	converged(t, func(f *fixture) {
 		f.driver.play(func(c call) *response {
 			if !strings.Contains(c.record, "theirs") {
-				noted := rewritten(c.record, func(l *tags.Ledger) { l.Tags["team"].NoteReplaced("VM", "theirs") })
+				noted := rewritten(c.record, func(l *ledger.Ledger) { l.Tags["team"].Replaced = map[string]string{"VM": "theirs"} })
 				return &response{Reason: driver.RecordNeeded, Differs: true, Record: noted}
 			}
 			f.equal("stored ledger", f.ledger(), c.record)
@@ -126,7 +127,7 @@ func TestAForeignValueIsStoredBeforeItIsOverwritten(t *testing.T) {
 func TestADriverThatKeepsAskingForALedgerIsBackedOff(t *testing.T) {
 	converged(t, func(f *fixture) {
 		f.driver.play(func(c call) *response {
-			more := rewritten(c.record, func(l *tags.Ledger) { l.Resources = append(l.Resources, "disk") })
+			more := rewritten(c.record, func(l *ledger.Ledger) { l.Resources = append(l.Resources, "disk") })
 			return &response{Reason: driver.RecordNeeded, Differs: true, Record: more}
 		})
 		f.rotate()

@@ -16,6 +16,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/tagsync"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 var denied = response{Reason: driver.PermissionDenied, Message: "no right", Differs: true}
@@ -270,7 +271,7 @@ func TestACloudsTextIsMadeSafeToPrint(t *testing.T) {
 	converged(t, func(f *fixture) {
 		f.driver.answer(response{
 			Reason: driver.PolicyDenied, Message: "no\u202eyes", Warnings: []string{"\u202e"},
-			Changes: []driver.TagChange{{Resource: "disk \u202e", Key: "team", New: new("blue"), Cause: tags.Drift}},
+			Changes: []driver.TagChange{{Resource: "disk \u202e", Key: "team", New: new("blue"), Cause: ledger.Drift}},
 		})
 		f.rotate()
 		advance(moment)
@@ -281,7 +282,7 @@ func TestACloudsTextIsMadeSafeToPrint(t *testing.T) {
 }
 
 func TestEventsGoByTheCauseOfAChange(t *testing.T) {
-	change := func(resource, key string, from, to *string, cause tags.Cause) driver.TagChange {
+	change := func(resource, key string, from, to *string, cause ledger.Cause) driver.TagChange {
 		return driver.TagChange{Resource: resource, Key: key, Old: from, New: to, Cause: cause}
 	}
 	ours, theirs := new("ours"), new("theirs")
@@ -289,11 +290,11 @@ func TestEventsGoByTheCauseOfAChange(t *testing.T) {
 		f.driver.answer(response{
 			Reason: driver.Synced,
 			Changes: []driver.TagChange{
-				change("VM", "edited", theirs, ours, tags.Edit), change("VM", "dropped", ours, nil, tags.Edit),
-				change("VM", "cost", theirs, ours, tags.Overwrite), change("disk a", "cost", theirs, ours, tags.Overwrite),
-				change("NIC b", "app", nil, ours, tags.Drift),
+				change("VM", "edited", theirs, ours, ledger.Edit), change("VM", "dropped", ours, nil, ledger.Edit),
+				change("VM", "cost", theirs, ours, ledger.Overwrite), change("disk a", "cost", theirs, ours, ledger.Overwrite),
+				change("NIC b", "app", nil, ours, ledger.Drift),
 			},
-			Released: []driver.TagChange{change("VM", "old", theirs, theirs, tags.Edit)},
+			Released: []driver.TagChange{change("VM", "old", theirs, theirs, ledger.Edit)},
 		})
 		f.request("web-0", "red")
 		advance(moment)

@@ -38,7 +38,7 @@ type state struct {
 	// ignored.
 	pass *pass
 
-	ledger  ledger
+	ledger  ledgerState
 	verdict verdict
 	written written
 	// listedIn is the setting that was last seen to list our condition among the unhealthy ones.

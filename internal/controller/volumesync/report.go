@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 var volumesByReason = prometheus.NewDesc("mcm_tag_sync_volumes",
@@ -51,7 +51,7 @@ func (c *Controller) log(result driver.MachineResult) {
 		case c.DryRun:
 			logChange(0, "Dry run: would change a volume's tag", result.Machine, change)
 		case change.Held:
-		case change.Cause == tags.Edit:
+		case change.Cause == ledger.Edit:
 			logChange(4, "Changed a volume's tag", result.Machine, change)
 		default:
 			logChange(0, "Replaced another writer's change of a volume's tag", result.Machine, change)

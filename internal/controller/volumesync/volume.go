@@ -10,6 +10,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 const (
@@ -133,8 +134,8 @@ func (v *volume) isRetired() bool {
 	if policy := v.Scope.Policy; !policy.InForce() || policy.TagsVolumes() {
 		return false
 	}
-	ledger, err := tags.ParseLedger(cmp.Or(v.needed, v.Record))
-	return err == nil && len(ledger.Tags) == 0
+	owned, err := ledger.Parse(cmp.Or(v.needed, v.Record))
+	return err == nil && len(owned.Tags) == 0
 }
 
 // wanted returns what the annotations should be.
@@ -148,7 +149,7 @@ func (v *volume) wanted() annotations {
 	case want.record == "" && v.AnnotatedByOther() && !v.knowsBetter(stored):
 	case v.reason != "":
 		want.status = v.NewStatus(v.reason, v.message, want.record).String()
-	case current && stored.Revision == tags.RevisionOf(want.record) && (stored.Reason != driver.Synced || !v.differs):
+	case current && stored.Revision == ledger.RevisionOf(want.record) && (stored.Reason != driver.Synced || !v.differs):
 		// It stands until the driver has an answer, so that a long wait costs few writes.
 	default:
 		want.status = v.NewStatus(driver.Pending, cmp.Or(v.message, "waiting for the tags to be written"), want.record).String()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 var ledgerChecks = []check{
@@ -40,11 +41,11 @@ func ledgerBeforeWrite(ctx context.Context, m *machine) error {
 	// The last edit reverts the others. It needs a revision of its own, or the condition from before them would look
 	// current.
 	for _, pool := range []kv{{keyA: "2"}, {keyB: "1"}, first} {
-		revision := tags.RevisionOf(m.object.Annotations[tags.RecordAnnotation])
+		revision := ledger.RevisionOf(m.object.Annotations[tags.RecordAnnotation])
 		if err := errors.Join(m.needsRecord(ctx, pool), m.records(first)); err != nil {
 			return err
 		}
-		if next := tags.RevisionOf(m.object.Annotations[tags.RecordAnnotation]); next <= revision {
+		if next := ledger.RevisionOf(m.object.Annotations[tags.RecordAnnotation]); next <= revision {
 			return fmt.Errorf("an edit took the ledger's revision from %d to %d", revision, next)
 		}
 	}
@@ -105,7 +106,7 @@ func overwrite(ctx context.Context, m *machine) error {
 		return err
 	}
 	ours := kv{keyA: "ours", keyB: "ours"}
-	if err := seen.reports(keyA, theirs, ours, tags.Overwrite); err != nil {
+	if err := seen.reports(keyA, theirs, ours, ledger.Overwrite); err != nil {
 		return err
 	}
 
@@ -123,7 +124,7 @@ func overwrite(ctx context.Context, m *machine) error {
 	if seen, err = m.moveTo(ctx, ours, ours); err != nil {
 		return err
 	}
-	if err := seen.reports(keyB, theirs, ours, tags.Overwrite); err != nil {
+	if err := seen.reports(keyB, theirs, ours, ledger.Overwrite); err != nil {
 		return fmt.Errorf("after a lost response: %w", err)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 var tagChecks = []check{
@@ -56,7 +57,7 @@ func editsInPlace(ctx context.Context, m *machine) error {
 	var from kv
 	for _, to := range []kv{{keyA: "1"}, {keyA: "2"}, {keyB: "2"}, nil} {
 		seen, err := m.moveTo(ctx, to, to)
-		if err = errors.Join(err, seen.reports(keyA, from, to, tags.Edit), seen.reports(keyB, from, to, tags.Edit), m.records(to)); err != nil {
+		if err = errors.Join(err, seen.reports(keyA, from, to, ledger.Edit), seen.reports(keyB, from, to, ledger.Edit), m.records(to)); err != nil {
 			return fmt.Errorf("from %v to %v: %w", from, to, err)
 		}
 		from = to
@@ -76,7 +77,7 @@ func drift(ctx context.Context, m *machine) error {
 		return err
 	}
 	seen, err := m.moveTo(ctx, ours, ours)
-	return errors.Join(err, seen.reports(keyA, theirs, ours, tags.Drift))
+	return errors.Join(err, seen.reports(keyA, theirs, ours, ledger.Drift))
 }
 
 func doubt(ctx context.Context, m *machine) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 type kv = map[string]string
@@ -92,7 +93,7 @@ func (m *machine) settle(ctx context.Context, options request, want driver.Reaso
 }
 
 // reports checks that the change of a key between two sets of tags was reported, and with no other cause.
-func (o outcome) reports(key string, from, to kv, cause tags.Cause) error {
+func (o outcome) reports(key string, from, to kv, cause ledger.Cause) error {
 	before, after, found := show(lookUp(from, key)), show(lookUp(to, key)), false
 	for _, c := range o.changes {
 		if c.Key != key || show(c.Old) != before || show(c.New) != after {
@@ -141,13 +142,13 @@ func (m *machine) carries(ctx context.Context, want kv) error {
 // records checks that the stored ledger holds all these tags, with their values.
 func (m *machine) records(all ...kv) error {
 	text := m.object.Annotations[tags.RecordAnnotation]
-	ledger, err := tags.ParseLedger(text)
+	owned, err := ledger.Parse(text)
 	if err != nil {
 		return fmt.Errorf("read the ledger: %w", err)
 	}
 	for _, want := range all {
 		for key, value := range want {
-			if claim := ledger.Tags[key]; claim == nil || !slices.ContainsFunc(claim.Values, func(v tags.Value) bool { return v.Text == value }) {
+			if claim := owned.Tags[key]; claim == nil || !slices.ContainsFunc(claim.Values, func(v ledger.Value) bool { return v.Text == value }) {
 				return fmt.Errorf("the ledger lacks %s=%s: %s", key, value, text)
 			}
 		}

@@ -184,9 +184,16 @@ func (f *fleet) once(ctx context.Context, wanted kv) []*driver.UpdateMachineResp
 	class := &v1alpha1.MachineClass{Provider: f.rules.Provider}
 	class.Name = "class"
 	job := f.job
-	plan := tags.NewPlan(f.rules, tags.Read(nil, annotations), f.class, tags.Operator{Policy: f.policy})
+	// Under a policy, each machine has a ${pool} of its own.
+	planOf := func(member string) *tags.Plan {
+		return tags.NewPlan(f.rules, tags.Read(kv{tags.PoolLabel: member}, annotations), f.class, tags.Operator{Policy: f.policy})
+	}
+	if f.policy == nil {
+		shared := planOf("")
+		planOf = func(string) *tags.Plan { return shared }
+	}
 	job.Pools = []*retag.Pool{{
-		Class: class, Plan: func(string) *tags.Plan { return plan }, Account: f, Paused: f.paused, Machines: slices.Clone(f.members),
+		Class: class, Plan: planOf, Account: f, Paused: f.paused, Machines: slices.Clone(f.members),
 	}}
 	results := map[string]*driver.UpdateMachineResponse{}
 	err := f.reconciler.Run(ctx, job, func(result driver.MachineResult) {

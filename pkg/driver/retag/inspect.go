@@ -5,17 +5,17 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// inspect lists what the pass has read of a machine.
-func (m *machine) inspect() *driver.Inspection {
-	plan := m.plan
-	inspection := &driver.Inspection{Plan: plan, Complete: len(m.targets) > 0 && len(m.targets) == len(m.observation.Resources) && m.observation.Unread == nil}
-	for _, t := range m.targets {
+// inspect lists what the pass has read of a subject.
+func (s *subject) inspect() *driver.Inspection {
+	plan := s.Plan
+	inspection := &driver.Inspection{Plan: plan, Complete: len(s.resources) > 0 && len(s.resources) == len(s.observation.Resources) && s.observation.Unread == nil}
+	for _, r := range s.resources {
 		var identity map[string]string
-		if t.planned.Kind != tags.Network && !m.isVolume() {
-			identity = plan.IdentityTags(m.Name, t.Own)
+		if r.target.Kind != tags.Network && !s.isVolume() {
+			identity = plan.IdentityTags(s.Name, r.Own)
 		}
 		inspection.Resources = append(inspection.Resources, driver.InspectedResource{
-			Kind: t.planned.Kind, Name: t.Name, Tags: plan.Compare(m.ledger, t.planned, t.Tags, identity),
+			Kind: r.target.Kind, Name: r.Name, Tags: s.Compare(r.target, r.Tags, identity),
 		})
 	}
 	return inspection

@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // sweeps makes several passes, and checks that each costs at most so many writes and changes no machine's message.
@@ -49,7 +52,8 @@ func TestARefusedKeyFailsOnlyItselfAndCostsOnce(t *testing.T) {
 			for resource := range f.tags {
 				equal(t, resource, f.of(resource), accepted)
 			}
-			f.sweeps(wanted, responses, len(refused))
+			// Each key is tried on a VM and on a disk.
+			f.sweeps(wanted, responses, 2*len(refused))
 
 			f.refuse = nil
 			responses, _ = f.pass(wanted)
@@ -131,6 +135,68 @@ func TestNewCredentialsAreNotToldOldRefusals(t *testing.T) {
 	f.job.Secret = map[string][]byte{"key": []byte("new")}
 	_, writes := f.pass(kv{"a": "1"})
 	equal(t, "VMs tried", len(slices.DeleteFunc(writes, func(write string) bool { return !strings.HasPrefix(write, "vm") })), 10)
+}
+
+func TestAKeyThatIsRefusedWithEveryValueIsLearntOnce(t *testing.T) {
+	for _, batch := range []int{1, 1000} {
+		f := newFleet(t, 500)
+		f.batch, f.refuse, f.policy = batch, setting(errPolicy, "pool"), policyfile.Read("enforced: {instance: {pool: '${pool}'}}")
+		responses, writes := f.pass(nil)
+		if reasons(responses)[driver.PolicyDenied] != 500 || len(writes) > 5 {
+			t.Errorf("%v after %d writes", reasons(responses), len(writes))
+		}
+		f.refuse = nil
+		f.settle(nil)
+	}
+}
+
+func TestAFewRefusedValuesDoNotKeepTheKeyFromTheOthers(t *testing.T) {
+	for _, refused := range []int{4, 12} {
+		f := newFleet(t, 50)
+		f.policy, f.refuse = policyfile.Read("enforced: {instance: {pool: '${pool}'}}"), func(_ string, change driver.Change) error {
+			if n, _ := strconv.Atoi(change.Set["pool"][1:]); n < refused {
+				return errPolicy
+			}
+			return nil
+		}
+		// Each pass lets five others go first.
+		for range refused / 5 {
+			f.pass(nil)
+		}
+		responses, _ := f.pass(nil)
+		equal(t, "reasons", reasons(responses), map[driver.Reason]int{driver.PolicyDenied: refused, driver.Synced: 50 - refused})
+	}
+}
+
+func TestARequestThatFailsForNoKnownCauseIsHalved(t *testing.T) {
+	f := newFleet(t, 400)
+	f.batch, f.refuse = 500, func(_ string, change driver.Change) error {
+		return map[bool]error{true: errBroken}[len(change.Resources) > 100]
+	}
+	responses, _ := f.pass(kv{"a": "1"})
+	equal(t, "with a limit on its size", reasons(responses), map[driver.Reason]int{driver.Synced: 400})
+
+	f.refuse = on("", errBroken)
+	if responses, writes := f.pass(kv{"a": "2"}); reasons(responses)[driver.CloudError] != 400 || len(writes) > 8 {
+		t.Errorf("in an outage: %v after %d writes", reasons(responses), len(writes))
+	}
+}
+
+func TestALeaderThatGetsNoAnswerHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, answer := newFleet(t, 10), make(chan struct{})
+		f.refuse = func(resource string, _ driver.Change) error {
+			switch resource {
+			case "vm0":
+				<-answer
+			case "vm9":
+				close(answer)
+			}
+			return nil
+		}
+		responses, _ := f.pass(kv{"a": "1"})
+		equal(t, "reasons", reasons(responses), map[driver.Reason]int{driver.Synced: 10})
+	})
 }
 
 func BenchmarkPass(b *testing.B) {

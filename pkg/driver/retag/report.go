@@ -19,12 +19,16 @@ var remedies = map[driver.Reason]string{
 	driver.TagLimitExceeded: "remove a tag",
 }
 
-// report gathers one machine's response.
+// report gathers one subject's response.
 type report struct {
 	secret             map[string][]byte
 	problems           []*problem
 	changes, released  []driver.TagChange
 	differs, transient bool
+	// kept describes the found values that stay in place of a default.
+	kept []string
+	// dead says that the cloud shows the VM or volume as terminated.
+	dead bool
 	// volume says that the subject is a persistent volume.
 	volume bool
 	// inspection says that the response is for a command, which lists the differences itself and retries nothing.
@@ -36,17 +40,17 @@ type report struct {
 type problem struct {
 	reason driver.Reason
 	cause  string
-	// subjects are printed as they are. keys and resources are printed together, as in `key "team" on VM i-0b2`.
-	subjects, keys, resources []string
+	// entries are printed as they are. keys and resources are printed together, as in `key "team" on VM i-0b2`.
+	entries, keys, resources []string
 }
 
-func (r *report) problem(reason driver.Reason, subject, cause string) *problem {
+func (r *report) problem(reason driver.Reason, entry, cause string) *problem {
 	i := slices.IndexFunc(r.problems, func(p *problem) bool { return p.reason == reason && p.cause == cause })
 	if i < 0 {
 		i, r.problems = len(r.problems), append(r.problems, &problem{reason: reason, cause: cause})
 	}
 	p := r.problems[i]
-	p.subjects = appendNew(p.subjects, subject)
+	p.entries = appendNew(p.entries, entry)
 	return p
 }
 
@@ -93,34 +97,7 @@ func (r *report) keyFailure(key, resource string, err error) {
 	}
 }
 
-// held adds a removal that is held back. It needs a message only if the class is the cause, since refused entries are
-// reported already.
-func (r *report) held(m *machine, step tags.Step, resource string) {
-	r.differs = true
-	if refusal := m.plan.ClassRefusal(); refusal != "" {
-		r.keyProblem(driver.CloudError, step.Key, resource,
-			"nothing is removed while no VM can be launched from MachineClass "+tags.Quote(m.pool.Class.Name)+": "+r.oneLine(refusal))
-	}
-}
-
-// preview adds a change that a write would make.
-func (r *report) preview(m *machine, change driver.TagChange) {
-	policy, why := m.plan.Operator.Policy, "this is a dry run"
-	switch {
-	case policy.Err() != nil:
-		// Without the policy, there is no telling what the tags should be.
-		return
-	case policy.Paused():
-		why = "the operator's policy is paused; the change is applied once the operator resumes it"
-	case m.paused():
-		why = "tag-sync is paused; remove the annotation " + tags.SyncAnnotation + " to apply the change"
-	}
-	change.Held = true
-	r.changes = append(r.changes, change)
-	r.problem(driver.Paused, "key "+tags.Quote(change.Key)+" differs", why)
-}
-
-// response builds the machine's response. If there is no problem, the message comes from summary.
+// response builds the subject's response. If there is no problem, the message comes from summary.
 func (r *report) response(summary func() string) *driver.UpdateMachineResponse {
 	resp := &driver.UpdateMachineResponse{Changes: r.changes, Released: r.released, Differs: r.differs, Transient: r.transient, RetryAfter: r.retryAfter}
 	if len(r.problems) == 0 && r.differs {
@@ -150,17 +127,22 @@ func (r *report) response(summary func() string) *driver.UpdateMachineResponse {
 		sentences[i] = p.String()
 	}
 	resp.Reason, resp.Message = r.problems[0].reason, strings.Join(sentences, ". ")
+	// With this reason, Differs means that the VM is dead. A write that misses a VM does not show that, since a new VM can
+	// be known to one API before another.
+	if resp.Reason == driver.VMNotFound {
+		resp.Differs = r.dead
+	}
 	return resp
 }
 
 func (p *problem) String() string {
-	subjects := p.subjects
+	affected := p.entries
 	if len(p.keys) == 1 {
-		subjects = append(subjects, "key "+p.keys[0]+" on "+list(p.resources))
+		affected = append(affected, "key "+p.keys[0]+" on "+list(p.resources))
 	} else if len(p.keys) > 1 {
-		subjects = append(subjects, "keys "+list(p.keys)+" on "+list(p.resources))
+		affected = append(affected, "keys "+list(p.keys)+" on "+list(p.resources))
 	}
-	return strings.TrimPrefix(list(subjects)+": "+p.cause, ": ")
+	return strings.TrimPrefix(list(affected)+": "+p.cause, ": ")
 }
 
 func list(items []string) string {

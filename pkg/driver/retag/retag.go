@@ -1,9 +1,8 @@
-// Package retag reconciles the tags of machines' resources, on any cloud. One run is called a pass. It reads each
-// region, zone or resource group once, compares the tags with the plan, writes the differences as fast as the cloud's
-// rate limits allow, and reports each machine as soon as it is done. The periodic pass over all machines is called a
-// sweep.
+// Package retag reconciles the tags of subjects, which are machines or persistent volumes, on any cloud. One run is called
+// a pass. It reads each region, zone or resource group once, compares the tags with the plan, writes the differences as
+// fast as the cloud's rate limits allow, and reports each subject as soon as it is done.
 //
-// All that it knows about a machine's history comes from the ledger. Between passes it remembers only what the cloud
+// All that it knows about a subject's history comes from the ledger. Between passes it remembers only what the cloud
 // refused.
 package retag
 
@@ -25,8 +24,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// Job is the machines, or the persistent volumes, that share one Secret. The pass treats a volume as a machine
-// that has one resource.
+// Job is the machines, or the persistent volumes, that share one Secret.
 type Job struct {
 	Pools []*Pool
 	// Secret identifies the account. Its credentials are redacted from the cloud's error messages.
@@ -38,7 +36,7 @@ type Job struct {
 	Inspect bool
 }
 
-// Pool is the machines that share a plan.
+// Pool is the machines that share a plan, or the volumes that are looked for in one place.
 type Pool struct {
 	Class *v1alpha1.MachineClass
 	// Plan returns the plan of a member. It is called several times for each, and concurrently.
@@ -57,7 +55,7 @@ type Reconciler struct {
 	clock clock.PassiveClock
 
 	mu sync.Mutex
-	// busy holds the IDs of the machines that a pass is working on.
+	// busy holds the IDs of the subjects that a pass is working on.
 	busy sets.Set[string]
 	// accounts holds the *refusals of each set of credentials that was used recently.
 	accounts *lru.Cache
@@ -78,14 +76,17 @@ type pass struct {
 	report    func(driver.MachineResult)
 }
 
-// Run reports each machine's result once, and stores nothing itself. It fails only if it panics.
+// Run reports each subject's result once, and stores nothing itself. It fails only if it panics.
 func (r *Reconciler) Run(parent context.Context, job Job, report func(driver.MachineResult)) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	p := &pass{Job: job, Reconciler: r, cancel: cancel, report: report}
 	var wg sync.WaitGroup
 	for _, place := range p.places() {
-		p.spawn(&wg, func() { place.run(ctx) })
+		wg.Go(func() {
+			defer p.survivePanic()
+			place.run(ctx)
+		})
 	}
 	wg.Wait()
 	if errors.Is(context.Cause(ctx), driver.ErrPanic) {
@@ -94,39 +95,25 @@ func (r *Reconciler) Run(parent context.Context, job Job, report func(driver.Mac
 	return nil
 }
 
-// places reports the machines that need no cloud call, and groups the others by the place where they are read.
+// places reports the subjects that need no cloud call, and groups the others by the place where they are read.
 func (p *pass) places() map[string]*place {
 	places := map[string]*place{}
 	for _, pool := range p.Pools {
 		provider := pool.Class.Provider
 		name := provider + "/" + pool.Account.Place()
 		for _, member := range pool.Machines {
-			m := &machine{pass: p, pool: pool, Member: member}
-			if resp := m.declare(); resp != nil {
-				m.send(resp)
+			s := &subject{pass: p, pool: pool, Member: member}
+			if resp := s.declare(); resp != nil {
+				s.send(resp)
 				continue
 			}
 			if places[name] == nil {
 				places[name] = &place{pass: p, provider: provider, account: pool.Account, refusals: p.refusalsOf(provider, p.Secret)}
 			}
-			places[name].machines = append(places[name].machines, m)
+			places[name].subjects = append(places[name].subjects, s)
 		}
 	}
 	return places
-}
-
-// RefusedTags returns those of some tags that an account has refused on a running VM.
-func (r *Reconciler) RefusedTags(rules *tags.Rules, secret map[string][]byte, among []tags.Tag) (refused []tags.Tag) {
-	account := r.refusalsOf(rules.Provider, secret)
-	account.mu.Lock()
-	defer account.mu.Unlock()
-	for _, tag := range among {
-		known := account.known[subject{network: tag.Network, key: rules.Fold(tag.Key), value: tag.Value}]
-		if known != nil && known.first != nil && known.first.TagRefusal && r.clock.Since(known.since) <= refusalLifetime {
-			refused = append(refused, tag)
-		}
-	}
-	return refused
 }
 
 func (r *Reconciler) refusalsOf(provider string, secret map[string][]byte) *refusals {
@@ -135,24 +122,19 @@ func (r *Reconciler) refusalsOf(provider string, secret map[string][]byte) *refu
 	defer r.mu.Unlock()
 	known, ok := r.accounts.Get(key)
 	if !ok {
-		known = newRefusals(r.clock)
+		known = &refusals{clock: r.clock, known: map[scope]refusal{}}
 		r.accounts.Add(key, known)
 	}
 	return known.(*refusals)
 }
 
-// spawn runs work in a goroutine and recovers from a panic in it, which would otherwise end the process that also
-// creates and deletes VMs. The gRPC server's own recovery does not cover other goroutines.
-func (p *pass) spawn(wg *sync.WaitGroup, work func()) {
-	wg.Go(func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				klog.ErrorS(nil, "Tag pass panicked", "cause", cause, "stack", string(debug.Stack()))
-				p.cancel(driver.ErrPanic)
-			}
-		}()
-		work()
-	})
+// survivePanic is deferred in each of a pass's goroutines. A panic would otherwise end the process that also creates and
+// deletes VMs, since the gRPC server's own recovery does not cover other goroutines.
+func (p *pass) survivePanic() {
+	if cause := recover(); cause != nil {
+		klog.ErrorS(nil, "Tag pass panicked", "cause", cause, "stack", string(debug.Stack()))
+		p.cancel(driver.ErrPanic)
+	}
 }
 
 func (p *pass) emit(result driver.MachineResult) {
@@ -161,27 +143,27 @@ func (p *pass) emit(result driver.MachineResult) {
 	p.report(result)
 }
 
-// acquire reserves the machine for this pass, and reports false if another pass has it. A cancelled pass may still have
+// acquire reserves the subject for this pass, and reports false if another pass has it. A cancelled pass may still have
 // a write under way, and a read from before that write would be taken for the final state.
-func (m *machine) acquire() bool {
-	r := m.pass.Reconciler
+func (s *subject) acquire() bool {
+	r := s.pass.Reconciler
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if m.pass.DryRun {
+	if s.pass.DryRun {
 		return true
 	}
-	if m.acquired = !r.busy.Has(m.id()); m.acquired {
-		r.busy.Insert(m.id())
+	if s.acquired = !r.busy.Has(s.id()); s.acquired {
+		r.busy.Insert(s.id())
 	}
-	return m.acquired
+	return s.acquired
 }
 
-func (m *machine) release() {
-	r := m.pass.Reconciler
+func (s *subject) release() {
+	r := s.pass.Reconciler
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if m.acquired {
-		m.acquired = false
-		r.busy.Delete(m.id())
+	if s.acquired {
+		s.acquired = false
+		r.busy.Delete(s.id())
 	}
 }

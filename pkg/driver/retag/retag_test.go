@@ -146,7 +146,7 @@ func TestAReplyThatShowsAnotherValueIsNeverSynced(t *testing.T) {
 	for range 9 {
 		f.wait(10 * time.Minute)
 		responses, writes := f.pass(kv{"stage": "trial"})
-		if resp := responses[0]; resp.Reason != driver.PolicyDenied || resp.Message != first.Message || len(writes) != 1 || len(resp.Changes) > 0 {
+		if resp := responses[0]; resp.Reason != driver.PolicyDenied || resp.Message != first.Message || len(writes) != 2 || len(resp.Changes) > 0 {
 			t.Fatalf("got %+v after %q", resp, writes)
 		}
 	}
@@ -365,4 +365,14 @@ func TestACredentialReachesNeitherAMessageNorTheLedger(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestOnlyAReadCanShowThatAVMIsDead(t *testing.T) {
+	missing := &driver.Error{Reason: driver.VMNotFound, Message: "unknown", Culprits: []string{"vm0"}}
+	f := newFleet(t, 1)
+	f.refuse = on("vm", missing)
+	responses, _ := f.pass(kv{"a": "1"})
+	equal(t, "after a write", []any{responses[0].Reason, responses[0].Differs}, []any{driver.VMNotFound, false})
+	f.observed = func(o *driver.Observation) { o.Err = missing }
+	equal(t, "after a read", f.sync(kv{"a": "1"}, driver.VMNotFound, "").Differs, true)
 }

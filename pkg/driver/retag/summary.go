@@ -9,9 +9,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// summary returns the condition's message for a machine that has all its tags.
-func (m *machine) summary() string {
-	plan, text := m.plan, m.tagCounts()
+// summary returns the condition's message for a subject that has all its tags. kept describes the found values
+// that stay in place of a default.
+func (s *subject) summary(kept []string) string {
+	plan, text := s.Plan, s.tagCounts()
 	if n := len(plan.NetworkTags()); n > 0 {
 		text += "; " + count(n, "network tag")
 	}
@@ -20,8 +21,8 @@ func (m *machine) summary() string {
 		if e.Renamed() {
 			renames = append(renames, tags.Quote(e.Key+"="+e.Value)+" to "+tags.Quote(e.CloudKey+"="+e.CloudValue))
 		}
-		for _, t := range m.targets {
-			if spelling, _, ok := plan.Rules.Lookup(t.Tags, e.CloudKey); ok && spelling != e.CloudKey {
+		for _, r := range s.resources {
+			if spelling, _, ok := plan.Rules.Lookup(r.Tags, e.CloudKey); ok && spelling != e.CloudKey {
 				respelt = append(respelt, tags.Quote(e.CloudKey)+" stays spelt "+tags.Quote(spelling))
 				break
 			}
@@ -33,20 +34,23 @@ func (m *machine) summary() string {
 	if len(respelt) > 0 {
 		text += "; " + list(respelt) + ", as " + plan.Rules.Provider + " ignores the case of keys"
 	}
-	if n := m.observation.ForeignVolumes; n > 0 {
+	if len(kept) > 0 {
+		text += "; kept " + list(kept) + ", since a default replaces no value"
+	}
+	if n := s.observation.ForeignVolumes; n > 0 {
 		text += "; " + count(n, "attached volume") + " not ours and left alone"
 	}
 	return text
 }
 
 // tagCounts says how many tags are on which resources.
-func (m *machine) tagCounts() string {
-	plan, kinds := m.plan, map[driver.Kind]int{}
-	if m.isVolume() {
-		return count(len(plan.Tags(tags.Volume, nil)), "tag") + " on " + m.targets[0].String()
+func (s *subject) tagCounts() string {
+	plan, kinds := s.Plan, map[driver.Kind]int{}
+	if s.isVolume() {
+		return count(len(plan.Tags(tags.Volume, nil)), "tag") + " on " + s.resources[0].String()
 	}
-	for _, t := range m.targets {
-		kinds[t.Kind]++
+	for _, r := range s.resources {
+		kinds[r.Kind]++
 	}
 	onVM := plan.Tags(tags.Instance, nil)
 	differByKind := slices.ContainsFunc(plan.Kinds, func(kind tags.Kind) bool { return !maps.Equal(plan.Tags(kind, nil), onVM) })

@@ -1,90 +1,40 @@
 package retag
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
-// nextPutBack restores the keys that were removed to make room, if the new keys were refused or the plan is in doubt.
-func (t *target) nextPutBack(d tags.Delta, blocker *driver.Error) write {
-	if blocker == nil && (t.machine.paused() || t.machine.plan.Doubt() == "") {
-		return write{}
-	}
-	restored := slices.DeleteFunc(t.putBack(d), func(step tags.Step) bool { return step.By.IsPolicy() && !t.policyBlocked(d) })
-	// TagLimitExceeded does not mean that the new key is refused, only that the read which showed a free slot was
-	// stale.
-	if len(restored) > 0 && blocker != nil && blocker.Lasts() && blocker.Reason != driver.TagLimitExceeded {
-		t.refusedSwap = blocker
-	}
-	return write{restored, puttingBack}
+var (
+	errNoSlot      = driver.Refusal(driver.TagLimitExceeded, "no slot is free: the resource has as many tags as the cloud allows, counting those that others have set")
+	errSlotLags    = driver.Postponed(0, "the cloud to finish a removal that makes room for a new tag")
+	errNotInLedger = driver.Postponed(0, "another try, after the values that will be replaced have been recorded")
+)
+
+// swap is how far a full resource has got with exchanging old keys for new ones. It asks, makes room, swaps the new keys
+// in, and puts the old ones back if that is refused. On an Atomic resource, one write does it all.
+type swap struct {
+	// lacksOnlyRoom holds the steps that the cloud would accept if there were room.
+	lacksOnlyRoom []ledger.Step
+	// roomMade says that old keys have been removed, and the new ones are not in.
+	roomMade bool
+	// refusedSwap is why the swap failed, here or on other resources. It goes into the ledger.
+	refusedSwap *driver.Error
 }
 
-// nextOfSwap returns the next write that exchanges old keys for new ones on a full resource. All keys are exchanged at
-// once. Otherwise a dropped key could be removed for one new key while its own new name is refused.
-func (t *target) nextOfSwap(withoutSlot, room []tags.Step, known *refusals) write {
-	// Without a readable ledger, only requested tags are evicted. They need no record, since a later pass adds them again.
-	notInLedger := t.machine.unreadable == nil && slices.ContainsFunc(room, func(step tags.Step) bool {
-		claim := t.claim(step)
-		if claim == nil {
-			return true
-		}
-		_, ok := claim.Displaced[t.planned.Name]
-		return !ok
-	})
-	unasked := slices.DeleteFunc(slices.Clone(withoutSlot), func(step tags.Step) bool { return slices.Contains(t.allowed, step.Key) })
-	switch {
-	case t.Atomic:
-		return write{slices.Concat(withoutSlot, room), swappingIn}
-	// Anyone who can edit the ledger could add a refusal, so it does not count for an enforced tag. The account's
-	// remembered refusals keep that swap from being repeated.
-	case t.swapRefusal() != nil && !withoutSlot[0].Binding:
-		t.end(withoutSlot, false, t.swapRefusal())
-	case notInLedger:
-		t.toDisplace = room
-		t.end(withoutSlot, false, errNotInLedger)
-	case len(unasked) > 0:
-		return write{t.sendTogether(unasked, known), asking}
-	default:
-		return write{room, makingRoom}
-	}
-	return t.next(known)
-}
-
-// skippedSwap returns the refusal for which a full resource skipped its swap, because other resources had tried the
-// same swap and were refused. It is recorded for this resource too, or the swap would be tried here after a restart.
-func (t *target) skippedSwap(d tags.Delta) *driver.Error {
-	_, withoutSlot := splitByRoom(d.Set, d.Free)
-	for _, step := range withoutSlot {
-		if last := t.last(step); last != nil && last.afterRoom && !t.Atomic && t.swapRefusal() == nil && roomFor(withoutSlot, d.Remove) != nil {
-			return driver.AsError(last.err)
-		}
-	}
-	return nil
-}
-
-// swapRefusal returns why the resource's old keys had to be put back since the request last changed, or nil.
-func (t *target) swapRefusal() error {
-	refused, ok := t.machine.ledger.RefusedSwaps[t.planned.Name]
-	if !ok {
-		return nil
-	}
-	return driver.Refusal(driver.Reason(refused.Reason), refused.Message+" (the resource is full, so this is not tried again until the requested tags change)")
-}
-
-// putBack returns the tags that were removed to make room and that the resource has free slots for again.
-func (t *target) putBack(d tags.Delta) []tags.Step {
-	steps := slices.DeleteFunc(t.machine.plan.Displaced(t.machine.ledger, t.planned), func(step tags.Step) bool {
-		_, _, present := t.planned.Rules.Lookup(t.Tags, step.Key)
-		return present || t.last(step) != nil
-	})
-	return steps[:min(len(steps), max(0, d.Free))]
+// exchange is new keys, and the removals that free a slot for each.
+type exchange struct {
+	in, out []ledger.Step
+	// evicts says that it is for enforced tags, for which requested ones give way too.
+	evicts bool
 }
 
 // splitByRoom separates the tags that fit on a resource from those for which it has no slot. New keys take the free
 // slots in the order of sets.
-func splitByRoom(sets []tags.Step, free int) (fitting, withoutSlot []tags.Step) {
+func splitByRoom(sets []ledger.Step, free int) (fitting, withoutSlot []ledger.Step) {
 	for _, step := range sets {
 		if step.Old == nil {
 			if free--; free < 0 {
@@ -97,10 +47,119 @@ func splitByRoom(sets []tags.Step, free int) (fitting, withoutSlot []tags.Step) 
 	return fitting, withoutSlot
 }
 
-// roomFor returns the removals that free a slot for each crowded tag, or nil if there are too few.
-func roomFor(withoutSlot, removals []tags.Step) []tags.Step {
-	if removals = seen(removals); len(removals) >= len(withoutSlot) {
-		return removals[:len(withoutSlot)]
+// exchangeFor returns how tags without a slot can get one, or the zero exchange. Enforced tags go by themselves, so that a
+// problem with the pool's cannot hold them up. The others go all at once or not at all: a dropped key could otherwise be
+// removed for one new key while its own new name is refused.
+func (r *resource) exchangeFor(withoutSlot, drops []ledger.Step, free int) exchange {
+	// A resource can seem to be over its limit if the limit was lowered or the read is stale. No new key would follow then.
+	if len(withoutSlot) == 0 || free < 0 {
+		return exchange{}
 	}
-	return nil
+	if enforced := where(withoutSlot, func(step ledger.Step) bool { return step.Demanded }); len(enforced) > 0 {
+		victims := r.subject.Evictable(r.target, r.Tags)
+		n := min(len(enforced), len(victims))
+		return exchange{enforced[:n], victims[:n], true}
+	}
+	if removals := where(drops, freesSlot); len(removals) >= len(withoutSlot) {
+		return exchange{in: withoutSlot, out: removals[:len(withoutSlot)]}
+	}
+	return exchange{}
+}
+
+func freesSlot(drop ledger.Step) bool {
+	return drop.Remove && !drop.Precaution
+}
+
+// noteRoom records the tags that may be removed to make room, so that a crash does not lose them, and reports whether the
+// ledger changed. It records all dropped ones, since it is not yet known which new keys the cloud will take.
+func (r *resource) noteRoom() bool {
+	d := r.diff()
+	_, withoutSlot := splitByRoom(unheld(d.Set), d.Free)
+	if r.Atomic || len(withoutSlot) == 0 {
+		return false
+	}
+	removals := where(unheld(d.Drop), freesSlot)
+	return r.subject.NoteDisplaced(r.target, slices.Concat(removals, r.exchangeFor(withoutSlot, removals, d.Free).out))
+}
+
+// nextOfSwap returns the next write for the tags that have no slot.
+func (r *resource) nextOfSwap(withoutSlot []ledger.Step, e exchange, known *trials) write {
+	unasked := where(e.in, func(step ledger.Step) bool {
+		return !slices.ContainsFunc(r.lacksOnlyRoom, func(asked ledger.Step) bool { return asked.Key == step.Key })
+	})
+	ofPool := where(withoutSlot, func(step ledger.Step) bool { return !step.By.IsPolicy() })
+	switch obstacle := r.obstacleTo(e, known); {
+	case len(e.in) == 0 && e.evicts:
+		r.end(withoutSlot[:1], skipped, errNoSlot)
+	// The policy's own renames do not wait for the pool's new keys, so they get another look without those.
+	case len(e.in) == 0 && len(ofPool) > 0:
+		r.end(ofPool, skipped, errNoSlot)
+	case len(e.in) == 0:
+		r.end(withoutSlot, skipped, errNoSlot)
+	case obstacle != nil:
+		r.end(e.in, skipped, obstacle)
+	case r.Atomic:
+		return write{slices.Concat(e.in, e.out), swappingIn}
+	case len(unasked) > 0:
+		return write{r.together(unasked, known), asking}
+	default:
+		return write{e.out, makingRoom}
+	}
+	return r.next(known)
+}
+
+// obstacleTo returns why an exchange is not tried, or nil.
+func (r *resource) obstacleTo(e exchange, known *trials) error {
+	r.open(e.out, known)
+	for _, removal := range e.out {
+		// Evicting another tag instead would only be refused as well.
+		if err := r.failure(removal); err != nil {
+			return err
+		}
+		if !r.Atomic && !r.subject.MayDisplace(r.target, removal) {
+			return errNotInLedger
+		}
+	}
+	// Anyone who can edit the ledger could add a refusal, so for an enforced tag it counts only if we remember it.
+	if r.Atomic || e.evicts && !slices.ContainsFunc(e.in, func(step ledger.Step) bool { return known.refusals.get(swapScope(r, step)).err != nil }) {
+		return nil
+	}
+	return r.swapRefusal()
+}
+
+// swapRefusal returns why the resource's old keys had to be put back since the request last changed, or nil.
+func (r *resource) swapRefusal() error {
+	refused, ok := r.subject.Ledger.RefusedSwaps[r.target.Name]
+	if !ok {
+		return nil
+	}
+	return driver.Refusal(driver.Reason(refused.Reason), refused.Message+" (the resource is full, so this is not tried again until the requested tags change)")
+}
+
+// nextPutBack restores the keys that made room in vain.
+func (r *resource) nextPutBack(d ledger.Delta, failed []ledger.Step, known *trials) write {
+	steps := r.putBack(d, failed)
+	if len(steps) == 0 {
+		return write{}
+	}
+	for _, step := range failed {
+		// TagLimitExceeded does not mean that the new key is refused, only that the read which showed a free slot was stale.
+		if err, ok := errors.AsType[*driver.Error](r.failure(step)); ok && err.Lasts() && err.Reason != driver.TagLimitExceeded {
+			r.giveUpSwap(step, err, known.refusals)
+		}
+	}
+	return write{r.together(steps, known), puttingBack}
+}
+
+// putBack returns the tags that were removed to make room and that the resource has free slots for again.
+func (r *resource) putBack(d ledger.Delta, failed []ledger.Step) []ledger.Step {
+	steps := where(r.subject.PutBack(r.target, r.Tags, failed), func(step ledger.Step) bool { return len(r.attemptsAt(step)) == 0 })
+	return steps[:min(len(steps), max(0, d.Free))]
+}
+
+// giveUpSwap keeps the resource from making room for a step again, now or after a restart.
+func (r *resource) giveUpSwap(step ledger.Step, err *driver.Error, refusals *refusals) {
+	if refusals.add(swapScope(r, step), r.subject, err); r.refusedSwap == nil {
+		r.refusedSwap = err
+	}
 }

@@ -2,6 +2,7 @@ package retag_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -164,4 +165,40 @@ func TestAStaleReadDoesNotEndASwapForGood(t *testing.T) {
 	f.pass(renamed)
 	f.observed = nil
 	f.sync(renamed, driver.Synced, "vm0 ?+new, vm0 +new, vm0 -old, vm0 +new")
+}
+
+func TestEachOldKeyThatCanGoBackDoes(t *testing.T) {
+	f := newFleet(t, 1).settle(kv{"a": "1", "b": "1"})
+	f.fill("vm0")
+	f.refuse = func(resource string, change driver.Change) error {
+		// This cloud counts the slots before it asks its policy.
+		if resource != "vm0" || len(f.of(resource)) == f.rules.MaxTags {
+			return nil
+		}
+		return setting(errPolicy, "a", "a2", "b2")(resource, change)
+	}
+	f.pass(kv{"a2": "1", "b2": "1"})
+	equal(t, "tags", f.visible("vm0"), kv{"b": "1"})
+}
+
+func TestNoRoomIsMadeWhereNoNewKeyFollows(t *testing.T) {
+	t.Run("others were refused the key meanwhile", func(t *testing.T) {
+		for _, batch := range []int{1, 1000} {
+			f := newFleet(t, 20).settle(kv{"old": "1"})
+			for resource := range f.tags {
+				f.fill(resource)
+			}
+			f.batch, f.refuse = batch, func(resource string, change driver.Change) error {
+				return setting(map[bool]error{true: errPolicy}[f.of(resource)["old"] == ""], "new")(resource, change)
+			}
+			_, writes := f.pass(renamed)
+			equal(t, "removals", slices.DeleteFunc(writes, func(write string) bool { return !strings.HasSuffix(write, "-old") }),
+				[]string{"disk0 -old", "disk1 -old", "vm0 -old", "vm1 -old"})
+		}
+	})
+	t.Run("the resource is over its limit", func(t *testing.T) {
+		f := fullFleet(t)
+		f.add("vm0", kv{"filler-over": ""})
+		f.sync(renamed, driver.TagLimitExceeded, "disk0 +new, disk0 -old")
+	})
 }

@@ -1,101 +1,136 @@
 package retag
 
 import (
-	"context"
-	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
-// awaitTrial lets only one request at a time send a tag that is new or suspected, so that a whole fleet does not run
-// into the same refusal at once. If this request had to wait, or the known refusals have changed since version, it is
-// outdated and must be worked out again. Otherwise the caller must call endTrial after sending it.
-func (r *refusals) awaitTrial(ctx context.Context, t *target, steps []tags.Step, version int64) (endTrial func(), outdated bool) {
-	r.mu.Lock()
-	if r.version.Load() != version {
-		r.mu.Unlock()
-		return nil, true
-	}
-	i := slices.IndexFunc(steps, func(step tags.Step) bool {
-		_, proven := r.proven.Get(tagSubject(t, step))
-		return !proven || r.isSuspect(t, step)
-	})
-	if i < 0 || t.skipsTrials {
-		r.mu.Unlock()
-		return func() {}, false
-	}
-	about := tagSubject(t, steps[i])
-	if running := r.trials[about]; running != nil {
-		r.mu.Unlock()
-		select {
-		case <-running:
-		case <-ctx.Done():
-			t.skipsTrials = true
-		case <-time.After(longestTrial):
-			t.skipsTrials = true
-		}
-		return nil, true
-	}
-	ended := make(chan struct{})
-	r.trials[about] = ended
-	r.mu.Unlock()
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for _, step := range steps {
-			r.proven.Add(tagSubject(t, step), nil)
-		}
-		delete(r.trials, about)
-		close(ended)
-	}, false
+// longestTrial is how long other writes wait to learn whether the cloud takes a key.
+const longestTrial = 5 * time.Second
+
+// trial lets one request go first with a key on a kind of resource, so that a whole fleet does not run into the same
+// refusal at once. The others wait until the cloud has accepted it, or its resources are done. There is also a trial for
+// each kind as such, which the resources go through that are expected to be denied.
+type trial struct {
+	state   trialState
+	leaders map[*resource]bool
+	waiting []*resource
+	evidence
 }
 
-// anyKnown forgets the refusals that have grown old, and reports whether any are left.
-func (r *refusals) anyKnown() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	maps.DeleteFunc(r.known, func(_ subject, known *refusal) bool { return r.clock.Since(known.since) > refusalLifetime })
-	return len(r.known) > 0
+type trialState int
+
+const (
+	// untried: one request goes at a time, with as many resources as it can take.
+	untried trialState = iota
+	// doubted: one resource goes at a time, so that a refusal shows whose it is.
+	doubted
+	// open: all go.
+	open
+)
+
+// trials are those of one pass in one place.
+type trials struct {
+	refusals *refusals
+	all      map[scope]*trial
+	// blocked holds those for which resources wait.
+	blocked []*trial
 }
 
-// chooseProbes picks, for each refusal that is due for another try, the resources on which to try it. They are picked
-// at random, so that a few resources with problems of their own cannot keep the refusal alive for all.
-func (r *refusals) chooseProbes(targets []*target) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.clock.Now()
-	affected := map[subject][]*target{}
-	for _, t := range targets {
-		d := t.diff()
-		for _, step := range seen(slices.Concat(d.Set, d.Remove)) {
-			about, known := r.refusalFor(t, step)
-			// Trying such a tag on a full resource would take an old key off and put it back, sweep after sweep.
-			costly := known != nil && known.afterRoom && !t.Atomic && step.Old == nil && d.Free <= 0
-			if others := affected[about]; known != nil && t.mayWrite(step) && !costly && (len(others) == 0 || others[len(others)-1] != t) {
-				affected[about] = append(others, t)
-			}
+func (ts *trials) of(about scope) *trial {
+	if ts.all[about] == nil {
+		ts.all[about] = &trial{leaders: map[*resource]bool{}}
+		if about.about == aboutKind || ts.refusals.get(about).err != nil {
+			ts.all[about].state = doubted
 		}
 	}
-	for about, candidates := range affected {
-		known, count := r.known[about], deniedProbes
-		if now.Sub(known.probed) < probePeriod && !slices.ContainsFunc(candidates, func(t *target) bool { return known.told.Has(t.machine.Name) }) {
-			continue
-		}
-		if about.kind == "" {
-			count = 1
-		}
-		known.probed, known.told = now, sets.New[string]()
-		// A full resource may have to give up a tag to find out, so it is picked only if all are full.
-		if withRoom := slices.DeleteFunc(slices.Clone(candidates), (*target).isFull); about.kind == "" && len(withRoom) > 0 {
-			candidates = withRoom
-		}
-		for _, i := range rand.Perm(len(candidates))[:min(count, len(candidates))] {
-			candidates[i].probes = append(candidates[i].probes, about)
+	return ts.all[about]
+}
+
+// gatesOf returns the trials that a write has to go through. A resource that has given up a key goes through none.
+func (ts *trials) gatesOf(r *resource, next write) (gates []*trial) {
+	if r.roomMade || next.role == puttingBack {
+		return nil
+	}
+	for _, step := range next.steps {
+		if gates = append(gates, ts.of(keyScope(r, step))); ts.expectedDenial(r, step) != nil {
+			gates = append(gates, ts.of(kindScope(r, step)))
 		}
 	}
+	return slices.DeleteFunc(gates, func(t *trial) bool { return t.state == open })
+}
+
+// goesAlone reports whether a write shares its request with no other resource. One that starts a swap does not, until the
+// cloud has taken its keys, so that a refusal costs a single resource its old key for a moment.
+func goesAlone(next write, gates []*trial) bool {
+	return slices.ContainsFunc(gates, func(t *trial) bool { return t.state == doubted || next.role == asking })
+}
+
+// makeWait reports whether a resource has to wait before it starts a request, and if so notes what for.
+func (ts *trials) makeWait(r *resource, next write, gates []*trial) bool {
+	if vm := r.subject.resources[0]; len(gates) > 0 && r != vm && !vm.done && ts.of(kindScope(r, next.steps[0])).deniesKind() {
+		r.stopLeading()
+		vm.awaitedBy = append(vm.awaitedBy, r)
+		return true
+	}
+	i := slices.IndexFunc(gates, func(t *trial) bool { return len(t.leaders) > 0 && !t.leaders[r] })
+	if i < 0 {
+		return false
+	}
+	// Two resources could otherwise wait for each other.
+	r.stopLeading()
+	if gates[i].waiting = append(gates[i].waiting, r); !slices.Contains(ts.blocked, gates[i]) {
+		ts.blocked = append(ts.blocked, gates[i])
+	}
+	return true
+}
+
+// release returns some of the resources that need wait no longer.
+func (ts *trials) release() (released []*resource) {
+	ts.blocked = slices.DeleteFunc(ts.blocked, func(t *trial) bool { return len(t.waiting) == 0 })
+	for _, t := range ts.blocked {
+		switch {
+		case t.state != open && len(t.leaders) > 0:
+		case t.state == doubted:
+			released, t.waiting = t.waiting[:1:1], t.waiting[1:]
+			return released
+		default:
+			released, t.waiting = t.waiting, nil
+			return released
+		}
+	}
+	return nil
+}
+
+// stopWaiting is for when no reply has come for longestTrial: one throttled VM must not hold up the others.
+func (ts *trials) stopWaiting() {
+	for _, t := range ts.blocked {
+		if clear(t.leaders); t.state == untried {
+			t.state = open
+		}
+	}
+}
+
+// doubt is for steps that were in a request which the cloud refused.
+func (ts *trials) doubt(r *resource, steps []ledger.Step) {
+	for _, step := range steps {
+		ts.of(keyScope(r, step)).state = doubted
+	}
+}
+
+func (r *resource) lead(gates []*trial) {
+	for _, t := range gates {
+		if !t.leaders[r] {
+			t.leaders[r], r.leads = true, append(r.leads, t)
+		}
+	}
+}
+
+func (r *resource) stopLeading() {
+	for _, t := range r.leads {
+		delete(t.leaders, r)
+	}
+	r.leads = nil
 }

@@ -99,8 +99,8 @@ type request = driver.UpdateMachineRequest
 
 const (
 	credential = "hush-0123456789"
-	// ledger declares the class's tag.
-	ledger = `{"version":2,"revision":1,"tags":{"tier":{"values":[{"value":"a","by":"class"}],"new":true}}}`
+	// declared is a ledger with the class's tag.
+	declared = `{"version":2,"revision":1,"tags":{"tier":{"values":[{"value":"a","by":"class"}],"new":true}}}`
 )
 
 func newRequest(pool kv) *request {
@@ -110,7 +110,7 @@ func newRequest(pool kv) *request {
 		Secret:       &corev1.Secret{Data: map[string][]byte{"secretAccessKey": []byte(credential)}},
 	}
 	r.Machine.Name, r.Machine.Spec.ProviderID, r.Machine.Spec.NodeTemplateSpec.Labels = "m", "id", pool
-	r.Machine.Annotations = kv{tags.RecordAnnotation: ledger}
+	r.Machine.Annotations = kv{tags.RecordAnnotation: declared}
 	r.MachineClass.ProviderSpec.Raw = []byte(`{"tags": {"tier": "a"}}`)
 	return r
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 func TestUpdateMachinePassesOnWhatTheRequestSays(t *testing.T) {
@@ -53,7 +54,7 @@ func TestOnlyAllowedNetworkTagsAreClaimed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if claimed, _ := tags.ParseLedger(resp.Record); len(claimed.Network) != 1 || claimed.Network["web"] == nil {
+	if claimed, _ := ledger.Parse(resp.Record); len(claimed.Network) != 1 || claimed.Network["web"] == nil {
 		t.Errorf("the ledger is %s", resp.Record)
 	}
 }
@@ -64,7 +65,7 @@ func newPass(names ...string) *driver.UpdateMachinesRequest {
 	for _, name := range names {
 		class := newRequest(nil).MachineClass
 		class.Name = name
-		req.Pools = append(req.Pools, driver.Pool{MachineClass: class, Machines: []driver.Member{{Name: name, ProviderID: "id-" + name, Record: ledger}}})
+		req.Pools = append(req.Pools, driver.Pool{MachineClass: class, Machines: []driver.Member{{Name: name, ProviderID: "id-" + name, Record: declared}}})
 	}
 	return req
 }
@@ -170,7 +171,7 @@ func TestAPanicEndsItsPassAndIsNotBlamedOnTheClass(t *testing.T) {
 func TestNoResultHoldsAnyPartOfACredential(t *testing.T) {
 	// Long words are cut, here in the middle of the credential.
 	words := strings.Repeat("x", 490) + credential
-	dropped := strings.Replace(ledger, `"tags":{`, `"tags":{"old":{"values":[{"value":"1"}]},`, 1)
+	dropped := strings.Replace(declared, `"tags":{`, `"tags":{"old":{"values":[{"value":"1"}]},`, 1)
 	for name, arrange := range map[string]func(*provider, *driver.Pool){
 		"the account":     func(p *provider, _ *driver.Pool) { p.errs = []error{errors.New(words)} },
 		"a read":          func(p *provider, _ *driver.Pool) { p.readErr = errors.New(words) },

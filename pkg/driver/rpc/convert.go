@@ -12,6 +12,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	driverv1 "github.com/mcm-driver/mcm-driver/pkg/driver/api/mcmdriver/v1"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
@@ -156,7 +157,7 @@ func changesToWire(changes []driver.TagChange) (w []*driverv1.TagChange) {
 
 func changesFromWire(w []*driverv1.TagChange) (changes []driver.TagChange) {
 	for _, c := range w {
-		changes = append(changes, driver.TagChange{Resource: c.Resource, Key: c.Key, Old: c.OldValue, New: c.NewValue, Cause: tags.Cause(c.Cause), Held: c.Held})
+		changes = append(changes, driver.TagChange{Resource: c.Resource, Key: c.Key, Old: c.OldValue, New: c.NewValue, Cause: ledger.Cause(c.Cause), Held: c.Held})
 	}
 	return changes
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/rpc"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // stub is a driver whose every call is one function.
@@ -101,7 +101,7 @@ func calls() map[string]call {
 func fullResponse() *driver.UpdateMachineResponse {
 	return &driver.UpdateMachineResponse{
 		Reason: driver.Pending, Message: "wait", Record: "{}", RecordCanWait: true, Differs: true, Transient: true, RetryAfter: 1500000001,
-		Changes:    []driver.TagChange{{Resource: "VM m", Key: "k", New: new(""), Cause: tags.Edit}, {Resource: "VM m", Key: "l", Old: new(""), Cause: tags.Drift, Held: true}},
+		Changes:    []driver.TagChange{{Resource: "VM m", Key: "k", New: new(""), Cause: ledger.Edit}, {Resource: "VM m", Key: "l", Old: new(""), Cause: ledger.Drift, Held: true}},
 		Released:   []driver.TagChange{{Resource: "VM m", Key: "m", Old: new("theirs"), New: new("theirs")}},
 		NodeLabels: map[string]string{"e": "5"}, Warnings: []string{"w"},
 	}

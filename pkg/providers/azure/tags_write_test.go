@@ -255,8 +255,9 @@ func TestThrottledSubscriptionIsLeftAloneButLaunchesGoOn(t *testing.T) {
 	f.cloud.Fail("Tags.Update", azuresim.Failure{Status: 429, Code: "TooManyRequests", RetryAfter: 4000})
 	resp := f.wantReason(f.adopt("a", blue), driver.Pending, "throttling")
 	f.equal("obeys Retry-After", resp.RetryAfter > time.Hour, true)
+	tries := f.calls("Tags.Update")
 	f.wantReason(f.adopt("b", blue), driver.Pending, "throttling")
-	f.equal("tries", f.calls("Tags.Update"), 1)
+	f.equal("further tries", f.calls("Tags.Update")-tries, 0)
 	f.must(f.create(newMachine("c", nil)))
 }
 

@@ -1,0 +1,164 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+// Found is a foreign value that a resource had before the policy first set its key there. It stays under a default, and
+// comes back when nothing asks for the key any more.
+type Found struct {
+	Value string `json:"value"`
+	// Touched says that a value of ours is on the resource in its place, or may come to be. Value is then fixed.
+	// Otherwise whatever the resource holds is its owner's, even if it equals ours.
+	Touched bool `json:"touched,omitempty"`
+}
+
+// FirstRead is the read that has to come between the policy getting a key and the key's first write. It usually comes
+// before the ledger is stored, so a stored ledger has one only while some resource cannot be read.
+type FirstRead struct {
+	// Kinds are those on which the policy has newly got the key.
+	Kinds KindList `json:"kinds"`
+	// Unsent are those of Kinds on which the policy's value has never been ours. An equal value there is foreign.
+	Unsent KindList `json:"unsent,omitempty"`
+	// Done names the resources that have been read.
+	Done []string `json:"done,omitempty"`
+}
+
+// AwaitsRead reports whether Note must see the resources before a key of the policy can be written.
+func (l *Ledger) AwaitsRead() bool {
+	for _, e := range l.Tags {
+		if e.FirstRead != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// firstReadFor returns the entry's FirstRead once these values are the requested ones.
+func (e *Entry) firstReadFor(values []Value, kinds []tags.Kind) *FirstRead {
+	var old, next FirstRead
+	if e.FirstRead != nil {
+		old, next.Done = *e.FirstRead, e.FirstRead.Done
+	}
+	for _, kind := range kinds {
+		was, _ := e.Winner(kind)
+		now, _ := (&Entry{Values: values}).Winner(kind)
+		if !now.By.IsPolicy() || was.By.IsPolicy() && !slices.Contains(old.Kinds, kind) {
+			continue
+		}
+		next.Kinds = append(next.Kinds, kind)
+		if _, listed := e.listed(now.Text, kind); !listed && !e.AnyValue || now.Text == was.Text && slices.Contains(old.Unsent, kind) {
+			next.Unsent = append(next.Unsent, kind)
+		}
+	}
+	if next.Kinds == nil {
+		return nil
+	}
+	return &next
+}
+
+func (k slot) found() (Found, bool) {
+	found, ok := k.entry.Found[k.target.Name]
+	return found, ok
+}
+
+// unread reports whether the resource awaits its FirstRead.
+func (k slot) unread() bool {
+	first := k.entry.FirstRead
+	return first != nil && slices.Contains(first.Kinds, k.target.Kind) && !slices.Contains(first.Done, k.target.Name)
+}
+
+// holdsFound reports whether the resource's value is its owner's, whether or not the ledger lists the same text.
+func (k slot) holdsFound() bool {
+	if found, ok := k.found(); ok {
+		return k.holds(found.Value) || k.have != nil && !found.Touched
+	}
+	winner, _ := k.entry.Winner(k.target.Kind)
+	return k.holds(winner.Text) && k.unread() && slices.Contains(k.entry.FirstRead.Unsent, k.target.Kind)
+}
+
+// precedes reports whether a foreign value was there before the policy's value, as opposed to having replaced it or an
+// earlier one.
+func (k slot) precedes(value string) bool {
+	if _, ok := k.found(); ok || k.unread() {
+		return true
+	}
+	winner, _ := k.entry.Winner(k.target.Kind)
+	return !k.reached(value) && !slices.ContainsFunc(k.entry.Values, func(v Value) bool {
+		return (v.Dropped || v == winner) && v.By.IsPolicy() && v.Kind.Reaches(k.target.Kind) && v.Text != value && !v.Gone
+	})
+}
+
+// foundNow returns what the ledger should say was found, given what the resource holds.
+func (k slot) foundNow() (Found, bool) {
+	found, recorded := k.found()
+	winner, requested := k.entry.Winner(k.target.Kind)
+	enforced := winner.By == tags.ByEnforced
+	_, isOwn := k.target.own[k.spelling]
+	switch {
+	case !requested && !isOwn:
+		return found, recorded
+	// An entry of the pool, class or claim takes the key over when it is applied.
+	case !winner.By.IsPolicy() || isOwn && !enforced:
+		return found, recorded && k.Paused
+	// Drift never replaces what was found.
+	case found.Touched && (enforced || k.have != nil):
+		return found, true
+	// There is nothing to find. If an owner has removed a value, the default fills the gap.
+	case k.have == nil:
+		return Found{}, false
+	case recorded && !enforced:
+		return found, true
+	case k.foreign() && k.precedes(winner.Text):
+		// After the first read, or after earlier values, a write of ours may be under way.
+		inDoubt := !k.unread() || slices.ContainsFunc(k.entry.Values, func(v Value) bool { return v.Dropped && v.Kind.Reaches(k.target.Kind) })
+		return Found{Value: *k.have, Touched: enforced || inDoubt}, true
+	}
+	return Found{}, false
+}
+
+// foundIsRecorded reports whether the ledger says all that it should about what was found.
+func (k slot) foundIsRecorded() bool {
+	found, recorded := k.found()
+	now, toRecord := k.foundNow()
+	return recorded == toRecord && (!recorded || found == now)
+}
+
+// noteFound brings one key's found values up to date, and reports whether that changed the ledger.
+func (s *Subject) noteFound(slots []slot, e *Entry, complete bool) (changed bool) {
+	var read []string
+	for _, k := range slots {
+		unread := k.unread()
+		switch found, toRecord := k.foundNow(); {
+		case k.foundIsRecorded():
+		case !toRecord:
+			delete(e.Found, k.target.Name)
+			changed = true
+		case s.makeRoom(tags.ByEnforced, k.target.Name, found.Value):
+			e.Found, changed = withEntry(e.Found, k.target.Name, found), true
+		default:
+			unread, complete = false, false
+		}
+		if unread {
+			read = append(read, k.target.Name)
+		}
+	}
+	switch {
+	case e.FirstRead == nil:
+	case complete:
+		e.FirstRead, changed = nil, true
+	case len(read) > 0 && s.makeRoom(tags.ByEnforced, read...):
+		e.FirstRead.Done, changed = append(e.FirstRead.Done, read...), true
+	}
+	return changed
+}
+
+// settleFound hands a key back to its owner, once no write of ours can reach it any more.
+func (k slot) settleFound() {
+	winner, _ := k.entry.Winner(k.target.Kind)
+	if _, recorded := k.found(); recorded && k.entry.Written.IsZero() && winner.By != tags.ByEnforced && k.foreign() {
+		k.entry.Found[k.target.Name] = Found{Value: *k.have}
+	}
+}

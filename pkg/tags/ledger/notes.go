@@ -1,0 +1,82 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+// Reading is the tags that a read showed on one resource.
+type Reading struct {
+	Target
+	Tags map[string]string
+}
+
+// Note enters what a read has shown and a write would destroy: the values that the policy finds, and the foreign values
+// that are about to be overwritten. complete says that the read showed all of the subject's resources. If Note reports a
+// change, the ledger must be stored before any tag is written.
+func (s *Subject) Note(readings []Reading, complete bool) (changed bool) {
+	if !s.records() {
+		return false
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.Ledger.Tags)) {
+		e := s.Ledger.Tags[key]
+		if len(e.Found) == 0 && !slices.ContainsFunc(e.Values, func(v Value) bool { return v.By.IsPolicy() }) {
+			continue
+		}
+		var slots []slot
+		for _, r := range readings {
+			if r.Kind != tags.Network {
+				slots = append(slots, s.slot(r.Target, key, r.Rules.Index(r.Tags)))
+			}
+		}
+		changed = s.noteFound(slots, e, complete) || changed
+	}
+	for _, r := range readings {
+		for _, step := range s.Diff(r.Target, r.Tags).Set {
+			e := s.Ledger.entry(r.key(step.Key))
+			if step.Hold == HoldUnrecorded && step.Foreign && !hasNote(e.Replaced, r.Name, *step.Old) && s.makeRoom(step.By, r.Name, *step.Old) {
+				e.Replaced, changed = withEntry(e.Replaced, r.Name, *step.Old), true
+			}
+		}
+	}
+	return changed
+}
+
+func hasNote(notes map[string]string, resource, value string) bool {
+	noted, ok := notes[resource]
+	return ok && noted == value
+}
+
+// Replacement is a foreign value that an earlier pass overwrote but could not report, because it never got the cloud's
+// reply.
+type Replacement struct {
+	Resource string
+	Step
+}
+
+// settleReplaced deletes a value from Replaced once it has been overwritten. It returns the overwrite if no pass has
+// reported it. before and after are the key's slots at the start and the end of the pass.
+func settleReplaced(before, after slot, acknowledged, reached bool) []Replacement {
+	name := before.target.Name
+	old, noted := before.entry.Replaced[name]
+	if !noted {
+		return nil
+	}
+	for i, k := range []slot{before, after} {
+		if _, listed := k.listed(); !listed || k.holds(old) {
+			continue
+		}
+		delete(k.entry.Replaced, name)
+		if i > 0 && acknowledged {
+			return nil
+		}
+		step := Step{Key: k.spelling, Value: *k.have, Old: &old, Cause: Overwrite, Foreign: true}
+		if reached {
+			step.Cause = Drift
+		}
+		return []Replacement{{name, step}}
+	}
+	return nil
+}

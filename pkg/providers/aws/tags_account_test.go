@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -227,4 +229,33 @@ func TestOneTagOnAThousandMachinesTakesFewCalls(t *testing.T) {
 	equal(t, "resources without the tag", a.lackingTeam(), nil)
 	a.wantAtMost(sim.Read, 11)
 	a.wantAtMost(sim.TagWrite, 11)
+}
+
+func TestWriteThatIsTooLargeIsSplit(t *testing.T) {
+	t.Parallel()
+	for _, asServerError := range []bool{false, true} {
+		a := newAccount(t)
+		a.cloud.LimitWrites(200, asServerError)
+		equal(t, "reasons", reasons(a.updateAll(a.fleet(200, team))), map[driver.Reason]int{driver.Synced: 200})
+		equal(t, "resources without the tag", a.lackingTeam(), nil)
+		a.wantAtMost(sim.TagWrite, 10)
+	}
+}
+
+// EC2's API reference has this code for a resource whose tags another request is changing. It names no resource.
+func TestResourceThatIsBrieflyBusyFailsNoMachine(t *testing.T) {
+	t.Parallel()
+	a := newAccount(t)
+	machines := a.fleet(100, team)
+	busy := a.ids("m50")[3]
+	var tries atomic.Int32
+	a.answer("CreateTags", func(form url.Values) *http.Response {
+		if strings.Contains(form.Encode(), busy) && tries.Add(1) <= 2 {
+			return refusal(http.StatusBadRequest, "ConcurrentTagAccess", "Concurrent access to tags.")
+		}
+		return nil
+	})
+	equal(t, "reasons", reasons(a.updateAll(machines)), map[driver.Reason]int{driver.Synced: 100})
+	equal(t, "resources without the tag", a.lackingTeam(), nil)
+	equal(t, "writes to the busy resource", tries.Load(), 3)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/calls"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/azuresim"
+	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
 	"github.com/mcm-driver/mcm-driver/test/sim/simulators"
 )
 
@@ -45,6 +46,9 @@ func startCloud(name string) sim.Cloud {
 	if azure, ok := cloud.(*azuresim.Server); ok {
 		azure.SetPageSize(*azurePage)
 		azure.SetDiskOperationTime(*azureDiskTime)
+	}
+	if gcp, ok := cloud.(*gcpsim.Server); ok {
+		gcp.SetOperationTime(*gcpTime)
 	}
 	cloud.World().ScaleQuotas(lifted)
 	return cloud

@@ -56,6 +56,7 @@ var (
 	azurePage      = flag.Int("azure-page", 50, "the length of a page of Azure's lists")
 	azureDiskTime  = flag.Duration("azure-disk-time", 1500*time.Millisecond, "how long a write to the tags of an Azure disk takes")
 	binary         = flag.String("driver", "bin/driver", "the driver to measure")
+	gcpTime        = flag.Duration("gcp-operation-time", 1500*time.Millisecond, "how long an operation on a GCP VM takes")
 	profiles       = flag.String("profiles", "", "a folder for the sidecar's CPU and heap profiles; taking them raises its RSS")
 	timeout        = flag.Duration("timeout", 20*time.Minute, "how long one step may take")
 )
@@ -225,5 +226,6 @@ func printConditions() {
 	if *profiles != "" {
 		fmt.Println("Profiles were taken, which raises the sidecar's RSS and CPU time.")
 	}
+	fmt.Printf("On GCP, an operation on a VM took %v.\n", *gcpTime)
 	fmt.Println()
 }

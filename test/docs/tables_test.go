@@ -128,6 +128,7 @@ func TestTheTablesOfTheCommandsResultsAreComplete(t *testing.T) {
 		folders         []string
 	}{
 		{"docs/cli.md#outcomes", "Outcome", []string{"pkg/tags", "internal/plan"}},
+		{"docs/architecture.md#holds", "Hold", []string{"pkg/tags/ledger"}},
 		{"docs/cli.md#states", "State", []string{"internal/cli/status"}},
 		{"docs/cli.md#audit", "State", []string{"pkg/tags", "internal/cli/audit"}},
 	} {

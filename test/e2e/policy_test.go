@@ -83,3 +83,21 @@ func TestTagsOnlyAppliesThePolicy(t *testing.T) {
 	e.waitFor(driver.Synced)
 	e.wantTags(nil, "cost-center")
 }
+
+func TestAValueThatADefaultKeepsCompliesAndPassesNoGateForTheDefault(t *testing.T) {
+	e := newEnv(t, "aws")
+	e.start()
+	e.createPool(1, labels(nil), nil)
+	machine := e.first().Name
+	e.setInCloud(machine, "team", "database")
+	e.setPolicy("defaults: {vm: {team: platform}}")
+	e.waitFor(driver.Synced, `kept "team=database"`)
+	e.wantStatus("--require team", 0)
+	e.wantStatus("--require team=platform", 1, "before the default came")
+	e.sidecar.Kill()
+
+	e.wantStates(e.auditJSON(0), machine, "team", onAll("kept")...)
+	e.look(1, "audit", "--require", "team=platform")
+	e.setPolicy("defaults: {vm: {team: platform}}\nrequired: {team: 'plat.*'}")
+	e.look(1, "audit")
+}

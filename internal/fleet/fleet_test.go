@@ -65,8 +65,8 @@ func machine(name, class, team string) *v1alpha1.Machine {
 	return m
 }
 
-func (f *fixture) member(m *v1alpha1.Machine, record string) fleet.Member {
-	return fleet.Member{Machine: m, Input: f.Input(m), Record: record}
+func (f *fixture) member(m *v1alpha1.Machine, ledger string) fleet.Member {
+	return fleet.Member{Machine: m, Input: f.Input(m), Ledger: ledger}
 }
 
 func TestAnInputChangesOnlyWithWhatTagsDependOn(t *testing.T) {

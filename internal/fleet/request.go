@@ -15,7 +15,7 @@ const maxRequestBytes = 8 << 20
 type Member struct {
 	Machine *v1alpha1.Machine
 	Input   Input
-	Record  string
+	Ledger  string
 }
 
 func (m Member) pool() driver.Pool {
@@ -24,7 +24,7 @@ func (m Member) pool() driver.Pool {
 }
 
 func (m Member) inPool() driver.Member {
-	return driver.Member{Name: m.Machine.Name, UID: string(m.Machine.UID), ProviderID: m.Input.ProviderID, Record: m.Record, Paused: m.Input.Paused}
+	return driver.Member{Name: m.Machine.Name, UID: string(m.Machine.UID), ProviderID: m.Input.ProviderID, Record: m.Ledger, Paused: m.Input.Paused}
 }
 
 // Request returns the request for this machine alone.

@@ -43,8 +43,8 @@ func digestOf(text string) string {
 type Volume struct {
 	Object *corev1.PersistentVolume
 	Claim  tags.VolumeClaim
-	// Record is the ledger to send. It starts as the stored one.
-	Record string
+	// Ledger is the ledger to send. It starts as the stored one.
+	Ledger string
 	// Digest changes with the claim's tags and with the policy, but not with a pause.
 	Digest tags.Digest
 	Scope  *VolumeScope
@@ -59,19 +59,19 @@ func IsAnnotated(pv *corev1.PersistentVolume) bool {
 // claimRef, or nil. In scope are the bound volumes if the policy tags volumes, and those that were annotated
 // earlier. Volumes that are being deleted are not, and neither are those of another namespace's sidecar.
 func (s *VolumeScope) Volume(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (v Volume, inScope bool) {
-	v = Volume{Object: pv, Record: pv.Annotations[tags.RecordAnnotation], Scope: s}
+	v = Volume{Object: pv, Ledger: pv.Annotations[tags.RecordAnnotation], Scope: s}
 	bound, ref := isBound(pv, claim), pv.Spec.ClaimRef
 	// The provisioner deletes such a volume before it marks the PersistentVolume as deleted.
 	reclaimed := !bound && ref != nil && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 	switch on := s.Policy.TagsVolumes(); {
 	case pv.DeletionTimestamp != nil || reclaimed, !IsAnnotated(pv) && (!bound || !on):
 		return v, false
-	case v.AnnotatedByOther() && (v.Record != "" || !on):
+	case v.AnnotatedByOther() && (v.Ledger != "" || !on):
 		return v, false
 	case bound:
 		v.Claim.Annotations = askedBy(claim)
 	default:
-		v.Claim.Annotations = lastAsked(v.Record)
+		v.Claim.Annotations = lastAsked(v.Ledger)
 	}
 	if ref != nil {
 		v.Claim.Namespace, v.Claim.Name = ref.Namespace, ref.Name
@@ -122,9 +122,9 @@ func askedBy(claim *corev1.PersistentVolumeClaim) (asked map[string]string) {
 
 // lastAsked returns what a claim that is gone had asked for. A retained volume still costs money, and those tags
 // say whose it is. They pass the same checks as a claim's, so a forged ledger gains nothing.
-func lastAsked(record string) (asked map[string]string) {
+func lastAsked(stored string) (asked map[string]string) {
 	// The driver reports a ledger that cannot be read.
-	owned, _ := ledger.Parse(record)
+	owned, _ := ledger.Parse(stored)
 	for key, claim := range owned.Tags {
 		for _, value := range claim.Values {
 			if value.By == tags.ByPool && !value.Dropped {
@@ -156,11 +156,11 @@ func (v Volume) Status() (status condition.VolumeStatus, current bool) {
 	return status, status.Reason != "" && status == want && !resumed
 }
 
-// NewStatus returns the status to store together with this ledger.
-func (v Volume) NewStatus(reason driver.Reason, message, record string) condition.VolumeStatus {
+// NewStatus returns the status to store together with a ledger.
+func (v Volume) NewStatus(reason driver.Reason, message, stored string) condition.VolumeStatus {
 	return condition.VolumeStatus{
 		Reason: reason, Message: message, Namespace: v.Scope.Namespace, UID: v.Object.UID,
-		Subject: condition.Subject{Digest: v.Digest, Revision: ledger.RevisionOf(record)},
+		Subject: condition.Subject{Digest: v.Digest, Revision: ledger.RevisionOf(stored)},
 	}
 }
 

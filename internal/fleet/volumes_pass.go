@@ -59,7 +59,7 @@ type VolumePass struct {
 func (p VolumePass) Run(ctx context.Context, volumes []Volume, report func(result driver.MachineResult, foundIn Account)) {
 	search, left := make(driver.VolumeSearch, len(volumes)), make([]driver.PersistentVolume, len(volumes))
 	for i, v := range volumes {
-		left[i] = driver.PersistentVolume{Name: v.Object.Name, Source: sourceOf(v.Object), Record: v.Record, Claim: v.Claim}
+		left[i] = driver.PersistentVolume{Name: v.Object.Name, Source: sourceOf(v.Object), Record: v.Ledger, Claim: v.Claim}
 		search.Add(v.Object.Name)
 		if len(p.Accounts) == 0 {
 			search.Found(driver.MachineResult{Machine: v.Object.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{

@@ -16,8 +16,8 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// recordingDriver annotates a Machine with its ledger and its initial taints before its VM is launched.
-type recordingDriver struct {
+// annotatingDriver annotates a Machine with its ledger and its initial taints before its VM is launched.
+type annotatingDriver struct {
 	driver.Driver
 	machines machineclient.MachineInterface
 	policy   *launchPolicy
@@ -27,7 +27,7 @@ type recordingDriver struct {
 // stores the providerID would conflict, and MCM would have to find the new VM with a lookup that may not show it yet.
 // So a call that patches returns Aborted. MCM's attempt to record that error conflicts too, which makes it retry at
 // once without showing a failure on the Machine.
-func (d recordingDriver) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequest) (*mcm.CreateMachineResponse, error) {
+func (d annotatingDriver) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequest) (*mcm.CreateMachineResponse, error) {
 	named, policy := fleet.WithPoolName(req.Machine), d.policy.get()
 	update, err := d.UpdateMachine(ctx, &driver.UpdateMachineRequest{Machine: named, MachineClass: req.MachineClass, Secret: req.Secret, Policy: policy})
 	if err != nil {

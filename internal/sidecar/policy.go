@@ -5,7 +5,7 @@ import (
 
 	coreinformers "k8s.io/client-go/informers/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -23,7 +23,7 @@ type launchPolicy struct {
 func newLaunchPolicy(secrets coreinformers.SecretInformer, namespace string) (*launchPolicy, error) {
 	l := &launchPolicy{secrets: secrets, namespace: namespace}
 	// Read the policy at every change, so that it is remembered even if no VM is launched before it becomes unreadable.
-	return l, machines.OnChange(secrets.Informer(), func(name string) {
+	return l, caches.OnChange(secrets.Informer(), func(name string) {
 		if name == tags.PolicySecret {
 			l.get()
 		}

@@ -185,7 +185,7 @@ func (c *caller) pass(ctx context.Context, client *rpc.Client, want driver.Reaso
 		if result == nil || result.Reason != want {
 			return fmt.Errorf("%s got %+v, want %s", m.Machine.Name, result, want)
 		}
-		c.members[i].Record = cmp.Or(result.Record, m.Record)
+		c.members[i].Ledger = cmp.Or(result.Record, m.Ledger)
 	}
 	return nil
 }

@@ -86,7 +86,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 			return within(e.from, "internal/controller") && within(e.to, "pkg/providers")
 		},
 		"the driver imports no test code": func(e edge) bool {
-			return within(e.to, "test", "internal/controller/fakecluster")
+			return within(e.to, "test")
 		},
 	}
 	for _, e := range productImports(t) {

@@ -82,7 +82,7 @@ func (a Auditor) auditMachines(ctx context.Context, f *cluster.Fleet, n *Namespa
 				continue
 			}
 			s.unread = "the driver gave no answer for it"
-			members = append(members, fleet.Member{Machine: machine, Input: input, Record: machine.Annotations[tags.RecordAnnotation]})
+			members = append(members, fleet.Member{Machine: machine, Input: input, Ledger: machine.Annotations[tags.RecordAnnotation]})
 		}
 	}
 	n.noteLeftOut("Machines that have no VM yet", launching)

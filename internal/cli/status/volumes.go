@@ -115,7 +115,7 @@ func (c Criteria) checkVolume(v fleet.Volume, rules *tags.Rules) (unmet []string
 	if !c.IsGate() {
 		return nil
 	}
-	owned, err := ledger.Parse(v.Record)
+	owned, err := ledger.Parse(v.Ledger)
 	if err != nil {
 		return []string{fmt.Sprintf("its tags are unknown, because its owned-tags annotation cannot be read: %v", err)}
 	}

@@ -1,4 +1,4 @@
-// Package machines holds what the controllers share: caches of Machines and Nodes, work queues, and patches.
+// Package machines finds Machines and their Nodes in the caches, and patches Machines.
 package machines
 
 import (
@@ -7,6 +7,8 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 type Index struct {
 	Informer  cache.SharedIndexInformer
 	namespace string
-	cache     *WriteCache[*v1alpha1.Machine]
+	cache     *caches.WriteCache[*v1alpha1.Machine]
 }
 
 // NewIndex adds the indexes to an informer that has not started.
@@ -30,7 +32,7 @@ func NewIndex(informer cache.SharedIndexInformer, namespace string) (*Index, err
 	if err != nil {
 		return nil, fmt.Errorf("index Machines: %w", err)
 	}
-	return &Index{Informer: informer, namespace: namespace, cache: NewWriteCache[*v1alpha1.Machine](informer)}, nil
+	return &Index{Informer: informer, namespace: namespace, cache: caches.NewWriteCache[*v1alpha1.Machine](informer)}, nil
 }
 
 // Wrote records the Machine that the API server returned for a write.
@@ -85,19 +87,4 @@ func (i *Index) names(keys []string) []string {
 		keys[n] = key[len(i.namespace)+1:]
 	}
 	return keys
-}
-
-// OnChange calls handle with the name of each object that an informer sees added, changed or deleted.
-func OnChange(informer cache.SharedInformer, handle func(name string)) error {
-	named := func(obj any) {
-		if name, err := cache.DeletionHandlingObjectToName(obj); err == nil {
-			handle(name.Name)
-		}
-	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    named,
-		UpdateFunc: func(_, obj any) { named(obj) },
-		DeleteFunc: named,
-	})
-	return err
 }

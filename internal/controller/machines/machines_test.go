@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
-	"github.com/mcm-driver/mcm-driver/internal/controller/fakecluster"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
+	"github.com/mcm-driver/mcm-driver/test/fakecluster"
 )
 
 // withIndex runs a test on Machines that are named for their pool and all claim one Node. Later ones are newer.

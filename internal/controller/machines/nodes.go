@@ -9,16 +9,18 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 )
 
 // Nodes is a Node informer's cache that also shows our own recent writes.
 type Nodes struct {
-	cache *WriteCache[*corev1.Node]
+	cache *caches.WriteCache[*corev1.Node]
 }
 
 // NewNodes returns the Nodes of an informer.
 func NewNodes(informer cache.SharedInformer) *Nodes {
-	return &Nodes{cache: NewWriteCache[*corev1.Node](informer)}
+	return &Nodes{cache: caches.NewWriteCache[*corev1.Node](informer)}
 }
 
 // Of returns a Machine's Node, or nil.

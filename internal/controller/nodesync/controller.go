@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/internal/nodetemplate"
 )
@@ -69,8 +70,8 @@ func New(config Config) (*Controller, error) {
 		dropped: map[string]bool{},
 	}
 	return c, errors.Join(
-		machines.OnChange(c.Machines.Informer, c.queue.Add),
-		machines.OnChange(c.Nodes.Informer(), func(node string) {
+		caches.OnChange(c.Machines.Informer, c.queue.Add),
+		caches.OnChange(c.Nodes.Informer(), func(node string) {
 			for _, name := range c.Machines.OfNode(node) {
 				c.queue.Add(name)
 			}

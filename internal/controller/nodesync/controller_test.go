@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/mcm-driver/mcm-driver/internal/controller/fakecluster"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/internal/controller/nodesync"
 	"github.com/mcm-driver/mcm-driver/internal/nodetemplate"
+	"github.com/mcm-driver/mcm-driver/test/fakecluster"
 )
 
 var (

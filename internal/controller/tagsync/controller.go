@@ -23,6 +23,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -45,9 +46,9 @@ type Config struct {
 	// Nodes and NodeClient are nil without a target cluster.
 	Nodes      coreinformers.NodeInformer
 	NodeClient coreclient.NodeInterface
-	// RecordClient writes ledgers and StatusClient writes conditions. They have separate rate limits, so that a backlog
+	// LedgerClient writes ledgers and StatusClient writes conditions. They have separate rate limits, so that a backlog
 	// of conditions does not delay any tag.
-	RecordClient, StatusClient machineclient.MachineInterface
+	LedgerClient, StatusClient machineclient.MachineInterface
 	Events                     record.EventRecorder
 	Clock                      clock.WithTicker
 
@@ -108,13 +109,13 @@ func New(config Config) (*Controller, error) {
 		}
 	}
 	err := errors.Join(
-		machines.OnChange(c.Machines.Informer, locked(c.observe)),
-		machines.OnChange(c.Classes.Informer(), locked(c.classChanged)),
-		machines.OnChange(c.Secrets.Informer(), locked(c.secretChanged)),
+		caches.OnChange(c.Machines.Informer, locked(c.observe)),
+		caches.OnChange(c.Classes.Informer(), locked(c.classChanged)),
+		caches.OnChange(c.Secrets.Informer(), locked(c.secretChanged)),
 	)
 	if c.Nodes != nil {
 		c.nodes = machines.NewNodes(c.Nodes.Informer())
-		err = errors.Join(err, machines.OnChange(c.Nodes.Informer(), c.nodeChanged))
+		err = errors.Join(err, caches.OnChange(c.Nodes.Informer(), c.nodeChanged))
 	}
 	return c, err
 }

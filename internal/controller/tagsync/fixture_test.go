@@ -23,12 +23,12 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
-	"github.com/mcm-driver/mcm-driver/internal/controller/fakecluster"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/internal/controller/tagsync"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
+	"github.com/mcm-driver/mcm-driver/test/fakecluster"
 )
 
 const (
@@ -125,7 +125,7 @@ func (f *fixture) start(options ...func(*tagsync.Config)) {
 		Driver: f.driver, Namespace: fakecluster.Namespace, Machines: index,
 		Classes: informers.MCM.Machine().V1alpha1().MachineClasses(), Secrets: informers.Core.Core().V1().Secrets(),
 		Nodes: informers.Core.Core().V1().Nodes(), NodeClient: f.Core.CoreV1().Nodes(),
-		RecordClient: client, StatusClient: client, Events: f.events, Clock: clock.RealClock{}, ResyncPeriod: resync,
+		LedgerClient: client, StatusClient: client, Events: f.events, Clock: clock.RealClock{}, ResyncPeriod: resync,
 	}
 	for _, option := range options {
 		option(&config)

@@ -107,7 +107,7 @@ func (c *Controller) patchLedger(ctx context.Context, s *state, record string) e
 	machine := s.machine
 	s.ledger.writing = record
 	c.mu.Unlock()
-	patched, err := machines.Annotate(ctx, c.RecordClient, machine, map[string]string{tags.RecordAnnotation: record})
+	patched, err := machines.Annotate(ctx, c.LedgerClient, machine, map[string]string{tags.RecordAnnotation: record})
 	c.mu.Lock()
 	s.ledger.writing = ""
 	if err != nil {

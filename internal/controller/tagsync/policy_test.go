@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
-	"github.com/mcm-driver/mcm-driver/internal/controller/fakecluster"
 	"github.com/mcm-driver/mcm-driver/internal/controller/tagsync"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/test/fakecluster"
 )
 
 func (f *fixture) createPolicy(text string) {
@@ -47,12 +47,12 @@ func TestAPolicyEditTakesOnePassForAllPools(t *testing.T) {
 	})
 }
 
-// slowRecords takes half a second for each ledger, as a client at its rate limit would.
-type slowRecords struct {
+// slowLedgers takes half a second for each ledger, as a client at its rate limit would.
+type slowLedgers struct {
 	machineclient.MachineInterface
 }
 
-func (c slowRecords) Patch(ctx context.Context, name string, kind types.PatchType, data []byte, opts metav1.PatchOptions, sub ...string) (*v1alpha1.Machine, error) {
+func (c slowLedgers) Patch(ctx context.Context, name string, kind types.PatchType, data []byte, opts metav1.PatchOptions, sub ...string) (*v1alpha1.Machine, error) {
 	time.Sleep(500 * time.Millisecond)
 	return c.MachineInterface.Patch(ctx, name, kind, data, opts, sub...)
 }
@@ -63,7 +63,7 @@ func TestAPolicyEditWaitsForTheLedgersOfAllPools(t *testing.T) {
 		for i := range pools {
 			f.addPool(fmt.Sprint("db", i), "main", size)
 		}
-		f.converge(func(c *tagsync.Config) { c.RecordClient = slowRecords{c.RecordClient} })
+		f.converge(func(c *tagsync.Config) { c.LedgerClient = slowLedgers{c.LedgerClient} })
 		f.createPolicy("enforced: {vm: {cost: 1}}")
 		advance(time.Minute)
 		f.wantPasses(pools*size + 1)

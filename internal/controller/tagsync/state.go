@@ -136,7 +136,7 @@ func (s *state) awaitsPolicyPass() bool {
 }
 
 func (s *state) member() fleet.Member {
-	return fleet.Member{Machine: s.machine, Input: s.input, Record: s.ledger.current}
+	return fleet.Member{Machine: s.machine, Input: s.input, Ledger: s.ledger.current}
 }
 
 // subject returns the digest and revision that a condition has if it is about the machine's current request.

@@ -10,8 +10,8 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mcm-driver/mcm-driver/internal/controller/fakecluster"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/test/fakecluster"
 )
 
 func TestManyVolumesShareTwoReadsAndOneClaimsEditOvertakesThem(t *testing.T) {

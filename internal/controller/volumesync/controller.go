@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -77,7 +77,7 @@ func (s signal) send() {
 // New returns a Controller whose handlers are registered with the informers of classes and Secrets.
 func New(config Config) (*Controller, error) {
 	c := &Controller{Config: config, changed: make(signal, 1), scope: fleet.NewVolumeScope(config.Namespace, nil)}
-	return c, errors.Join(machines.OnChange(c.Classes.Informer(), c.classChanged), machines.OnChange(c.Secrets.Informer(), c.secretChanged))
+	return c, errors.Join(caches.OnChange(c.Classes.Informer(), c.classChanged), caches.OnChange(c.Secrets.Informer(), c.secretChanged))
 }
 
 func (c *Controller) classChanged(class string) {

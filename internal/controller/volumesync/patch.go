@@ -98,9 +98,9 @@ func (b *batch) write(v *volume) error {
 		}
 	}
 	if needed {
-		v.Record, v.needed = want.record, ""
+		v.Ledger, v.needed = want.record, ""
 	}
-	v.unsaved = v.unsaved && v.Record != want.record
+	v.unsaved = v.unsaved && v.Ledger != want.record
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
+	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -21,7 +21,7 @@ type tracker struct {
 	cancel context.CancelFunc
 
 	pvInformer, claimInformer cache.SharedInformer
-	pvs                       *machines.WriteCache[*corev1.PersistentVolume]
+	pvs                       *caches.WriteCache[*corev1.PersistentVolume]
 	resolver                  *fleet.Resolver
 	// wake tells run that there may be a batch to start, or nothing left to do.
 	wake signal
@@ -37,7 +37,7 @@ func newTracker(ctx context.Context, c *Controller) *tracker {
 	t := &tracker{Controller: c, wake: make(signal, 1), resolver: fleet.NewResolver(c.Namespace, c.Classes.Lister(), c.Secrets.Lister())}
 	t.ctx, t.cancel = context.WithCancel(ctx)
 	t.pvInformer, t.claimInformer = c.Source.Informers(t.ctx)
-	t.pvs = machines.NewWriteCache[*corev1.PersistentVolume](t.pvInformer)
+	t.pvs = caches.NewWriteCache[*corev1.PersistentVolume](t.pvInformer)
 	return t
 }
 

@@ -75,8 +75,8 @@ func (v *volume) see(input fleet.Volume) (edited, tampered bool) {
 	tampered = cached != v.stored && (v.writing == nil || cached != *v.writing)
 	if tampered && cached.record != v.stored.record {
 		v.unsaved = false
-	} else if v.Record != cached.record {
-		input.Record = v.Record
+	} else if v.Ledger != cached.record {
+		input.Ledger = v.Ledger
 	}
 	v.Volume, v.stored = input, cached
 	return edited, tampered
@@ -108,7 +108,7 @@ func (v *volume) takeProgress(resp *driver.UpdateMachineResponse) {
 	case resp.Reason == driver.RecordNeeded:
 		v.needed, v.reason, v.message = resp.Record, "", ""
 	default:
-		v.Record, v.unsaved = resp.Record, v.unsaved || !resp.RecordCanWait
+		v.Ledger, v.unsaved = resp.Record, v.unsaved || !resp.RecordCanWait
 	}
 }
 
@@ -134,8 +134,8 @@ func (v *volume) isRetired() bool {
 	if policy := v.Scope.Policy; !policy.InForce() || policy.TagsVolumes() {
 		return false
 	}
-	owned, err := ledger.Parse(cmp.Or(v.needed, v.Record))
-	return err == nil && len(owned.Tags) == 0
+	ledger, err := ledger.Parse(cmp.Or(v.needed, v.Ledger))
+	return err == nil && len(ledger.Tags) == 0
 }
 
 // wanted returns what the annotations should be.
@@ -143,7 +143,7 @@ func (v *volume) wanted() annotations {
 	if v.isRetired() {
 		return annotations{}
 	}
-	want := annotations{record: cmp.Or(v.needed, v.Record), status: v.stored.status}
+	want := annotations{record: cmp.Or(v.needed, v.Ledger), status: v.stored.status}
 	stored, current := v.Status()
 	switch {
 	case want.record == "" && v.AnnotatedByOther() && !v.knowsBetter(stored):

@@ -20,7 +20,6 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
@@ -130,7 +129,6 @@ func (s *sidecar) ownControllers(ctx context.Context) ([]func(context.Context), 
 		LedgerClient:   s.clients.machines(ownAgent).MachineV1alpha1().Machines(namespace),
 		StatusClient:   s.clients.machines(ownAgent).MachineV1alpha1().Machines(namespace),
 		Events:         s.recorder(ctx, ownAgent),
-		Clock:          clock.RealClock{},
 		ResyncPeriod:   s.TagResyncPeriod,
 		DryRun:         s.DryRun,
 		BesideUpstream: s.TagsOnly,

@@ -53,13 +53,22 @@ func NodeName(machine *v1alpha1.Machine) string {
 	return machine.Labels[v1alpha1.NodeLabelKey]
 }
 
-// Active returns the named Machine, or nil if it is gone, is being deleted or has no VM yet.
+// Get returns the named Machine, or nil.
+func (i *Index) Get(name string) *v1alpha1.Machine {
+	return i.cache.Get(i.namespace + "/" + name)
+}
+
+// IsActive reports whether a Machine has a VM and is not being deleted.
+func IsActive(machine *v1alpha1.Machine) bool {
+	return machine.DeletionTimestamp == nil && machine.Spec.ProviderID != ""
+}
+
+// Active returns the named Machine if it is active, or nil.
 func (i *Index) Active(name string) *v1alpha1.Machine {
-	machine := i.cache.Get(i.namespace + "/" + name)
-	if machine == nil || machine.DeletionTimestamp != nil || machine.Spec.ProviderID == "" {
-		return nil
+	if machine := i.Get(name); machine != nil && IsActive(machine) {
+		return machine
 	}
-	return machine
+	return nil
 }
 
 // OfNode returns the names of the Machines that claim a Node.

@@ -15,7 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/clock"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 	"github.com/mcm-driver/mcm-driver/test/fakecluster"
@@ -46,32 +46,13 @@ func annotate(t *testing.T, cluster *fakecluster.Cluster, machine *v1alpha1.Mach
 	return machines.Annotate(t.Context(), cluster.MCM.MachineV1alpha1().Machines(fakecluster.Namespace), machine, map[string]string{"a": "1"})
 }
 
-func TestPoolsTakeTurns(t *testing.T) {
-	names := []string{"large-0", "large-1", "large-2", "large-3", "small-0", "mid-0", "mid-1"}
-	withIndex(t, names, func(t *testing.T, _ *fakecluster.Cluster, index *machines.Index) {
-		queue := index.NewQueue("", clock.RealClock{}, time.Second)
-		defer queue.ShutDown()
-		for _, name := range append(names, "large-0", "deleted") {
-			queue.Add(name)
-		}
-		var got []string
-		for queue.Len() > 0 {
-			name, _ := queue.Get()
-			got = append(got, name)
-		}
-		if want := "[large-0 small-0 mid-0 deleted large-1 mid-1 large-2 large-3]"; fmt.Sprint(got) != want {
-			t.Errorf("got %v, want %v", got, want)
-		}
-	})
-}
-
 func TestWorkRetriesAllFailuresButNotFound(t *testing.T) {
 	for err, want := range map[error]int32{
 		nil: 1, apierrors.NewNotFound(v1alpha1.Resource("machines"), "m"): 1,
 		errors.New("down"): 4, apierrors.NewConflict(v1alpha1.Resource("machines"), "m", nil): 4,
 	} {
-		withIndex(t, nil, func(t *testing.T, _ *fakecluster.Cluster, index *machines.Index) {
-			queue := index.NewQueue("", clock.RealClock{}, time.Second)
+		withIndex(t, nil, func(t *testing.T, _ *fakecluster.Cluster, _ *machines.Index) {
+			queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](time.Second, time.Minute))
 			defer queue.ShutDown()
 			var tries atomic.Int32
 			go machines.Work(t.Context(), queue, "work", func(context.Context, string) error { tries.Add(1); return err })

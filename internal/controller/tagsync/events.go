@@ -5,12 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
@@ -24,39 +26,47 @@ const (
 	eventUnknownField = "UnknownField"
 )
 
-// announceProgress raises the events for what a pass did to a machine's tags.
-func (c *Controller) announceProgress(s *state, resp *driver.UpdateMachineResponse) {
-	c.announceChanges(s.machine, slices.DeleteFunc(slices.Clone(resp.Changes), func(change driver.TagChange) bool { return change.Held }))
-	if len(resp.Released) > 0 {
-		c.Events.Event(s.machine, corev1.EventTypeNormal, eventReleased, describe(resp.Released)+": no longer requested, and the value is someone else's")
+// Announce also measures a finished edit, and passes on what the cloud knows about the machine's Node.
+func (j job) Announce(s *subject, before engine.Verdict, answer *driver.UpdateMachineResponse) {
+	if !before.EditedAt.IsZero() && s.Verdict.EditedAt.IsZero() {
+		syncDuration.Observe(time.Since(before.EditedAt).Seconds())
+	}
+	machine := s.Input.machine
+	if j.DryRun {
+		logDryRun(machine, answer)
+		return
+	}
+	j.announceChanges(machine, slices.DeleteFunc(slices.Clone(answer.Changes), func(change driver.TagChange) bool { return change.Held }))
+	if len(answer.Released) > 0 {
+		j.Events.Event(machine, corev1.EventTypeNormal, eventReleased, describe(answer.Released)+": no longer requested, and the value is someone else's")
+	}
+	j.announceProblems(s, conclusion(s, before), answer.Warnings)
+	if j.OnNodeLabels != nil && len(answer.NodeLabels) > 0 {
+		j.OnNodeLabels(s.Name, answer.NodeLabels)
 	}
 }
 
-// announceVerdict raises the Warning events for a response that the machine's verdict already reflects.
-func (c *Controller) announceVerdict(s *state, previous corev1.NodeCondition, resp *driver.UpdateMachineResponse) {
-	if c.DryRun {
-		logDryRun(s.machine, resp)
-		return
-	}
+// announceProblems raises the Warning events.
+func (c *Controller) announceProblems(s *subject, previous corev1.NodeCondition, warnings []string) {
 	// Each problem gets one event, and no second one after a restart. An unreadable policy gets one event for all
 	// machines, on its Secret.
-	if now := s.final(); now.Status == corev1.ConditionFalse && now.Reason != string(driver.Paused) && now.Reason != string(driver.PolicyInvalid) &&
-		!condition.Same(now, previous) && !condition.Same(now, s.stored()) {
-		c.Events.Event(s.machine, corev1.EventTypeWarning, now.Reason, now.Message)
+	if now := conclusion(s, s.Verdict); now.Status == corev1.ConditionFalse && now.Reason != string(driver.Paused) && now.Reason != string(driver.PolicyInvalid) &&
+		!condition.Same(now, previous) && !condition.Same(now, storedCondition(s)) {
+		c.Events.Event(s.Input.machine, corev1.EventTypeWarning, now.Reason, now.Message)
 	}
 	// A warning about a class goes on the first Machine that meets it.
-	class := s.input.Class.Name
-	for _, warning := range resp.Warnings {
+	class := s.Input.Class.Name
+	for _, warning := range warnings {
 		if !slices.Contains(c.warned[class], warning) {
 			c.warned[class] = append(c.warned[class], warning)
-			c.Events.Event(s.machine, corev1.EventTypeWarning, eventUnknownField, "MachineClass "+tags.Quote(class)+": "+tags.Printable(warning))
+			c.Events.Event(s.Input.machine, corev1.EventTypeWarning, eventUnknownField, "MachineClass "+tags.Quote(class)+": "+tags.Printable(warning))
 		}
 	}
 }
 
 // announcePolicy raises an event on the policy's Secret if it has become unreadable.
 func (c *Controller) announcePolicy() {
-	if !c.active || c.resolver.Policy() == c.announced {
+	if !c.engine.Active() || c.resolver.Policy() == c.announced {
 		return
 	}
 	c.announced = c.resolver.Policy()
@@ -89,10 +99,10 @@ func (c *Controller) announceChanges(machine *v1alpha1.Machine, changes []driver
 	}
 }
 
-func logDryRun(machine *v1alpha1.Machine, resp *driver.UpdateMachineResponse) {
+func logDryRun(machine *v1alpha1.Machine, answer *driver.UpdateMachineResponse) {
 	var resources []string
 	byResource := map[string][]string{}
-	for _, change := range resp.Changes {
+	for _, change := range answer.Changes {
 		if byResource[change.Resource] == nil {
 			resources = append(resources, change.Resource)
 		}
@@ -102,8 +112,8 @@ func logDryRun(machine *v1alpha1.Machine, resp *driver.UpdateMachineResponse) {
 		klog.InfoS("Dry run: would change tags", "machine", machine.Name, "resource", resource, "diff", strings.Join(byResource[resource], "; "))
 	}
 	// In a dry run, the reason Paused only means that there are differences, and those were logged above.
-	if resp.Reason != driver.Paused {
-		klog.InfoS("Dry run: compared tags", "machine", machine.Name, "reason", resp.Reason, "message", resp.Message)
+	if answer.Reason != driver.Paused {
+		klog.InfoS("Dry run: compared tags", "machine", machine.Name, "reason", answer.Reason, "message", answer.Message)
 	}
 }
 

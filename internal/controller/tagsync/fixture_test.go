@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/utils/clock"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
@@ -125,7 +124,7 @@ func (f *fixture) start(options ...func(*tagsync.Config)) {
 		Driver: f.driver, Namespace: fakecluster.Namespace, Machines: index,
 		Classes: informers.MCM.Machine().V1alpha1().MachineClasses(), Secrets: informers.Core.Core().V1().Secrets(),
 		Nodes: informers.Core.Core().V1().Nodes(), NodeClient: f.Core.CoreV1().Nodes(),
-		LedgerClient: client, StatusClient: client, Events: f.events, Clock: clock.RealClock{}, ResyncPeriod: resync,
+		LedgerClient: client, StatusClient: client, Events: f.events, ResyncPeriod: resync,
 	}
 	for _, option := range options {
 		option(&config)

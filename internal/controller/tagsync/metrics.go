@@ -36,8 +36,8 @@ func (c *Controller) Describe(out chan<- *prometheus.Desc) {
 func (c *Controller) Collect(out chan<- prometheus.Metric) {
 	counts := map[driver.Reason]int{}
 	c.mu.Lock()
-	for _, s := range c.states {
-		counts[cmp.Or(s.verdict.reason, driver.Pending)]++
+	for s := range c.engine.Subjects() {
+		counts[cmp.Or(s.Verdict.Reason, driver.Pending)]++
 	}
 	c.mu.Unlock()
 	for _, reason := range append([]driver.Reason{driver.Synced}, driver.Troubles...) {

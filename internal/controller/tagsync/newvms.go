@@ -21,15 +21,13 @@ func (c *Controller) recheckNewVMs(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.Clock.After(recheckPeriod):
+		case <-time.After(recheckPeriod):
 		}
 		c.mu.Lock()
-		now := c.Clock.Now()
-		for _, s := range c.states {
-			// This cuts our own backoff short, but not a delay that the driver asked for.
-			waiting := s.stage == idle || s.stage == ready && s.readyAt.After(now) && !s.notBefore.After(now)
-			if waiting && c.isNew(s.machine, now) {
-				c.makeReady(s, 0)
+		now := time.Now()
+		for s := range c.engine.Subjects() {
+			if c.isNew(s.Input.machine, now) {
+				c.engine.Recheck(s)
 			}
 		}
 		c.mu.Unlock()

@@ -1,7 +1,6 @@
 package tagsync
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -10,10 +9,12 @@ import (
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 )
 
@@ -26,11 +27,13 @@ const editQuietPeriod, longestReportDelay = time.Second, time.Minute
 // restore would cause an endless loop of writes.
 const restoreAfter = 30 * time.Second
 
-// written is the last condition that we put on a Machine.
-type written struct {
+// reported is what has been said about a machine.
+type reported struct {
+	// condition is the last one that we put on the Machine, and lostAt is when it was first seen to be gone.
 	condition corev1.NodeCondition
-	// lostAt is when it was first seen to be gone.
-	lostAt time.Time
+	lostAt    time.Time
+	// listedIn is the setting that was last seen to list our condition among the unhealthy ones.
+	listedIn string
 }
 
 type conditionsPatch struct {
@@ -40,34 +43,48 @@ type conditionsPatch struct {
 	} `json:"status"`
 }
 
-// report brings the condition on a machine's Node and on the Machine up to date. The Node goes first,
-// because MCM overwrites the Machine's conditions with the Node's whenever a type or status differs.
-func (c *Controller) report(ctx context.Context, name string) error {
-	machine := c.Machines.Active(name)
-	if machine == nil || c.DryRun {
-		return nil
-	}
-	node, carries := c.nodeOf(machine)
+// StatusPatch writes the condition to a machine's Node and to the Machine. The Node goes first, because MCM overwrites the
+// Machine's conditions with the Node's whenever a type or status differs.
+func (j job) StatusPatch(s *subject, now time.Time) (patch *engine.Patch, again time.Duration) {
+	machine, stored := s.Input.machine, storedCondition(s)
+	node, carries := j.nodeOf(machine)
 	var onNode corev1.NodeCondition
+	var carrier types.UID
 	if carries {
-		onNode = condition.Find(node.Status.Conditions)
+		onNode, carrier = condition.Find(node.Status.Conditions), node.UID
 	}
-	s, machine, want := c.wanted(name, onNode)
+	want, again := j.wanted(s, onNode, now)
 	if want.Reason == "" {
-		return nil
+		return nil, again
 	}
-	var nodeErr error
-	if carries && !condition.Same(want, onNode) {
+	toNode, toMachine := carries && !condition.Same(want, onNode), !condition.Same(want, stored)
+	if toMachine && node != nil && !carries {
+		toMachine, again = s.Input.reported.restores(want, stored, now)
+	}
+	if !toNode && !toMachine {
+		return nil, again
+	}
+	send := func(ctx context.Context) (metav1.Object, error) {
+		var nodeErr error
+		if toNode {
+			nodeErr = j.patchNode(ctx, node, want)
+		}
 		// A Node that refuses the patch must not keep an outdated condition on the Machine.
-		nodeErr = c.patchNode(ctx, node, want)
+		if !toMachine || nodeErr != nil && !j.restoresDespiteNode(s, want, stored) {
+			return nil, nodeErr
+		}
+		switch err := j.patchMachine(ctx, s, machine, want); {
+		case err == nil:
+			return nil, nodeErr
+		case toNode && nodeErr == nil && apierrors.IsConflict(err):
+			// The Node's write has to count, in case it is one of many. The event for the conflicting write leads here again.
+			return nil, nil
+		default:
+			// The Machine's error decides about the retry, since a deleted Node's would cause none.
+			return nil, err
+		}
 	}
-	stored := condition.Find(machine.Status.Conditions)
-	if condition.Same(want, stored) || node != nil && (!carries || nodeErr != nil) && c.toleratesOverwrite(s, want, stored) {
-		return nodeErr
-	}
-	// The Machine's error is returned first, because it decides about the retry. A deleted Node's error would cause
-	// none.
-	return cmp.Or(c.patchMachine(ctx, s, machine, want), nodeErr)
+	return &engine.Patch{Status: fmt.Sprint(want.Reason, want.Message, carries, carrier), Send: send}, 0
 }
 
 // nodeOf returns a Machine's Node, if any, and whether the condition may be put on it. That has to wait until the Node
@@ -80,47 +97,51 @@ func (c *Controller) nodeOf(machine *v1alpha1.Machine) (node *corev1.Node, carri
 		slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 }
 
-// wanted returns the condition that a machine should have now, or the zero condition.
-func (c *Controller) wanted(name string, onNode corev1.NodeCondition) (s *state, machine *v1alpha1.Machine, want corev1.NodeCondition) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.refresh(name); c.states[name] == nil {
-		return nil, nil, want
-	}
-	s, now := c.states[name], c.Clock.Now()
-	want, again := c.keepHealthy(s, onNode, now)
-	stored := s.stored()
+// wanted returns the condition that a machine should have now. If that is the zero condition, again is how soon to check
+// again.
+func (c *Controller) wanted(s *subject, onNode corev1.NodeCondition, now time.Time) (want corev1.NodeCondition, again time.Duration) {
+	want, again = c.keepHealthy(s, onNode, now)
+	stored := storedCondition(s)
 	if want.Status == corev1.ConditionTrue && stored.Status == corev1.ConditionTrue && want.Message != stored.Message &&
-		now.Sub(c.lastEdit) < editQuietPeriod && now.Sub(s.verdict.waitingSince) < longestReportDelay {
+		now.Sub(c.engine.LastEdit()) < editQuietPeriod && now.Sub(s.Verdict.WaitingSince) < longestReportDelay {
 		again = editQuietPeriod
 	}
 	if again > 0 {
-		c.reports.AddAfter(name, again)
-		return nil, nil, corev1.NodeCondition{}
+		return corev1.NodeCondition{}, again
 	}
 	want.LastHeartbeatTime, want.LastTransitionTime = metav1.NewTime(now), metav1.NewTime(now)
 	if stored.Status == want.Status {
 		want.LastTransitionTime = stored.LastTransitionTime
 	}
-	return s, s.machine, want
+	return want, 0
 }
 
-// toleratesOverwrite reports whether to leave the Machine's conditions, for now, as MCM has copied them from the Node.
-// If ours is simply missing it is not restored at all, since that misleads nobody.
-func (c *Controller) toleratesOverwrite(s *state, want, stored corev1.NodeCondition) bool {
+// restores reports whether to write the condition to a Machine whose Node does not have it, and if not, how soon to ask
+// again. MCM keeps copying the Node's conditions over ours. If ours is then simply missing it is not restored at all,
+// since that misleads nobody.
+func (r *reported) restores(want, stored corev1.NodeCondition, now time.Time) (write bool, again time.Duration) {
+	if !condition.Same(want, r.condition) {
+		return true, 0
+	}
+	if stored.Type == "" {
+		return false, 0
+	}
+	if r.lostAt.IsZero() {
+		r.lostAt = now
+	}
+	left := max(0, restoreAfter-now.Sub(r.lostAt))
+	return left == 0, left
+}
+
+// restoresDespiteNode is restores for a Node that has just refused the condition.
+func (c *Controller) restoresDespiteNode(s *subject, want, stored corev1.NodeCondition) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !condition.Same(want, s.written.condition) {
-		return false
+	write, again := s.Input.reported.restores(want, stored, time.Now())
+	if again > 0 {
+		c.engine.ReportAfter(s, again)
 	}
-	if s.written.lostAt.IsZero() {
-		s.written.lostAt = c.Clock.Now()
-	}
-	left := restoreAfter - c.Clock.Since(s.written.lostAt)
-	if stored.Type != "" && left > 0 {
-		c.reports.AddAfter(s.machine.Name, left)
-	}
-	return stored.Type == "" || left > 0
+	return write
 }
 
 // patchNode sends only our condition, which a strategic merge leaves beside the kubelet's current ones.
@@ -141,7 +162,7 @@ func (c *Controller) patchNode(ctx context.Context, node *corev1.Node, want core
 
 // patchMachine replaces the whole list of conditions, because Machines do not support strategic merge patches. So the
 // patch carries the resourceVersion.
-func (c *Controller) patchMachine(ctx context.Context, s *state, machine *v1alpha1.Machine, want corev1.NodeCondition) error {
+func (c *Controller) patchMachine(ctx context.Context, s *subject, machine *v1alpha1.Machine, want corev1.NodeCondition) error {
 	patch := conditionsPatch{Metadata: machines.Metadata{ResourceVersion: machine.ResourceVersion}}
 	patch.Status.Conditions = append(slices.DeleteFunc(slices.Clone(machine.Status.Conditions),
 		func(c corev1.NodeCondition) bool { return c.Type == condition.Type }), want)
@@ -156,6 +177,6 @@ func (c *Controller) patchMachine(ctx context.Context, s *state, machine *v1alph
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.Machines.Wrote(patched)
-	s.written = written{condition: want}
+	s.Input.reported.condition, s.Input.reported.lostAt = want, time.Time{}
 	return nil
 }

@@ -1,9 +1,8 @@
 // Package volumesync keeps the tags of persistent volumes as the operator's policy and their claims ask, and reports
 // the outcome in an annotation. It knows no cloud.
 //
-// The Controller holds nothing but the policy until that asks for volumes, and then runs a tracker. The tracker
-// gathers the volumes that are due into batches. A batch takes its volumes to the driver, stores the ledgers that
-// the driver asks for, and takes them there again, so that they share their cloud calls however long storing takes.
+// The Controller holds nothing but the policy until that asks for volumes. It then watches the PersistentVolumes and
+// their claims, which become the subjects of an engine.
 package volumesync
 
 import (
@@ -20,9 +19,21 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
+	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+const (
+	// workers is small, because one claim's patch waits at the client's rate limit behind one patch of each worker.
+	workers = 5
+	// Claims are edited one by one by people's tools, which are slower than MCM's copy, and nothing tells how many will
+	// follow. So a pass waits longer for the next volume than for the next machine.
+	quiet, longestStream = 300 * time.Millisecond, 30 * time.Second
+	// failureRetry is the longest wait after the API server has failed. It is long, because thousands of volumes may be
+	// waiting for it.
+	failureRetry = 2 * time.Minute
 )
 
 // Source shows the target cluster's PersistentVolumes and claims.
@@ -52,39 +63,34 @@ type Config struct {
 type Controller struct {
 	Config
 	// changed tells Run that the policy or active has changed.
-	changed signal
+	changed chan struct{}
 
-	// mu guards all below, and the tracker with its volumes and batches. It is never held during I/O.
+	// mu guards all below, and the engine with its subjects. It is never held during I/O.
 	mu     sync.Mutex
+	engine *engine.Engine[fleet.Volume]
 	active bool
 	scope  *fleet.VolumeScope
-	// tracker is nil while volumes are off.
-	tracker *tracker
+	// watch is nil while volumes are off.
+	watch *watch
 	// nothingLeft says that no volume is left over from an earlier policy.
 	nothingLeft bool
 }
 
-// signal wakes one goroutine, however often it is sent meanwhile.
-type signal chan struct{}
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // New returns a Controller whose handlers are registered with the informers of classes and Secrets.
 func New(config Config) (*Controller, error) {
-	c := &Controller{Config: config, changed: make(signal, 1), scope: fleet.NewVolumeScope(config.Namespace, nil)}
+	c := &Controller{Config: config, changed: make(chan struct{}, 1), scope: fleet.NewVolumeScope(config.Namespace, nil)}
+	c.engine = engine.New(job{c}, engine.Config{
+		Kind: "PersistentVolume", Lock: &c.mu, LedgerQueue: "volumesync", StatusQueue: "volumesync", Workers: workers, SlowestPatchRetry: failureRetry,
+		Quiet: quiet, LongestStream: longestStream, SweepPeriod: config.ResyncPeriod, DryRun: config.DryRun,
+	})
 	return c, errors.Join(caches.OnChange(c.Classes.Informer(), c.classChanged), caches.OnChange(c.Secrets.Informer(), c.secretChanged))
 }
 
 func (c *Controller) classChanged(class string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.tracker != nil {
-		c.tracker.refreshClasses(class)
+	if c.watch != nil {
+		c.refreshClasses(class)
 	}
 }
 
@@ -95,8 +101,8 @@ func (c *Controller) secretChanged(secret string) {
 		c.scope = fleet.NewVolumeScope(c.Namespace, fleet.CachedPolicy(c.Secrets.Lister(), c.Namespace))
 		c.applySettings()
 	}
-	if c.tracker != nil {
-		c.tracker.refreshClasses(c.tracker.resolver.ClassesOf(secret)...)
+	if c.watch != nil {
+		c.refreshClasses(c.watch.resolver.ClassesOf(secret)...)
 	}
 }
 
@@ -112,29 +118,34 @@ func (c *Controller) SetActive(active bool) {
 // applySettings acts at once and not in Run, because an edit or a pause must stop the writes that have not been sent.
 func (c *Controller) applySettings() {
 	switch {
-	case c.tracker == nil:
+	case c.watch == nil:
 	case !c.active || c.scope.Policy == nil:
-		c.tracker.end()
-	case c.tracker.volumes == nil && !c.scope.Policy.TagsVolumes():
-		// Informers that lack a right would never sync. Run starts another tracker if there is anything to take off.
-		c.tracker.end()
+		c.endWatch()
+	case !c.engine.Active() && !c.scope.Policy.TagsVolumes():
+		// Informers that lack a right would never sync. Run starts another watch if there is anything to take off.
+		c.endWatch()
 	default:
-		c.tracker.refreshAll()
+		c.engine.ObserveAll()
+		c.endWatchIfDone()
 	}
-	c.changed.send()
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
 }
 
 // Run works until ctx ends, whenever the controller is active. The informers of classes and Secrets must have synced.
 func (c *Controller) Run(ctx context.Context) {
+	go c.engine.Run(ctx)
 	for ctx.Err() == nil {
 		var retry <-chan time.Time
 		leftOver, err := c.anyLeftOver(ctx)
 		if err != nil {
 			klog.ErrorS(err, "Failed to look for PersistentVolumes that an earlier policy tagged; trying again")
-			retry = time.After(slowestRetry)
+			retry = time.After(failureRetry)
 		}
-		if t := c.startTracker(ctx, leftOver); t != nil {
-			t.run()
+		if w := c.startWatch(ctx, leftOver); w != nil {
+			c.runWatch(w)
 			continue
 		}
 		select {
@@ -162,15 +173,4 @@ func (c *Controller) anyLeftOver(ctx context.Context) (bool, error) {
 	defer c.mu.Unlock()
 	c.nothingLeft = !found
 	return found, nil
-}
-
-// startTracker returns nil if volumes are off.
-func (c *Controller) startTracker(ctx context.Context, leftOver bool) *tracker {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.active || c.scope.Policy == nil || !c.scope.Policy.TagsVolumes() && !leftOver {
-		return nil
-	}
-	c.tracker, c.nothingLeft = newTracker(ctx, c), false
-	return c.tracker
 }

@@ -7,6 +7,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
@@ -33,36 +34,41 @@ func (c *Controller) Collect(out chan<- prometheus.Metric) {
 func (c *Controller) countByReason() map[driver.Reason]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.tracker == nil || c.tracker.volumes == nil {
+	if !c.engine.Active() {
 		return nil
 	}
 	counts := map[driver.Reason]int{}
-	for _, v := range c.tracker.volumes {
-		counts[cmp.Or(v.reason, driver.Pending)]++
+	for s := range c.engine.Subjects() {
+		// Only the metric can show that a volume's annotations are refused.
+		if s.Stage == engine.Refused {
+			counts[driver.PermissionDenied]++
+		} else {
+			counts[cmp.Or(s.Verdict.Reason, driver.Pending)]++
+		}
 	}
 	return counts
 }
 
-// log stands in for events, which Gardener does not let the sidecar write in a Shoot. Like them, it keeps each value
+// Announce logs in place of events, which Gardener does not let the sidecar write in a Shoot. Like them, it keeps each value
 // that was not ours.
-func (c *Controller) log(result driver.MachineResult) {
-	for _, change := range result.Changes {
+func (j job) Announce(s *subject, _ engine.Verdict, answer *driver.UpdateMachineResponse) {
+	for _, change := range answer.Changes {
 		switch {
-		case c.DryRun:
-			logChange(0, "Dry run: would change a volume's tag", result.Machine, change)
+		case j.DryRun:
+			logChange(0, "Dry run: would change a volume's tag", s.Name, change)
 		case change.Held:
 		case change.Cause == ledger.Edit:
-			logChange(4, "Changed a volume's tag", result.Machine, change)
+			logChange(4, "Changed a volume's tag", s.Name, change)
 		default:
-			logChange(0, "Replaced another writer's change of a volume's tag", result.Machine, change)
+			logChange(0, "Replaced another writer's change of a volume's tag", s.Name, change)
 		}
 	}
-	for _, change := range result.Released {
-		logChange(0, "Left a volume's tag that is not requested, because its value is someone else's", result.Machine, change)
+	for _, change := range answer.Released {
+		logChange(0, "Left a volume's tag that is not requested, because its value is someone else's", s.Name, change)
 	}
 	// Paused stands for the differences above.
-	if c.DryRun && result.Reason != driver.Paused && result.Reason != driver.Synced {
-		klog.InfoS("Dry run: compared a volume's tags", "volume", result.Machine, "reason", result.Reason, "message", result.Message)
+	if j.DryRun && answer.Reason != driver.Paused && answer.Reason != driver.Synced {
+		klog.InfoS("Dry run: compared a volume's tags", "volume", s.Name, "reason", answer.Reason, "message", answer.Message)
 	}
 }
 

@@ -1,0 +1,124 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mcm-driver/mcm-driver/internal/fleet"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+)
+
+// pass is one Pass while it runs.
+type pass struct {
+	startedAt time.Time
+	stop      context.CancelFunc
+}
+
+func (e *Engine[In]) startPass(ctx context.Context, subjects []*Subject[In]) {
+	slices.SortFunc(subjects, func(a, b *Subject[In]) int { return strings.Compare(a.Name, b.Name) })
+	ctx, stop := context.WithCancel(ctx)
+	p := &pass{startedAt: time.Now(), stop: stop}
+	e.passes++
+	for _, s := range subjects {
+		s.Stage, s.pass, s.wave = Reading, p, wave{pass: e.passes}
+		s.lane.Store(&lane{pool: s.Pool, pass: e.passes})
+	}
+	go e.run(ctx, p, e.job.Pass(subjects))
+}
+
+func (e *Engine[In]) run(ctx context.Context, p *pass, call Pass) {
+	defer p.stop()
+	err := call(ctx, func(result driver.MachineResult, foundIn fleet.Account) {
+		e.config.Lock.Lock()
+		defer e.config.Lock.Unlock()
+		if gone := e.departed[result.Machine]; gone != nil && gone.pass == p && !result.InProgress {
+			delete(e.departed, result.Machine)
+		}
+		if s := e.subjects[result.Machine]; s != nil && s.pass == p {
+			s.Account = cmp.Or(foundIn, s.Account)
+			e.takeResult(s, result, ctx.Err() != nil)
+		}
+	})
+
+	e.config.Lock.Lock()
+	defer e.config.Lock.Unlock()
+	now := time.Now()
+	failure := &driver.UpdateMachineResponse{
+		Reason: driver.CloudError, Transient: true,
+		Message: driver.AsError(cmp.Or(err, errors.New("the driver left this "+e.config.Kind+" out of its answer"))).Message,
+	}
+	for name, gone := range e.departed {
+		if gone.pass == p {
+			delete(e.departed, name)
+		}
+	}
+	for _, s := range e.subjects {
+		switch {
+		case s.pass != p:
+		case ctx.Err() != nil:
+			// The rest of a stopped pass stays a wave. The subject that stopped it is not in that wave, so one that keeps
+			// changing costs the others one listing. More edits may be on their way, hence the backoff.
+			e.makeReady(s, now.Add(backoff(s.retries)))
+			s.pass, s.retries = nil, s.retries+1
+		default:
+			e.takeResult(s, driver.MachineResult{UpdateMachineResponse: failure}, false)
+		}
+	}
+}
+
+// takeResult handles what a pass says about a subject's present input.
+func (e *Engine[In]) takeResult(s *Subject[In], result driver.MachineResult, stopped bool) {
+	answer, before, now := result.UpdateMachineResponse, s.Verdict, time.Now()
+	defer e.statuses.Add(s)
+	if result.InProgress || answer.Differs {
+		s.Verdict.noteDifference(now)
+	}
+	switch {
+	case result.InProgress:
+		s.Stage = Writing
+		return
+	case asksForLedger(answer) && !e.config.DryRun:
+		e.sendBack(s, answer.Record)
+		return
+	}
+	klog.V(4).InfoS("The driver has answered", "kind", e.config.Kind, "name", s.Name, "reason", answer.Reason, "message", answer.Message)
+	if answer.Record != "" && !e.config.DryRun {
+		if s.ledger.current, s.ledger.unsaved = answer.Record, s.ledger.unsaved || !answer.RecordCanWait; s.ledger.unsaved {
+			e.ledgers.Add(s)
+		}
+	}
+	// A pass that was stopped for another subject's sake says nothing about this one, which stays in it until it ends.
+	if !stopped || answer.Reason != driver.CloudError && answer.Reason != driver.Pending {
+		e.conclude(s, answer, now)
+	}
+	e.job.Announce(s, before, answer)
+}
+
+// sendBack has a subject's ledger stored. It stays in its wave, and so shares its next pass with the others that this
+// one sends back.
+func (e *Engine[In]) sendBack(s *Subject[In], ledger string) {
+	// Without the backoff, another writer who changes a tag after each of our reads would cause an endless loop of ledger
+	// patches. It counts from the start of the pass, so that it ends for the whole wave at once.
+	s.readyAt = s.pass.startedAt.Add(backoffAfterOne(s.retries))
+	s.pass, s.retries, s.recheck = nil, s.retries+1, false
+	s.need(ledger)
+	e.ledgers.Add(s)
+}
+
+// conclude takes a subject out of its pass, with an answer.
+func (e *Engine[In]) conclude(s *Subject[In], answer *driver.UpdateMachineResponse, now time.Time) {
+	retry := s.Verdict.take(answer, now.Sub(s.Object.GetCreationTimestamp().Time), now) || s.recheck && answer.Reason != driver.Synced
+	s.Stage, s.pass, s.wave, s.recheck, s.notBefore = Idle, nil, s.ownWave(), false, now.Add(answer.RetryAfter)
+	if !retry {
+		s.retries = 0
+		return
+	}
+	e.makeReady(s, later(s.notBefore, now.Add(backoff(s.retries))))
+	s.retries++
+}

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+var errNotKept = errors.New("the API server did not keep the annotation; an admission webhook may be changing it")
+
+// repeats backs off a patch that the API server has taken before. It is needed again only if someone undoes it, and
+// two writers that answered each other at once would never stop.
+type repeats struct {
+	content   uint64
+	count     int
+	notBefore time.Time
+}
+
+var contentSeed = maphash.MakeSeed()
+
+func contentOf(patch *Patch) uint64 {
+	return maphash.Comparable(contentSeed, [2]string{ptr.Deref(patch.Ledger, ""), patch.Status})
+}
+
+// waitFor returns how long a patch has to wait.
+func (r *repeats) waitFor(patch *Patch) time.Duration {
+	if contentOf(patch) != r.content {
+		return 0
+	}
+	return max(0, time.Until(r.notBefore))
+}
+
+func (r *repeats) note(patch *Patch) {
+	if content := contentOf(patch); content != r.content {
+		*r = repeats{content: content}
+	}
+	r.count, r.notBefore = r.count+1, time.Now().Add(backoffAfterOne(r.count))
+}
+
+// storeStatus brings a subject's status up to date.
+func (e *Engine[In]) storeStatus(ctx context.Context, s *Subject[In]) error {
+	if e.config.DryRun || e.refresh(s.Name) != s {
+		return nil
+	}
+	patch, again := e.job.StatusPatch(s, time.Now())
+	if patch != nil {
+		if wait := s.lastStatusPatch.waitFor(patch); wait > 0 {
+			patch, again = nil, wait
+		}
+	}
+	if again > 0 {
+		e.statuses.AddAfter(s, again)
+	}
+	if patch == nil {
+		return nil
+	}
+	if err := e.send(ctx, s, patch, &s.lastStatusPatch); err != nil {
+		return fmt.Errorf("store the status: %w", err)
+	}
+	return nil
+}
+
+// storeEither serves a Job whose ledger patch holds the status too.
+func (e *Engine[In]) storeEither(ctx context.Context, s *Subject[In]) error {
+	if s.ledgerIsDue() {
+		if err := e.storeLedger(ctx, s); err != nil || s.ledgerIsDue() {
+			return err
+		}
+	}
+	if s.Stage.Blocked() {
+		return nil
+	}
+	return e.storeStatus(ctx, s)
+}
+
+// ReportAfter has a subject's status looked at again after some time.
+func (e *Engine[In]) ReportAfter(s *Subject[In], after time.Duration) {
+	e.statuses.AddAfter(s, after)
+}
+
+// send gives up the lock for the request.
+func (e *Engine[In]) send(ctx context.Context, s *Subject[In], patch *Patch, last *repeats) error {
+	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
+	defer cancel()
+	if patch.Ledger != nil {
+		s.ledger.sending = patch.Ledger
+	}
+	e.config.Lock.Unlock()
+	patched, err := patch.Send(ctx)
+	e.config.Lock.Lock()
+	defer e.refresh(s.Name)
+	if err == nil {
+		last.note(patch)
+	}
+	if patch.Ledger == nil {
+		return err
+	}
+	// sending is gone if another writer has replaced the ledger meanwhile, and refresh then finds out whose is the last.
+	awaited := s.ledger.sending != nil
+	s.ledger.sending, s.ledger.doubtful = nil, nil
+	switch {
+	case err != nil:
+		s.ledger.doubtful = patch.Ledger
+		return err
+	case patched.GetAnnotations()[tags.RecordAnnotation] != *patch.Ledger:
+		return errNotKept
+	case awaited:
+		s.ledger.noteStored(*patch.Ledger)
+	case s.ledger.rivalry == overwritten:
+		s.ledger.rivalry = restored
+	}
+	return nil
+}

@@ -20,10 +20,11 @@ import (
 
 // Reasons of events, besides those of the condition.
 const (
-	eventOverwritten  = "TagOverwritten"
-	eventReleased     = "TagReleased"
-	eventDrift        = "TagDriftRepaired"
-	eventUnknownField = "UnknownField"
+	eventOverwritten   = "TagOverwritten"
+	eventReleased      = "TagReleased"
+	eventDrift         = "TagDriftRepaired"
+	eventUnknownField  = "UnknownField"
+	eventPolicyMissing = "PolicyMissing"
 )
 
 // Announce also measures a finished edit, and passes on what the cloud knows about the machine's Node.
@@ -64,18 +65,22 @@ func (c *Controller) announceProblems(s *subject, previous corev1.NodeCondition,
 	}
 }
 
-// announcePolicy raises an event on the policy's Secret if it has become unreadable.
+// announcePolicy raises an event on the policy's Secret if it has become unreadable, or has been deleted.
 func (c *Controller) announcePolicy() {
-	if !c.engine.Active() || c.resolver.Policy() == c.announced {
+	if !c.engine.Active() || c.DryRun || c.resolver.Policy() == c.announced {
 		return
 	}
 	c.announced = c.resolver.Policy()
-	if err := c.announced.Err(); err != nil && !c.DryRun {
-		secret := &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: c.Namespace, Name: tags.PolicySecret}
-		// kubectl describe finds an object's events by its UID.
-		if cached, err := c.Secrets.Lister().Secrets(c.Namespace).Get(tags.PolicySecret); err == nil {
-			secret.UID = cached.UID
-		}
+	secret := &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: c.Namespace, Name: tags.PolicySecret}
+	// kubectl describe finds an object's events by its UID.
+	if cached, err := c.Secrets.Lister().Secrets(c.Namespace).Get(tags.PolicySecret); err == nil {
+		secret.UID = cached.UID
+	}
+	switch err := c.announced.Err(); {
+	case c.announced == nil:
+		c.Events.Event(secret, corev1.EventTypeWarning, eventPolicyMissing, "the Secret "+tags.PolicySecret+
+			" is gone: the policy's tags stay where they are, but new VMs and volumes do not get them; restore it, or give it the policy {} to take them off")
+	case err != nil:
 		c.Events.Event(secret, corev1.EventTypeWarning, string(driver.PolicyInvalid), driver.PolicyProblem(err))
 	}
 }

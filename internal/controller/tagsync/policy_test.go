@@ -111,3 +111,14 @@ func TestAnUnreadablePolicyRaisesOneEvent(t *testing.T) {
 		f.wantEvents()
 	})
 }
+
+func TestADeletedPolicyRaisesOneEvent(t *testing.T) {
+	converged(t, func(f *fixture) {
+		f.createPolicy("ignored: [backup]")
+		advance(moment)
+		f.wantEvents()
+		fakecluster.Delete[*corev1.Secret](f.Cluster, tags.PolicySecret)
+		advance(sweep)
+		f.wantEvents("Warning PolicyMissing the Secret mcm-driver-policy is gone")
+	})
+}

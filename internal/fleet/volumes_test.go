@@ -84,15 +84,17 @@ func (volumeEcho) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequ
 	return nil
 }
 
-func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume) map[string]driver.MachineResult {
+func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume, accounts ...string) map[string]driver.MachineResult {
 	client, err := rpc.InMemory(d)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer client.Close()
-	pass := fleet.VolumePass{
-		Call: client.UpdateVolumes, Policy: policyfile.Read(volumePolicy),
-		Accounts: []fleet.VolumeAccount{{Secret: &corev1.Secret{}, Classes: []*v1alpha1.MachineClass{{}}}},
+	pass := fleet.VolumePass{Call: client.UpdateVolumes, Policy: policyfile.Read(volumePolicy)}
+	for _, name := range accounts {
+		pass.Accounts = append(pass.Accounts, fleet.VolumeAccount{
+			Secret: &corev1.Secret{Data: map[string][]byte{name: []byte("key")}}, Classes: []*v1alpha1.MachineClass{{}},
+		})
 	}
 	results := map[string]driver.MachineResult{}
 	pass.Run(t.Context(), volumes, func(result driver.MachineResult, _ fleet.Account) { results[result.Machine] = result })
@@ -108,7 +110,7 @@ func TestClaimsWithHugeAnnotationsStayWithinTheMessageLimit(t *testing.T) {
 		v, _ := scope.Volume(boundVolume(fmt.Sprint("pv-", i), annotations))
 		volumes = append(volumes, v)
 	}
-	results := passOver(t, volumeEcho{}, volumes)
+	results := passOver(t, volumeEcho{}, volumes, "own")
 	for _, v := range volumes {
 		if got := results[v.Object.Name]; got.UpdateMachineResponse == nil || got.Message != v.Object.Name+" shop 1" {
 			t.Fatalf("%s got %+v", v.Object.Name, got.UpdateMachineResponse)
@@ -118,8 +120,31 @@ func TestClaimsWithHugeAnnotationsStayWithinTheMessageLimit(t *testing.T) {
 
 func TestADriverWithoutVolumesIsALastingFault(t *testing.T) {
 	v, _ := fleet.NewVolumeScope("machines", policyfile.Read(volumePolicy)).Volume(boundVolume("pv", nil))
-	got := passOver(t, struct{ driver.Driver }{}, []fleet.Volume{v})["pv"]
+	got := passOver(t, struct{ driver.Driver }{}, []fleet.Volume{v}, "own")["pv"]
 	if got.Reason != driver.CloudError || got.Transient || !strings.Contains(got.Message, "cannot tag volumes") {
 		t.Errorf("got %+v", got.UpdateMachineResponse)
+	}
+}
+
+// twoClouds has no block storage like the volume's with the credentials "other", and lacks the volume with any others.
+type twoClouds struct {
+	driver.Driver
+}
+
+func (twoClouds) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+	answer := &driver.UpdateMachineResponse{Reason: driver.VolumeNotFound}
+	if req.Secret.Data["other"] != nil {
+		answer = &driver.UpdateMachineResponse{Reason: driver.NotOurs, OtherStorage: true, Message: "in words of its own"}
+	}
+	report(driver.MachineResult{Machine: req.Volumes[0].Name, UpdateMachineResponse: answer})
+	return nil
+}
+
+func TestAnotherCloudsAnswerDoesNotHideThatAVolumeIsMissing(t *testing.T) {
+	v, _ := fleet.NewVolumeScope("machines", policyfile.Read(volumePolicy)).Volume(boundVolume("pv", nil))
+	for _, accounts := range [][]string{{"own", "other"}, {"other", "own"}} {
+		if got := passOver(t, twoClouds{}, []fleet.Volume{v}, accounts...)["pv"]; got.Reason != driver.VolumeNotFound {
+			t.Errorf("with the accounts %v: got %+v", accounts, got.UpdateMachineResponse)
+		}
 	}
 }

@@ -145,6 +145,9 @@ type UpdateMachineResponse struct {
 	NodeLabels map[string]string
 	// Warnings are about the class, and do not affect the result.
 	Warnings []string
+	// OtherStorage says, with NotOurs, that the volume was not looked for, because it is not of the block storage of the
+	// classes' cloud.
+	OtherStorage bool
 }
 
 // TagChange is the change of one key on one resource. A nil value means that the key is absent.

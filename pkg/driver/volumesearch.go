@@ -5,8 +5,6 @@ import (
 	"slices"
 )
 
-const otherStorage = "it is not a block volume of the machines' cloud, and is left alone"
-
 // VolumeSearch tracks the volumes that have yet to be found. A PersistentVolume does not say which MachineClass it
 // belongs to, so it is looked for in one account or region after another. Each entry is the result to report if the
 // volume is found nowhere, or nil while there is none.
@@ -44,7 +42,9 @@ func (s VolumeSearch) Found(result MachineResult) bool {
 func (s VolumeSearch) End(report func(MachineResult)) {
 	for _, name := range slices.Sorted(maps.Keys(s)) {
 		if s[name] == nil {
-			s[name] = &MachineResult{Machine: name, UpdateMachineResponse: &UpdateMachineResponse{Reason: NotOurs, Message: otherStorage}}
+			s[name] = &MachineResult{Machine: name, UpdateMachineResponse: &UpdateMachineResponse{
+				Reason: NotOurs, OtherStorage: true, Message: "it is not a block volume of the machines' cloud, and is left alone",
+			}}
 		}
 		report(*s[name])
 	}
@@ -56,7 +56,7 @@ func weightOfMiss(result MachineResult) int {
 	switch reason := result.Reason; {
 	case result.Differs || result.Record != "":
 		return -1
-	case reason == NotOurs && result.Message == otherStorage:
+	case reason == NotOurs && result.OtherStorage:
 		return 0
 	case reason == VolumeNotFound:
 		return 1

@@ -124,6 +124,7 @@ func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineRespon
 		NodeLabels: r.NodeLabels,
 		Warnings:   r.Warnings,
 
+		OtherStorage:  r.OtherStorage,
 		RecordCanWait: r.RecordCanWait,
 		Differs:       r.Differs,
 		Changes:       changesToWire(r.Changes),
@@ -141,6 +142,7 @@ func updateFromWire(w *driverv1.UpdateMachineResponse) *driver.UpdateMachineResp
 		NodeLabels: w.GetNodeLabels(),
 		Warnings:   w.GetWarnings(),
 
+		OtherStorage:  w.GetOtherStorage(),
 		RecordCanWait: w.GetRecordCanWait(),
 		Differs:       w.GetDiffers(),
 		Changes:       changesFromWire(w.GetChanges()),

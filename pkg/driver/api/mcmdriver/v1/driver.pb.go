@@ -1781,7 +1781,10 @@ type UpdateMachineResponse struct {
 	// Some resource is known not to have its tags.
 	Differs bool `protobuf:"varint,10,opt,name=differs,proto3" json:"differs,omitempty"`
 	// Tags that nothing asks for any more and that stay, because their values are someone else's.
-	Released      []*TagChange `protobuf:"bytes,11,rep,name=released,proto3" json:"released,omitempty"`
+	Released []*TagChange `protobuf:"bytes,11,rep,name=released,proto3" json:"released,omitempty"`
+	// With NotOurs: the volume is of a storage that none of the request's classes can have, so it was not
+	// looked for. The caller prefers any other account's answer.
+	OtherStorage  bool `protobuf:"varint,13,opt,name=other_storage,json=otherStorage,proto3" json:"other_storage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1891,6 +1894,13 @@ func (x *UpdateMachineResponse) GetReleased() []*TagChange {
 		return x.Released
 	}
 	return nil
+}
+
+func (x *UpdateMachineResponse) GetOtherStorage() bool {
+	if x != nil {
+		return x.OtherStorage
+	}
+	return false
 }
 
 // TagChange is the change of one key on one resource. An unset value means that the key is absent.
@@ -2133,7 +2143,7 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12;\n" +
 	"\x06result\x18\x02 \x01(\v2#.mcmdriver.v1.UpdateMachineResponseR\x06result\x12\x1f\n" +
 	"\vin_progress\x18\x03 \x01(\bR\n" +
-	"inProgress\"\xac\x04\n" +
+	"inProgress\"\xd1\x04\n" +
 	"\x15UpdateMachineResponse\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -2148,7 +2158,8 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x0frecord_can_wait\x18\t \x01(\bR\rrecordCanWait\x12\x18\n" +
 	"\adiffers\x18\n" +
 	" \x01(\bR\adiffers\x123\n" +
-	"\breleased\x18\v \x03(\v2\x17.mcmdriver.v1.TagChangeR\breleased\x1a=\n" +
+	"\breleased\x18\v \x03(\v2\x17.mcmdriver.v1.TagChangeR\breleased\x12#\n" +
+	"\rother_storage\x18\r \x01(\bR\fotherStorage\x1a=\n" +
 	"\x0fNodeLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\f\x10\rR\x0epolicy_applied\"\xc3\x01\n" +

@@ -161,6 +161,47 @@ func TestAMachineDeletedDuringItsUpdate(t *testing.T) {
 	})
 }
 
+// Azure and GCP address a VM by its Machine's name.
+func TestAWaitingWriteDoesNotReachANewVMOfTheSameName(t *testing.T) {
+	t.Parallel()
+	for _, cloud := range []string{"azure", "gcp"} {
+		t.Run(cloud, func(t *testing.T) {
+			e := newEnv(t, cloud)
+			e.NoTarget = true
+			e.createClass(nil)
+			e.start()
+			name := e.pool.Name + "-fixed"
+			launch := func() {
+				created, err := e.machineClient().Create(e.ctx, &v1alpha1.Machine{
+					ObjectMeta: metav1.ObjectMeta{Name: name, Labels: kv{"name": e.pool.Name}},
+					Spec:       v1alpha1.MachineSpec{Class: v1alpha1.ClassSpec{Kind: "MachineClass", Name: e.pool.Name}},
+				}, metav1.CreateOptions{})
+				e.must(err)
+				e.everyMachine(func(m *v1alpha1.Machine) error {
+					if m.UID != created.UID || m.Status.CurrentStatus.Phase != v1alpha1.MachineAvailable {
+						return errors.New("the new Machine is not up")
+					}
+					return nil
+				})
+			}
+			synced := func(m *v1alpha1.Machine) error { return e.reports(m, driver.Synced, "0 tags") }
+			launch()
+			e.everyMachine(synced)
+
+			mend := e.world.FailCalls(sim.TagWrite, sim.Throttle)
+			e.must(stack.Update(e.ctx, e.machineClient(), name, func(m *v1alpha1.Machine) { m.Spec.NodeTemplateSpec = labels(kv{domainKey + "team": "old"}) }))
+			e.waitMetric(`mcm_tag_sync_throttled_total{provider="`+cloud+`"}`, 1)
+			e.must(e.machineClient().Delete(e.ctx, name, metav1.DeleteOptions{}))
+			e.waitForSize(0)
+			launch()
+			mend()
+			// The driver compares a VM only once no earlier pass is writing to it.
+			e.everyMachine(synced)
+			e.wantTags(nil, "team")
+		})
+	}
+}
+
 func TestARestoredMachineStillOwnsItsTags(t *testing.T) {
 	e := newEnv(t, "gcp")
 	e.createClass(nil)

@@ -139,7 +139,7 @@ func (m *model) unchanged(machine *v1alpha1.Machine) bool {
 // answers counts the passes that have ended in this reason for a machine, since the sidecar started. Unlike sweeps,
 // they slow down with the sidecar.
 func (m *model) answers(machine string, reason driver.Reason) int {
-	return strings.Count(m.sidecar.Log(), fmt.Sprintf(`"Updated machine" machine=%q reason=%q`, machine, reason))
+	return strings.Count(m.sidecar.Log(), fmt.Sprintf(`"The driver has answered" kind="Machine" name=%q reason=%q`, machine, reason))
 }
 
 // letPass waits until n more passes have ended in this reason for each machine.

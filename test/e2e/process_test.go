@@ -88,7 +88,7 @@ func TestTheAPIServerGoesAwayAndReturns(t *testing.T) {
 	e.await(arrived, "the write")
 	e.Proxy.SetDown(true)
 	release()
-	e.waitLog(e.sidecar, "Failed to write the tag condition")
+	e.waitLog(e.sidecar, `"Failed to patch" err="store the status`)
 	e.setLabel(pathKey+"meanwhile", "1")
 	e.Proxy.SetDown(false)
 	e.waitFor(driver.Synced)

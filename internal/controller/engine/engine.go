@@ -164,7 +164,7 @@ func (e *Engine[In]) LastEdit() time.Time {
 func (e *Engine[In]) Recheck(s *Subject[In]) {
 	now := time.Now()
 	switch {
-	case s.pass != nil:
+	case s.Stage.InPass():
 		s.recheck = true
 	case s.Stage == Idle, s.Stage == Ready && s.readyAt.After(now) && !s.notBefore.After(now):
 		s.wave = s.ownWave()

@@ -35,6 +35,11 @@ const (
 	Gone
 )
 
+// InPass reports whether a pass has yet to answer for the subject.
+func (s Stage) InPass() bool {
+	return s == Reading || s == Writing
+}
+
 // Blocked reports whether the subject's ledger cannot be stored for now.
 func (s Stage) Blocked() bool {
 	return s == Refused || s == Contested

@@ -95,7 +95,7 @@ func (v *survey[In]) count(c *poolCopy, s *Subject[In]) {
 		c.behind++
 	case v.isDue(s):
 		c.ready.add(s.readyAt)
-	case s.Stage == Idle || s.pass != nil:
+	case s.Stage == Idle || s.Stage.InPass():
 		c.hadPass = true
 	}
 }

@@ -26,7 +26,7 @@ func (c *Controller) recheckNewVMs(ctx context.Context) {
 		c.mu.Lock()
 		now := time.Now()
 		for s := range c.engine.Subjects() {
-			if c.isNew(s.Input.machine, now) {
+			if !s.Stage.InPass() && c.isNew(s.Input.machine, now) {
 				c.engine.Recheck(s)
 			}
 		}

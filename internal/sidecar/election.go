@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/klog/v2"
 
 	"github.com/mcm-driver/mcm-driver/internal/lease"
 )
@@ -69,6 +70,7 @@ func (s *sidecar) whileLeading(parent context.Context, run func(context.Context)
 	select {
 	case <-released:
 	case <-time.After(releaseTimeout):
+		klog.InfoS("The lease was not released in time, so the next leader waits for it to expire", "lease", name)
 	}
 	if parent.Err() == nil {
 		return context.Cause(ctx)

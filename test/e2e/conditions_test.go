@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -32,22 +31,11 @@ func TestUnrepairedDriftDoesNotShowAsSynced(t *testing.T) {
 	e.wantTags(kv{"team": "blue"})
 
 	t.Log("the Machine shows a fault that its Node refuses to take")
-	// MCM soon copies the Node's condition back, so polling could miss ours.
-	ctx, cancel := context.WithTimeout(e.ctx, patience)
-	defer cancel()
-	watch, err := e.machineClient().Watch(ctx, named(e.first().Name))
-	e.must(err)
-	defer watch.Stop()
+	waitShown := e.watchCondition(e.first().Name)
 	e.Proxy.Refuse(func(w stack.Write) bool { return w.Ours && strings.HasPrefix(w.Path, "/api/v1/nodes/") })
 	e.world.FailCalls(sim.TagWrite, sim.Denied)
 	drift()
-	for shown := ""; shown != string(driver.PermissionDenied); {
-		machine, ok := (<-watch.ResultChan()).Object.(*v1alpha1.Machine)
-		if !ok {
-			t.Fatalf("the Machine still reports %s", shown)
-		}
-		shown = condition.Find(machine.Status.Conditions).Reason
-	}
+	waitShown(driver.PermissionDenied)
 	e.Proxy.Refuse(nil)
 	e.waitFor(driver.PermissionDenied)
 }

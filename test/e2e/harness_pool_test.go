@@ -122,6 +122,27 @@ func (e *env) reports(machine *v1alpha1.Machine, reason driver.Reason, mentions 
 	return nil
 }
 
+// watchCondition returns a function that waits until a Machine has had a condition at any time from now on. Polling
+// could miss one that its Node lacks, since MCM soon copies the Node's conditions over it.
+func (e *env) watchCondition(machine string) (waitShown func(reason driver.Reason, mentions ...string)) {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(e.ctx, patience)
+	e.t.Cleanup(cancel)
+	watch, err := e.machineClient().Watch(ctx, named(machine))
+	e.must(err)
+	return func(reason driver.Reason, mentions ...string) {
+		e.t.Helper()
+		defer watch.Stop()
+		for shown := (corev1.NodeCondition{}); shown.Reason != string(reason) || !containsAll(shown.Message, mentions); {
+			version, ok := (<-watch.ResultChan()).Object.(*v1alpha1.Machine)
+			if !ok {
+				e.t.Fatalf("%s never reported %s with %q; its last condition is %v", machine, reason, mentions, shown)
+			}
+			shown = condition.Find(version.Status.Conditions)
+		}
+	}
+}
+
 // everyMachine waits until check holds for each of the pool's Machines, of which there must be some.
 func (e *env) everyMachine(check func(*v1alpha1.Machine) error) {
 	e.t.Helper()

@@ -247,21 +247,18 @@ func TestANodeWithoutReadyGetsNoCondition(t *testing.T) {
 	e.Kubelet.Hold()
 	e.start()
 	e.must(e.pool.Create(e.ctx, e.pool.Class(nil), 1, stack.Template{}))
-	reported := func(mention string) {
-		e.t.Helper()
-		e.everyMachine(func(machine *v1alpha1.Machine) error {
-			if c := condition.Find(machine.Status.Conditions); !strings.Contains(c.Message, mention) {
-				return fmt.Errorf("the condition is %v", c)
-			}
-			return nil
-		})
-	}
-	reported("0 tags")
+	e.everyMachine(func(machine *v1alpha1.Machine) error {
+		if c := condition.Find(machine.Status.Conditions); !strings.Contains(c.Message, "0 tags") {
+			return fmt.Errorf("the condition is %v", c)
+		}
+		return nil
+	})
 	name := machines.NodeName(e.first())
 	_, err := e.Core.CoreV1().Nodes().Create(e.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	e.must(err)
+	waitShown := e.watchCondition(e.first().Name)
 	e.setLabel(pathKey+"team", "blue")
-	reported("1 tag")
+	waitShown(driver.Synced, "1 tag")
 	if got := e.node(e.first()).Status.Conditions; len(got) > 0 || e.first().Status.CurrentStatus.Phase == v1alpha1.MachineRunning {
 		t.Fatalf("a Node that never reported has %v, and its Machine is %s", got, e.first().Status.CurrentStatus.Phase)
 	}

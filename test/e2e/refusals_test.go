@@ -219,12 +219,14 @@ func TestAWriterThatKeepsRevertingIsNotFought(t *testing.T) {
 			revert()
 		}
 	}})
+	start := e.waitMetric(sweepsSeries, 0)
 	revert()
 	e.waitFor(driver.Contended, `"owner" on VM`)
 	e.sweep(8)
-	// Three repairs, then one more try after each rest of six sweeps.
-	if counts := e.world.Counts(); counts.Of(sim.TagWrite) > 6 {
-		t.Errorf("the writer was fought: %v", counts.Calls)
+	// Three repairs, then one more try after each rest of six sweeps. On a busy host, many more than eight have passed.
+	counts, sweeps := e.world.Counts(), int(e.waitMetric(sweepsSeries, 0)-start)
+	if counts.Of(sim.TagWrite) > 4+sweeps/6 {
+		t.Errorf("the writer was fought for %d sweeps: %v", sweeps, counts.Calls)
 	}
 	stop()
 	e.waitFor(driver.Synced)

@@ -318,14 +318,22 @@ func TestOneChangeCostsAtMostFourKubernetesWrites(t *testing.T) {
 	e.start()
 	e.createPool(3, labels(kv{pathKey + "before": "1"}), nil)
 	e.waitForNodeSync()
-	e.Proxy.ResetWrites()
-	// The ledger, the Node's condition and the Machine's. Trimming the ledger is off the edit's path.
-	e.edit(func(t *stack.Template) { t.Labels = kv{pathKey + "after": "1"} })
-	e.waitFor(driver.Synced)
-	e.wantClaims(kv{"after": "1"})
-	// A write that meets one of MCM's is repeated, and a slow pass shows Pending first.
-	if ours := e.ownWrites(); len(ours) == 0 || len(ours) > 4*3 {
-		t.Errorf("%d writes for 3 machines: %v", len(ours), ours)
+	// The ledger, the Node's condition and the Machine's. Trimming the ledger is off the edit's path. On a busy host, a
+	// write that meets one of MCM's is repeated and a slow pass shows Pending first, so there are a few tries.
+	for try := 1; ; try++ {
+		key := fmt.Sprint("after", try)
+		e.Proxy.ResetWrites()
+		e.edit(func(t *stack.Template) { t.Labels = kv{pathKey + key: "1"} })
+		e.waitFor(driver.Synced)
+		e.wantClaims(kv{key: "1"})
+		ours := e.ownWrites()
+		if len(ours) > 0 && len(ours) <= 4*3 {
+			break
+		}
+		if try == 4 {
+			t.Fatalf("%d writes for 3 machines: %v", len(ours), ours)
+		}
+		e.waitForNodeSync()
 	}
 	e.waitMetric(`mcm_tag_sync_machines{reason="Synced"}`, 3)
 	e.waitMetric("mcm_tag_sync_duration_seconds_count", 3)

@@ -232,7 +232,13 @@ func TestStatusWaitsForThePolicyAndForARunningDriver(t *testing.T) {
 	})
 
 	e.sidecar.Stop(syscall.SIGTERM)
-	e.wantStatus("", 0, "1/1", "no driver is running")
+	// On a busy host the sidecar may end without releasing its lease, which then has to expire.
+	e.eventually(func() error {
+		if output, code := e.command("", "status", "-n", e.Namespace); code != 0 || !containsAll(output, []string{"1/1", "no driver is running"}) {
+			return errors.New(output)
+		}
+		return nil
+	})
 	e.wantStatus("--require team=blue", 1, "no driver is running")
 
 	// The wait starts during an outage, and the edit has no driver to carry it out.

@@ -16,9 +16,10 @@ HELM          ?= $(CACHE)/tools/helm-v4.2.0/helm
 export CGO_ENABLED := 0
 export GOFLAGS     := -trimpath -tags=grpcnotrace
 
-# $(call each-module,COMMAND) runs a command in each Go module, and stops at the first failure.
+# $(call each-module,COMMAND) runs a command in each Go module, and fails at the end if it failed in any.
 MODULES     := $(dir $(wildcard go.mod */go.mod hack/*/go.mod))
-each-module  = for module in $(MODULES); do (cd $$module && $(1)) || exit; done
+each-module  = failed=; for module in $(MODULES); do (cd $$module && $(1)) || failed="$$failed $$module"; done; $(report-failed)
+report-failed = [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
 
 # Prints the environment that names the tests' servers, after installing what is missing.
 SETUP := hack/test-env.sh $(CACHE)
@@ -54,18 +55,26 @@ WITHOUT_RACE := ./internal/manifest ./internal/plan ./monitoring ./pkg/tags/... 
 GO_TEST := -count=1 -vet=off -timeout 45m
 
 # The race detector needs cgo. -exec gives the tests the usual flags back, for the programs that they build.
+# Each group runs even if an earlier one has failed.
 test: export HELM := $(HELM)
 test: $(HELM) ## Run the tests of all modules, with the race detector on the driver
 	env=$$($(SETUP) moto prometheus) && eval "$$env" && \
-	with_race=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vxF "$$(go list $(WITHOUT_RACE))") && \
-	CGO_ENABLED=1 GOFLAGS= go test -race $(GO_TEST) -exec "env CGO_ENABLED=$(CGO_ENABLED) 'GOFLAGS=$(GOFLAGS)'" $$with_race && \
-	RACE=1 go test $(GO_TEST) $(WITHOUT_RACE) && \
-	for module in $(filter-out ./,$(MODULES)); do go test -C $$module $(GO_TEST) ./... || exit; done
+	with_race=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vxF "$$(go list $(WITHOUT_RACE))") || exit; \
+	failed=; \
+	CGO_ENABLED=1 GOFLAGS= go test -race $(GO_TEST) -exec "env CGO_ENABLED=$(CGO_ENABLED) 'GOFLAGS=$(GOFLAGS)'" $$with_race || failed="$$failed with-race"; \
+	RACE=1 go test $(GO_TEST) $(WITHOUT_RACE) || failed="$$failed without-race"; \
+	for module in $(filter-out ./,$(MODULES)); do go test -C $$module $(GO_TEST) ./... || failed="$$failed $$module"; done; \
+	$(report-failed)
 
-test-model: ## Run the model tests for long (SEEDS=10 ROUNDS=5)
-	go test -count=1 -timeout 0 ./test/clouds -run NoWayAroundThePolicy -policy-seeds $$((10 * $(or $(SEEDS),10)))
-	go test -count=1 -timeout 0 ./test/model -model-seeds $$((10 * $(or $(SEEDS),10))) -model-steps 400
-	env=$$($(SETUP)) && eval "$$env" && go test -count=1 -timeout 0 ./test/e2e -run 'Test(Lifecycle)?Model$$' -model-seeds $(or $(SEEDS),10) -model-rounds $(or $(ROUNDS),5)
+FROM_SEED := $(if $(FIRST_SEED),-model-first-seed $(FIRST_SEED))
+
+test-model: ## Run the model tests for long (SEEDS=10 ROUNDS=5 FIRST_SEED=0)
+	env=$$($(SETUP)) && eval "$$env" || exit; \
+	failed=; \
+	go test -count=1 -timeout 0 ./test/clouds -run NoWayAroundThePolicy -policy-seeds $$((10 * $(or $(SEEDS),10))) || failed="$$failed test/clouds"; \
+	go test -count=1 -timeout 0 ./test/model $(FROM_SEED) -model-seeds $$((10 * $(or $(SEEDS),10))) -model-steps 400 || failed="$$failed test/model"; \
+	go test -count=1 -timeout 0 ./test/e2e -run 'Test(Lifecycle)?Model$$' $(FROM_SEED) -model-seeds $(or $(SEEDS),10) -model-rounds $(or $(ROUNDS),5) || failed="$$failed test/e2e"; \
+	$(report-failed)
 
 test-live: ## Test against a real cloud account, which costs money (CLASS=FILE with a MachineClass and its Secret)
 	$(if $(CLASS),,$(error Name a file with a MachineClass and its Secret: make test-live CLASS=FILE))

@@ -53,7 +53,8 @@ type lifecycleModel struct {
 
 func TestLifecycleModel(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(*modelSeeds) {
+	for i := range uint64(*modelSeeds) {
+		seed := *modelFirstSeed + i
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			onEveryCloud(t, func(e *env) {
 				m := startLifecycleModel(e, seed, useLogins(e)...)

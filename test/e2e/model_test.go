@@ -22,8 +22,9 @@ import (
 )
 
 var (
-	modelSeeds  = flag.Int("model-seeds", 1, "seeds per cloud for the model test")
-	modelRounds = flag.Int("model-rounds", 1, "rounds per seed for the model test; a round takes each kind of step in random order")
+	modelSeeds     = flag.Int("model-seeds", 1, "seeds per cloud for the model test")
+	modelFirstSeed = flag.Uint64("model-first-seed", 0, "the first of those seeds")
+	modelRounds    = flag.Int("model-rounds", 1, "rounds per seed for the model test; a round takes each kind of step in random order")
 )
 
 const (
@@ -83,7 +84,8 @@ type resourceKey struct{ resource, key string }
 
 func TestModel(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(*modelSeeds) {
+	for i := range uint64(*modelSeeds) {
+		seed := *modelFirstSeed + i
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			onEveryCloud(t, func(e *env) {
 				m := startModel(e, seed)

@@ -34,9 +34,9 @@ const (
   removal    a removed tag
   small      a one-machine pool's edit during a large change
   pools      one added tag on the same number of machines in pools of ten
-  policy     two edits of the operator's policy on those pools
+  policy     a new key in the operator's policy on those pools, and two changes of its value
   new        one added tag on 20 machines that have just been created
-  volumes    one tag on as many persistent volumes as -volumes says
+  volumes    tags, and a refused key, on as many persistent volumes as -volumes says
   alone      the driver without Kubernetes, at the sizes of -alone
   lifecycle  creating and deleting machines, with the driver alone, at the sizes of -lifecycle
   audit      an audit at each pool size, beside a sweep

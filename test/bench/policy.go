@@ -8,13 +8,16 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
-// editPolicy measures two edits of the operator's policy: one that gives all pools the same tag, and one that gives
-// each pool another.
+// editPolicy measures three edits of the operator's policy: a new key, another value for it, and one that gives each
+// pool another. A new key costs one more pass, in which the driver records the values that it finds.
 func (t *trial) editPolicy(ctx context.Context) error {
 	if err := t.use(ctx, counting); err != nil {
 		return err
 	}
 	if err := t.enforce(ctx, policySection, "4711", func(*stack.Pool) string { return "4711" }); err != nil {
+		return err
+	}
+	if err := t.enforce(ctx, policyValueSection, "4712", func(*stack.Pool) string { return "4712" }); err != nil {
 		return err
 	}
 	return t.enforce(ctx, policyPerPoolSection, "${pool}", func(pool *stack.Pool) string { return pool.Name })

@@ -29,7 +29,8 @@ const (
 	removalSection       = "A removal"
 	smallSection         = "A one-machine pool's edit during a large change"
 	poolsSection         = "One added tag in pools of 10 machines, edited at once"
-	policySection        = "One tag enforced by the policy on those pools"
+	policySection        = "A new key enforced by the policy on those pools"
+	policyValueSection   = "Another value for that key"
 	policyPerPoolSection = "An enforced value that differs from pool to pool"
 	sweepSection         = "Idle drift sweep"
 	rssSection           = "Sidecar peak RSS"
@@ -45,7 +46,7 @@ const (
 
 var (
 	underMCM = &table{"Machines", []string{
-		topSection, tagSection, newSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyPerPoolSection, smallSection, sweepSection, rssSection, exitSection,
+		topSection, tagSection, newSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyValueSection, policyPerPoolSection, smallSection, sweepSection, rssSection, exitSection,
 	}}
 	alone     = &table{"The driver alone", []string{aloneTagSection, aloneSweepSection}}
 	lifecycle = &table{"The lifecycle", []string{createSection, listSection, deleteSection}}

@@ -9,23 +9,25 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
 const (
-	volumesOffSection   = "With volumes off"
-	volumeTagSection    = "The first tag on all volumes"
-	volumeSweepSection  = "A restart, which sweeps all volumes"
-	volumeOwnSection    = "A value that differs from volume to volume"
-	volumeChangeSection = "While a new value is being written to all volumes"
+	volumesOffSection    = "With volumes off"
+	volumeTagSection     = "The first tag on all volumes"
+	volumeSweepSection   = "A restart, which sweeps all volumes"
+	volumeOwnSection     = "A value that differs from volume to volume"
+	volumeRefusedSection = "A key that the cloud refuses, with another value for each volume"
+	volumeChangeSection  = "While a new value is being written to all volumes"
 
 	// machinesBesideVolumes is few, so that the figures are the volumes'.
 	machinesBesideVolumes = 3
 )
 
-var volumeTable = &table{"Persistent volumes", []string{volumesOffSection, volumeTagSection, volumeSweepSection, volumeOwnSection, volumeChangeSection}}
+var volumeTable = &table{"Persistent volumes", []string{volumesOffSection, volumeTagSection, volumeSweepSection, volumeOwnSection, volumeRefusedSection, volumeChangeSection}}
 
 // volumeTrial is a Shoot with a small pool and many volumes.
 type volumeTrial struct {
@@ -54,6 +56,7 @@ func measureVolumes(ctx context.Context, binaries stack.Binaries, c *column) err
 			{"the first tag on the volumes", t.firstTag},
 			{"a sweep of the volumes", t.sweepVolumes},
 			{"a value for each volume", t.tagWithClaimNames},
+			{"a refused key", t.tagWithRefusedKey},
 			// This comes last, because it leaves its change unfinished.
 			{"edits during a change of all volumes", t.editDuringChange},
 		} {
@@ -97,7 +100,11 @@ func (t *volumeTrial) withVolumesOff(ctx context.Context) (err error) {
 }
 
 func (t *volumeTrial) enforce(ctx context.Context, value string) error {
-	return t.shoot.SetPolicy(ctx, tags.PolicySpec{Enforced: tags.KindTags{Volume: map[string]string{"cost": value}}, ClaimKeys: []string{"app"}}.Marshal())
+	return t.enforceAll(ctx, map[string]string{"cost": value})
+}
+
+func (t *volumeTrial) enforceAll(ctx context.Context, enforced map[string]string) error {
+	return t.shoot.SetPolicy(ctx, tags.PolicySpec{Enforced: tags.KindTags{Volume: enforced}, ClaimKeys: []string{"app"}}.Marshal())
 }
 
 // awaitVolumes reads the cloud itself, so that no figure rests on the driver's word.
@@ -117,15 +124,15 @@ func (t *volumeTrial) awaitVolumes(ctx context.Context, want tag, volumes ...*st
 	return nil
 }
 
-// awaitAllSynced also waits until the statuses have been written.
-func (t *volumeTrial) awaitAllSynced(ctx context.Context) error {
+// awaitAll waits until all volumes have a reason, and their statuses have been written.
+func (t *volumeTrial) awaitAll(ctx context.Context, reason driver.Reason) error {
 	return stack.Wait(ctx, func() error {
 		if err := t.settle(ctx, lull); err != nil {
 			return err
 		}
-		synced, err := t.sidecar.Metric(`mcm_tag_sync_volumes{reason="Synced"}`)
-		if err == nil && int(synced) != len(t.volumes) {
-			return fmt.Errorf("only %g volumes are Synced", synced)
+		got, err := t.sidecar.Metric(fmt.Sprintf(`mcm_tag_sync_volumes{reason=%q}`, reason))
+		if err == nil && int(got) != len(t.volumes) {
+			return fmt.Errorf("only %g volumes are %s", got, reason)
 		}
 		return err
 	})
@@ -145,7 +152,7 @@ func (t *volumeTrial) firstTag(ctx context.Context) error {
 		return err
 	}
 	t.out.set(volumeTagSection, "It reaches all volumes", seconds(time.Since(start)))
-	if err := t.awaitAllSynced(ctx); err != nil {
+	if err := t.awaitAll(ctx, driver.Synced); err != nil {
 		return err
 	}
 	t.out.setCalls(volumeTagSection, t.world.Counts())
@@ -167,11 +174,42 @@ func (t *volumeTrial) tagWithClaimNames(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := t.awaitAllSynced(ctx); err != nil {
+	if err := t.awaitAll(ctx, driver.Synced); err != nil {
 		return err
 	}
 	t.out.setCalls(volumeOwnSection, t.world.Counts())
-	if err := t.setExtraRSS(volumeOwnSection); err != nil {
+	return t.setExtraRSS(volumeOwnSection)
+}
+
+// tagWithRefusedKey is the costliest refusal: no two volumes ask for the same value.
+func (t *volumeTrial) tagWithRefusedKey(ctx context.Context) error {
+	const refused = "owner"
+	// A new process has a peak RSS of its own.
+	if err := t.start(counting); err != nil {
+		return err
+	}
+	if err := errors.Join(t.awaitStartUp(ctx), t.awaitAll(ctx, driver.Synced)); err != nil {
+		return err
+	}
+	t.world.Refuse(refused, sim.Policy)
+	t.resetCounts()
+	if err := t.enforceAll(ctx, map[string]string{"cost": "${claim}", refused: "${claim}"}); err != nil {
+		return err
+	}
+	if err := t.awaitAll(ctx, driver.PolicyDenied); err != nil {
+		return err
+	}
+	t.out.setCalls(volumeRefusedSection, t.world.Counts())
+	if err := t.setExtraRSS(volumeRefusedSection); err != nil {
+		return err
+	}
+
+	// The next step starts from volumes that are Synced.
+	t.world.Refuse(refused, sim.Accepted)
+	if err := t.enforce(ctx, "${claim}"); err != nil {
+		return err
+	}
+	if err := t.awaitAll(ctx, driver.Synced); err != nil {
 		return err
 	}
 	return t.use(ctx, t.timed())
@@ -188,7 +226,7 @@ func (t *volumeTrial) sweepVolumes(ctx context.Context) error {
 	if err := t.start(t.timed()); err != nil {
 		return err
 	}
-	if err := errors.Join(t.awaitStartUp(ctx), t.awaitAllSynced(ctx)); err != nil {
+	if err := errors.Join(t.awaitStartUp(ctx), t.awaitAll(ctx, driver.Synced)); err != nil {
 		return err
 	}
 	calls := t.world.Counts()

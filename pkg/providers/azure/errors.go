@@ -1,6 +1,7 @@
 package azure
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type failure struct {
 	emptyBuckets []string
 	// causes holds the codes of the error's details.
 	causes []string
+	// policyFields holds, for each policy that refused the request, the fields that it is said to have looked at.
+	policyFields []string
 	// accepted says that Azure took the request, and that the failure is of its operation or of a poll.
 	accepted bool
 	// login says that no token could be had.
@@ -82,30 +85,65 @@ func asFailure(err error) *failure {
 }
 
 type armError struct {
-	Code    string     `json:"code"`
-	Message string     `json:"message"`
-	Details []armError `json:"details"`
+	Code, Message, Target string
+	Details               []armError
+	// AdditionalInfo has an entry for each policy that refused the request.
+	AdditionalInfo []struct {
+		Info struct {
+			EvaluationDetails struct {
+				EvaluatedExpressions []struct{ Expression, Path string }
+			}
+		}
+	}
+}
+
+// unwrapped returns the error of the service behind the Tags API, which comes as JSON text in a ProviderError.
+func (e armError) unwrapped() armError {
+	if e.Code != "ProviderError" {
+		return e
+	}
+	// A service may answer with or without the member "error" around its error.
+	var inner struct {
+		armError
+		Error *armError
+	}
+	_ = json.Unmarshal([]byte(e.Message), &inner)
+	if cause := cmp.Or(inner.Error, &inner.armError); cause.Code != "" {
+		return cause.unwrapped()
+	}
+	return e
 }
 
 func armFailure(refusal *azcore.ResponseError) *failure {
-	var body struct {
-		Error armError `json:"error"`
-	}
+	var body struct{ Error armError }
 	decodeReply(refusal.RawResponse, &body)
-	f := &failure{status: refusal.StatusCode, code: refusal.ErrorCode, words: body.Error.Message, retryAfter: calls.RetryAfter(refusal.RawResponse.Header)}
-	f.emptyBuckets = emptyBuckets(refusal.RawResponse.Header)
-	f.addDetails(body.Error.Details)
+	body.Error.Code = refusal.ErrorCode
+	cause, header := body.Error.unwrapped(), refusal.RawResponse.Header
+	f := &failure{status: refusal.StatusCode, code: cause.Code, words: cause.Message, retryAfter: calls.RetryAfter(header), emptyBuckets: emptyBuckets(header)}
+	f.addDetails(cause)
 	if f.words == "" {
 		f.words = "HTTP status " + strconv.Itoa(f.status)
 	}
 	return f
 }
 
-func (f *failure) addDetails(details []armError) {
-	for _, detail := range details {
+// addDetails adds what an error and its details, at any depth, say beside its own code and message.
+func (f *failure) addDetails(e armError) {
+	if e.Code == tooManyRequests && e.Target != "" {
+		f.emptyBuckets = append(f.emptyBuckets, e.Target)
+	}
+	for _, violation := range e.AdditionalInfo {
+		var fields []string
+		for _, looked := range violation.Info.EvaluationDetails.EvaluatedExpressions {
+			fields = append(fields, looked.Expression, looked.Path)
+		}
+		f.policyFields = append(f.policyFields, strings.Join(fields, " "))
+	}
+	for _, detail := range e.Details {
+		detail = detail.unwrapped()
 		f.words += " " + detail.Code + ": " + detail.Message
 		f.causes = append(f.causes, detail.Code)
-		f.addDetails(detail.Details)
+		f.addDetails(detail)
 	}
 }
 

@@ -9,9 +9,16 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 
+const tooManyRequests = "TooManyRequests"
+
 // is ignores case, since Azure's documents and replies differ in it.
 func (f *failure) is(codes ...string) bool {
 	return spelling(codes, f.code) != ""
+}
+
+// has is like is, and also looks at the error's details.
+func (f *failure) has(codes ...string) bool {
+	return f.is(codes...) || slices.ContainsFunc(f.causes, func(cause string) bool { return spelling(codes, cause) != "" })
 }
 
 // absent says that the resource or its group does not exist. An unknown subscription, an API version that is not
@@ -57,26 +64,42 @@ func (f *failure) exhausted(kind driver.Kind) bool {
 var (
 	tagCode      = regexp.MustCompile(`(^|[a-z])Tags?([A-Z]|$)`)
 	tagWords     = regexp.MustCompile(`(?i)(^|\s)tags?\s`)
+	serviceTag   = regexp.MustCompile(`(?i)service tags?`)
+	tagField     = regexp.MustCompile(`(?i)\btags\b`)
 	tagCountText = regexp.MustCompile(`(?i)too ?many ?tags|tag ?count`)
 )
 
 func (f *failure) byPolicy() bool {
-	return slices.Contains(append([]string{f.code}, f.causes...), "RequestDisallowedByPolicy")
+	return f.has("RequestDisallowedByPolicy")
+}
+
+// policyIgnoresTags reports whether a policy that refused the request is known to have looked at other fields only.
+// Other tags cannot help then, whatever further policies say.
+func (f *failure) policyIgnoresTags() bool {
+	return slices.ContainsFunc(f.policyFields, func(fields string) bool { return !blank(fields) && !tagField.MatchString(fields) })
+}
+
+// mentionsTags leaves out Network's service tags, which are names for address ranges.
+func (f *failure) mentionsTags() bool {
+	return tagWords.MatchString(serviceTag.ReplaceAllString(f.words, ""))
 }
 
 // badTag looks at the message as well as the code, because Azure documents no list of these codes.
 func (f *failure) badTag() bool {
-	return f.status == http.StatusBadRequest && !f.login && (tagCode.MatchString(f.code) || tagWords.MatchString(f.words))
+	return f.status == http.StatusBadRequest && !f.login && (tagCode.MatchString(f.code) || f.mentionsTags())
 }
 
 // mayBeAboutATag says that a launch is worth repeating with fewer tags. A policy's refusal often does not name its
-// cause, so any counts. But if the refusal comes only after Azure has accepted the request, each try creates a VM,
+// cause, and then it counts. But if the refusal comes only after Azure has accepted the request, each try creates a VM,
 // so the message must then mention a tag.
 func (f *failure) mayBeAboutATag() bool {
-	if f.operationFailed() {
-		return f.byPolicy() && tagWords.MatchString(f.words)
+	switch {
+	case !f.byPolicy():
+		return f.badTag()
+	case f.policyIgnoresTags():
+		return false
 	}
-	return f.badTag() || f.byPolicy()
+	return !f.operationFailed() || f.mentionsTags()
 }
 
 func (f *failure) unauthorized() bool {

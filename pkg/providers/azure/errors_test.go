@@ -57,7 +57,7 @@ func TestHourlyBucketsStayWithinTheHoursLimit(t *testing.T) {
 func TestCauseInTheDetailsCounts(t *testing.T) {
 	t.Parallel()
 	f := &failure{code: "ResourceOperationFailure"}
-	f.addDetails([]armError{{Code: "Conflict", Details: []armError{{Code: "SubnetIsFull"}}}})
+	f.addDetails(armError{Details: []armError{{Code: "Conflict", Details: []armError{{Code: "SubnetIsFull"}}}}})
 	if !f.exhausted(driver.NIC) {
 		t.Errorf("%v is not taken for a lack of room", f)
 	}

@@ -14,7 +14,9 @@ import (
 // everything stays: the request may yet land, and the next try takes over what is there.
 func (l *launch) fail(ctx context.Context, what partName, f *failure) error {
 	err := &driver.Error{Code: codes.Internal, Message: fmt.Sprintf("cannot create %s %s: %s", what.api.kind, what.name, f.report())}
-	if !f.refused() && !f.operationFailed() {
+	// A lack of capacity is definite even if it comes with the status of a throttle or a server error.
+	noRoom := !f.accepted && f.exhausted(what.api.kind)
+	if !f.refused() && !f.operationFailed() && !noRoom {
 		return err
 	}
 	gone := l.abandon(ctx, what.api == vmAPI, f)

@@ -6,8 +6,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/calls"
 )
 
@@ -18,7 +20,8 @@ func (m *machine) operate(ctx context.Context, r request) *failure {
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	return r.op.count(func() error {
-		resp, err := m.roundTrip(ctx, r, http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent)
+		sending := policy.WithRetryOptions(ctx, policy.RetryOptions{ShouldRetry: worthRepeating})
+		resp, err := m.roundTrip(sending, r, http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent)
 		if err != nil {
 			return err
 		}
@@ -30,6 +33,16 @@ func (m *machine) operate(ctx context.Context, r request) *failure {
 		}
 		return nil
 	})
+}
+
+// worthRepeating is the SDK's own rule, except that a lack of capacity is final whatever its status.
+func worthRepeating(resp *http.Response, err error) bool {
+	if err != nil {
+		return true
+	}
+	transient := runtime.HasStatusCode(resp, http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout)
+	return transient && !asFailure(runtime.NewResponseError(resp)).exhausted(driver.VM)
 }
 
 // follow polls an operation. Unlike the SDK's own loop, it does not read the resource again after a success.

@@ -28,7 +28,7 @@ func explain(permission string, err error) error {
 		return err
 	case f.busy():
 		return driver.Postponed(max(f.retryAfter, busyWait), otherOperation)
-	case f.status == http.StatusTooManyRequests:
+	case f.throttled():
 		return driver.Postponed(max(f.retryAfter, time.Second), "Azure's rate limit on this one resource")
 	case f.code == "AuthorizationFailed" && permission != noPermission:
 		// Azure's own message names the resource, so a condition would repeat the same cause for each of them.
@@ -45,14 +45,19 @@ func explain(permission string, err error) error {
 	return errors.New(f.stable())
 }
 
-// busy says that another operation holds the resource. Network reports that as a 429.
+// busy says that another operation holds the resource, or one that it refers to. Network reports that as a 429.
 func (f *failure) busy() bool {
-	return f.code == "RetryableErrorDueToAnotherOperation" || f.code == "AnotherOperationInProgress"
+	return f.has("RetryableError", "RetryableErrorDueToAnotherOperation", "AnotherOperationInProgress")
+}
+
+// throttled goes by the codes too, since nothing says which status a ProviderError gets.
+func (f *failure) throttled() bool {
+	return f.status == http.StatusTooManyRequests || f.has(tooManyRequests)
 }
 
 // orThrottle returns a *calls.Throttle if the failure is about the subscription's rate, and not about one resource.
 func (f *failure) orThrottle(op *operation) error {
-	if f.status != http.StatusTooManyRequests || f.busy() {
+	if !f.throttled() || f.busy() {
 		return f
 	}
 	switch {
@@ -65,7 +70,7 @@ func (f *failure) orThrottle(op *operation) error {
 	return f
 }
 
-// emptyBuckets returns the buckets of a service that a reply shows to have no tokens left.
+// emptyBuckets returns the buckets of a service that a reply's header shows to have no tokens left.
 func emptyBuckets(header http.Header) (names []string) {
 	for bucket := range strings.SplitSeq(strings.Join(header.Values("X-Ms-Ratelimit-Remaining-Resource"), ","), ",") {
 		if name, empty := strings.CutSuffix(strings.TrimSpace(bucket), ";0"); empty {

@@ -43,19 +43,10 @@ func (s *Server) SetDiskOperationTime(d time.Duration) {
 	s.locked(func() { s.diskOperationTime = d })
 }
 
-// Failure is an error in Azure's terms.
-type Failure struct {
-	// Status is the HTTP status. For a VM's creation and for a tag write, 200 accepts the call and fails its
-	// operation.
-	Status        int
-	Code, Message string
-	// RetryAfter is in seconds.
-	RetryAfter int
-}
-
-// Fail makes every call of an action, such as VirtualMachines.Get, fail. The zero Failure ends that.
-func (s *Server) Fail(action string, failure Failure) {
-	s.locked(func() { s.failures[action] = failure })
+// OwnTagOperations makes the Tags API name an operation of its own under the subscription, in place of Compute's.
+// Users have seen that since late 2023 (azure-sdk-for-net#39799). Its poll is assumed to answer as Compute's does.
+func (s *Server) OwnTagOperations(own bool) {
+	s.locked(func() { s.ownTagOperations = own })
 }
 
 // Request is a request as it arrived.

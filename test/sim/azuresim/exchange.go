@@ -43,7 +43,7 @@ func (s *Server) serve(w http.ResponseWriter, req *http.Request, r route) {
 		},
 		Apply: func(w http.ResponseWriter, state *sim.State, stale bool) {
 			c.ResponseWriter, c.state, c.stale = w, state, stale
-			if failure := s.failures[r.action]; r.kind == sim.Login && failure.Status != 0 {
+			if failure := s.failureOf(c); r.kind == sim.Login && failure.Status != 0 {
 				c.failWith(failure)
 			} else if r.kind == sim.Login || s.admit(c) && s.spendOwnBucket(c) {
 				r.apply(c)
@@ -81,7 +81,7 @@ func (s *Server) admit(c *exchange) bool {
 	if len(c.body) > 0 {
 		s.requests[requestName{c.route.action, c.PathValue("name")}] = Request{Method: c.Method, Path: c.id(), APIVersion: c.version(), Header: c.Request.Header, Body: c.body}
 	}
-	subscription, failure := c.PathValue("subscription"), s.failures[c.route.action]
+	subscription, failure := c.PathValue("subscription"), s.failureOf(c)
 	switch {
 	case !s.tokens[strings.TrimPrefix(c.Request.Header.Get("Authorization"), "Bearer ")]:
 		c.fail(http.StatusUnauthorized, "InvalidAuthenticationToken", "The access token is invalid.")
@@ -89,6 +89,8 @@ func (s *Server) admit(c *exchange) bool {
 		c.fail(http.StatusBadRequest, "MissingApiVersionParameter", "The api-version query parameter is required for all requests.")
 	case c.route.action != "Unknown" && !s.servesVersion(c):
 		c.refuseVersion()
+	case subscription == EmptySubscription:
+		c.fail(http.StatusNotFound, "ResourceGroupNotFound", "Resource group '"+c.PathValue("group")+"' could not be found.")
 	case subscription != "" && subscription != Subscription:
 		c.fail(http.StatusNotFound, "SubscriptionNotFound", "The subscription '"+subscription+"' could not be found.")
 	case s.goneGroups[c.PathValue("group")]:
@@ -130,7 +132,7 @@ func (c *exchange) failWith(f Failure) {
 		c.refuseLogin(f.Status, f.Code, f.Message)
 		return
 	}
-	c.fail(f.Status, f.Code, f.Message)
+	c.reply(f.Status, fields{"error": f.render()})
 }
 
 func (c *exchange) fail(status int, code, message string) {

@@ -17,12 +17,16 @@ const (
 
 var (
 	literals = regexp.MustCompile(literal)
-	// graphQuery is the one form of KQL that the simulator understands.
-	graphQuery = regexp.MustCompile(`^Resources` +
+	// taggedQuery and namedQuery are the forms of KQL that the simulator understands.
+	taggedQuery = regexp.MustCompile(`^Resources` +
 		`\s*\| where type in~ \((` + literal + `(?:, ` + literal + `)*)\)` +
 		`\s*\| where resourceGroup =~ (` + literal + `)` +
 		`((?:\s*\| where isnotnull\(tags\[` + literal + `\]\))*)` +
 		`\s*\| project id, type, name, location, managedBy\s*\| order by id asc$`)
+	namedQuery = regexp.MustCompile(`^Resources` +
+		`\s*\| where type =~ 'Microsoft.Compute/virtualMachines'` +
+		`\s*\| where name in~ \((` + literal + `(?:, ` + literal + `)*)\)` +
+		`\s*\| project id, name, location, tags\s*\| order by id asc$`)
 	unescape = strings.NewReplacer(`\\`, `\`, `\'`, `'`, `\n`, "\n", `\r`, "\r", `\t`, "\t")
 )
 
@@ -45,16 +49,25 @@ func (s *Server) queryGraph(c *exchange) {
 	if !c.decode(&request) {
 		return
 	}
-	if !slices.Contains(request.Subscriptions, Subscription) {
+	// A query that names no subscription covers all that the caller may read, like Search-AzGraph -UseTenantScope.
+	covered := request.Subscriptions == nil || slices.Contains(request.Subscriptions, Subscription)
+	if !covered && !slices.Contains(request.Subscriptions, EmptySubscription) {
 		c.fail(http.StatusForbidden, "AccessDenied", "Access is denied to the requested subscriptions.")
 		return
 	}
-	clauses := graphQuery.FindStringSubmatch(request.Query)
-	if clauses == nil {
+	var matches []*object
+	tagged, named := taggedQuery.FindStringSubmatch(request.Query), namedQuery.FindStringSubmatch(request.Query)
+	switch {
+	case tagged == nil && named == nil:
 		c.fail(http.StatusBadRequest, "BadRequest", "The query is invalid.")
 		return
+	case !covered:
+	case tagged != nil:
+		matches = s.tagged(texts(tagged[1]), texts(tagged[2])[0], texts(tagged[3]), c.stale)
+	default:
+		matches = s.named(texts(named[1]))
 	}
-	matches := s.tagged(texts(clauses[1]), texts(clauses[2])[0], texts(clauses[3]), c.stale)
+	slices.SortFunc(matches, func(a, b *object) int { return byKey(a, b.key) })
 	size := graphPageSize
 	if s.pageSize != PageSize {
 		size = s.pageSize
@@ -63,6 +76,10 @@ func (s *Server) queryGraph(c *exchange) {
 	end := min(start+size, len(matches))
 	rows := []fields{}
 	for _, o := range matches[start:end] {
+		if named != nil {
+			rows = append(rows, fields{"id": o.ID, "name": o.name(), "location": o.location, "tags": o.View(c.stale)})
+			continue
+		}
 		managedBy := ""
 		if o.Kind == sim.Disk && o.holder != nil {
 			managedBy = o.holder.ID
@@ -76,7 +93,7 @@ func (s *Server) queryGraph(c *exchange) {
 	c.reply(http.StatusOK, body)
 }
 
-// tagged returns, in the order of their keys, a group's visible resources that have all these tag keys.
+// tagged returns a group's visible resources that have all these tag keys.
 func (s *Server) tagged(types []string, group string, keys []string, stale bool) (matches []*object) {
 	for kind, resourceType := range resourceTypes {
 		if !slices.ContainsFunc(types, func(wanted string) bool { return strings.EqualFold(wanted, resourceType) }) {
@@ -84,12 +101,25 @@ func (s *Server) tagged(types []string, group string, keys []string, stale bool)
 		}
 		for _, o := range s.listed[path.Dir(strings.ToLower(resourceID(group, sim.Kind(kind), "any")))] {
 			lacks := func(key string) bool { _, ok := o.View(stale)[key]; return !ok }
-			// Resource Graph's overview says that it returns only what the caller may read.
-			if !o.Hidden && s.allows(resourceType+"/read", o.ID) && !slices.ContainsFunc(keys, lacks) {
+			if s.inGraph(o) && !slices.ContainsFunc(keys, lacks) {
 				matches = append(matches, o)
 			}
 		}
 	}
-	slices.SortFunc(matches, func(a, b *object) int { return byKey(a, b.key) })
 	return matches
+}
+
+// named returns the visible VMs of all groups that have one of these names.
+func (s *Server) named(names []string) (matches []*object) {
+	for _, o := range s.objects {
+		if o.Kind == sim.VM && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, o.name()) }) && s.inGraph(o) {
+			matches = append(matches, o)
+		}
+	}
+	return matches
+}
+
+// inGraph follows Resource Graph's overview, which says that it returns only what the caller may read.
+func (s *Server) inGraph(o *object) bool {
+	return !o.Hidden && s.allows(resourceTypes[o.Kind]+"/read", o.ID)
 }

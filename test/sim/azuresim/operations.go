@@ -1,6 +1,7 @@
 package azuresim
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -49,12 +50,16 @@ func (o *object) operationURL(c *exchange, id string) string {
 func (s *Server) accept(c *exchange, op *operation) {
 	id := s.operationID()
 	s.operations[id] = op
-	c.setHeader("Location", op.target.operationURL(c, id))
+	location := op.target.operationURL(c, id)
+	if s.ownTagOperations {
+		location = "https://" + c.Host + subscriptionID + "/tagsoperationresults?api-version=" + c.version() + "&$originalLocation=" + id
+	}
+	c.setHeader("Location", location)
 	c.WriteHeader(http.StatusAccepted)
 }
 
 func (s *Server) pollOperation(c *exchange) {
-	op := s.operations[c.PathValue("name")]
+	op := s.operations[cmp.Or(c.PathValue("name"), c.URL.Query().Get("$originalLocation"))]
 	switch {
 	case op == nil:
 		c.fail(http.StatusNotFound, "NotFound", "The operation was not found.")
@@ -65,7 +70,7 @@ func (s *Server) pollOperation(c *exchange) {
 		c.setHeader("Retry-After", "1")
 		c.reply(http.StatusOK, fields{"status": "InProgress"})
 	case op.failure != nil:
-		c.reply(http.StatusOK, fields{"status": "Failed", "error": fields{"code": op.failure.Code, "message": op.failure.Message}})
+		c.reply(http.StatusOK, fields{"status": "Failed", "error": op.failure.render()})
 	default:
 		c.reply(http.StatusOK, fields{"status": "Succeeded"})
 	}
@@ -79,7 +84,7 @@ func (op *operation) answerLocation(c *exchange) {
 		op.pollsLeft--
 		c.WriteHeader(http.StatusAccepted)
 	case op.failure != nil:
-		c.fail(statusOf(op.failure.Code), op.failure.Code, op.failure.Message)
+		c.reply(statusOf(op.failure.Code), fields{"error": op.failure.render()})
 	case op.target.Kind == sim.Disk:
 		c.reply(http.StatusOK, op.target.render(op.tags, "Succeeded"))
 	default:

@@ -111,6 +111,7 @@ func (s *Server) routes() []route {
 			right: "Microsoft.Compute/locations/operations/read", quotas: []sim.Quota{armReads, polls}, apply: s.pollOperation},
 		{pattern: "GET " + subscriptionPath + "/providers/microsoft.compute/locations/{location}/diskoperations/{name}", kind: sim.Poll, action: "DiskOperations.Get",
 			right: "Microsoft.Compute/locations/diskOperations/read", quotas: []sim.Quota{armReads, polls}, apply: s.pollOperation},
+		{pattern: "GET " + subscriptionPath + "/tagsoperationresults", kind: sim.Poll, action: "Tags.GetOperation", quotas: reads, apply: s.pollOperation},
 		{pattern: "PATCH " + groupPath + "/providers/microsoft.compute/virtualmachines/{name}", kind: sim.TagWrite, action: "VirtualMachines.Update",
 			right: "Microsoft.Compute/virtualMachines/write", quotas: []sim.Quota{vmUpdates, armWrites}, perResource: oneVMUpdates, apply: s.patchVM},
 	}

@@ -24,6 +24,9 @@ const (
 	Client       = "00000000-0000-0000-0000-000000000003"
 )
 
+// EmptySubscription is one more that the principal may use. It has no resource groups.
+const EmptySubscription = "00000000-0000-0000-0000-000000000004"
+
 // PageSize is the length of a page of VMs, disks or NICs. Azure documents none, and users have reported 50.
 const PageSize = 50
 
@@ -43,7 +46,7 @@ type Server struct {
 	operations map[string]*operation
 	agreements map[string]bool
 	goneGroups map[string]bool
-	failures   map[string]Failure
+	failures   map[requestName]Failure
 	requests   map[requestName]Request
 	// launchFaults holds, by machine, the faults of launches that have made their NIC and not yet their VM.
 	launchFaults map[string]sim.LaunchFault
@@ -55,6 +58,7 @@ type Server struct {
 	denied                        map[string]bool
 	diskLag, diskOperationTime    time.Duration
 	lagsSince                     time.Time
+	ownTagOperations              bool
 	editStaleCopies, deleteByName bool
 }
 
@@ -77,7 +81,7 @@ func NewIn(world *sim.World) *Server {
 		operations:   map[string]*operation{},
 		agreements:   map[string]bool{},
 		goneGroups:   map[string]bool{},
-		failures:     map[string]Failure{},
+		failures:     map[requestName]Failure{},
 		requests:     map[requestName]Request{},
 		pageSize:     PageSize,
 		roles:        []Role{{Scope: "/", Actions: []string{"*"}}},

@@ -42,7 +42,7 @@ func (k *check) readResources(ctx context.Context, c *checkedClass) {
 	get(nicAPI.find.at(c.resourceLink(nicAPI, examples[nicAPI])), "get a NIC")
 	get(getTags.at(c.tagsLink(diskAPI, examples[diskAPI])), "get a disk's tags from the Tags API")
 
-	query := c.graphRequest(clusterQuery(c.group, c.spec.identityKeys(&problems{})), "")
+	query := c.clusterQuery(c.spec.identityKeys(&problems{})).request("")
 	k.send(ctx, c, probe{request: query, name: "query Resource Graph for the cluster's resources", scope: group}, &graphPage{})
 }
 

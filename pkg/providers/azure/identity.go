@@ -49,3 +49,9 @@ func (s *spec) nameTaken(vm, nic map[string]string) bool {
 	own, _ := s.clusterKeys(nic)
 	return s.ofOtherCluster(vm) && own == 0
 }
+
+// takenText explains why a VM for which nameTaken holds is left alone.
+func (s *spec) takenText(name string, vm map[string]string) string {
+	return "VM " + name + " and its NIC are tagged as another cluster's, so it is neither tagged nor deleted: " + s.changedIdentity(vm) +
+		"; if the class's cluster key was edited, undo that"
+}

@@ -75,7 +75,7 @@ func TestAnotherClustersVMOfTheSameNameIsNeverTouched(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
 			own := f.class.ProviderSpec.Raw
-			f.set("tags", `{"kubernetes.io-cluster-other":"1","kubernetes.io-role-node":"1"}`)
+			f.set("tags", otherClusterTags)
 			m := f.adopt("vm", blue)
 			f.class.ProviderSpec.Raw = own
 			prepare(f)
@@ -86,7 +86,8 @@ func TestAnotherClustersVMOfTheSameNameIsNeverTouched(t *testing.T) {
 			f.wantError(f.create(newMachine("vm", nil)), codes.AlreadyExists)
 			f.wantReason(m, driver.IdentityChanged, "another cluster")
 			f.wantListed()
-			f.must(f.deleteMachine(m))
+			f.wantError(f.deleteMachine(m), codes.FailedPrecondition, "another cluster")
+			f.must(f.delete("vm"))
 			f.equal("resources", len(f.world.All()), before)
 			f.equal("tag writes and deleted VMs", f.world.Counts().Of(sim.TagWrite)+f.calls("VirtualMachines.Delete"), 0)
 		})

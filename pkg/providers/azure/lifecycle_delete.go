@@ -19,6 +19,9 @@ func (p *Provider) DeleteMachine(ctx context.Context, req *mcm.DeleteMachineRequ
 	}
 	m.name = strings.ToLower(m.name)
 	vm, err := m.findVM(ctx)
+	if vm == nil && err == nil {
+		err = m.checkGone(ctx)
+	}
 	switch {
 	case errors.Is(err, errNameTaken):
 		klog.InfoS("Not deleting a VM whose tags name another cluster", "vm", m.name, "resourceGroup", m.group)

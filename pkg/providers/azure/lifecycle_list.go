@@ -18,13 +18,13 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 		return nil, err
 	}
 	var found problems
-	query := clusterQuery(s.ResourceGroup, s.identityKeys(&found))
+	query := group.clusterQuery(s.identityKeys(&found))
 	if err := found.err(); err != nil {
 		return nil, err
 	}
-	rows, f := group.query(ctx, query)
-	if f != nil {
-		return nil, internal("list resource group "+s.ResourceGroup, f)
+	rows, err := query.run(ctx, group.askGraph)
+	if err != nil {
+		return nil, internal("list resource group "+s.ResourceGroup, asFailure(err))
 	}
 	// hasVM holds the names to list, and whether a VM is among the resources of each.
 	hasVM := map[string]bool{}
@@ -51,60 +51,16 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 	return &mcm.ListMachinesResponse{MachineList: machines}, nil
 }
 
-// query reads all pages, and stops if a page token repeats. An incomplete list only delays the deletion of an orphan.
-func (c *client) query(ctx context.Context, query string) (all []graphRow, _ *failure) {
-	for skipToken, seen := "", map[string]bool{}; !seen[skipToken]; {
-		seen[skipToken] = true
-		var page graphPage
-		if f := c.call(ctx, c.graphRequest(query, skipToken), &page); f != nil {
-			return nil, f
-		}
-		all, skipToken = append(all, page.Data...), page.SkipToken
-	}
-	return all, nil
-}
-
-type graphPage struct {
-	Data      []graphRow `json:"data"`
-	SkipToken string     `json:"$skipToken"`
-}
-
-type graphRow struct {
-	Type      string `json:"type"`
-	Name      string `json:"name"`
-	Location  string `json:"location"`
-	ManagedBy string `json:"managedBy"`
-}
-
 // clusterQuery matches whole tag keys, because KQL's "has" would also find cluster a-b when asked for cluster a.
-// Resource Graph pages only through results that include the id.
-func clusterQuery(group string, keys []string) string {
+func (s scope) clusterQuery(keys []string) graphQuery {
 	lines := []string{
-		"Resources",
 		fmt.Sprintf("where type in~ (%s, %s, %s)", kql(resourceTypes[driver.VM]), kql(resourceTypes[driver.Disk]), kql(resourceTypes[driver.NIC])),
-		"where resourceGroup =~ " + kql(group),
+		"where resourceGroup =~ " + kql(s.group),
 	}
 	for _, key := range keys {
 		lines = append(lines, "where isnotnull(tags["+kql(key)+"])")
 	}
-	return strings.Join(append(lines, "project id, type, name, location, managedBy", "order by id asc"), "\n| ")
-}
-
-// kql returns text as a string literal.
-func kql(text string) string {
-	return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\n", `\n`, "\r", `\r`, "\t", `\t`).Replace(text) + "'"
-}
-
-func (c *client) graphRequest(query, skipToken string) request {
-	var body struct {
-		Subscriptions []string `json:"subscriptions"`
-		Query         string   `json:"query"`
-		Options       struct {
-			SkipToken string `json:"$skipToken,omitempty"`
-		} `json:"options"`
-	}
-	body.Subscriptions, body.Query, body.Options.SkipToken = []string{c.subscription}, query, skipToken
-	return request{op: queryGraph, link: "/providers/Microsoft.ResourceGraph/resources?api-version=" + graphVersion, body: body}
+	return graphQuery{subscriptions: []string{s.subscription}, clauses: append(lines, "project id, type, name, location, managedBy")}
 }
 
 // owner returns the name of the VM that a resource is or was made for, or nothing.

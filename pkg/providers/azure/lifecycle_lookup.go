@@ -67,7 +67,8 @@ var (
 	errNameTaken  = driver.Errorf(codes.AlreadyExists, "a VM of another cluster in the same resource group has the machine's name")
 )
 
-// findVM returns nil if there is no VM, and errNameTaken if it is another cluster's.
+// findVM returns nil if the group has no such VM. If it is tagged as another cluster's, the error is errNameTaken,
+// unless the Machine has a providerID: the VM may then be its own, under a class whose cluster key was edited.
 func (m *machine) findVM(ctx context.Context) (*resourceBody, error) {
 	vm, err := m.find(ctx, vmAPI, m.name)
 	if vm == nil || !m.spec.ofOtherCluster(vm.Tags) {
@@ -77,8 +78,10 @@ func (m *machine) findVM(ctx context.Context) (*resourceBody, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case nic == nil || nic.Properties.VirtualMachine == nil || m.spec.nameTaken(vm.Tags, nic.Tags):
-		return nil, errNameTaken
+	case nic != nil && nic.Properties.VirtualMachine != nil && !m.spec.nameTaken(vm.Tags, nic.Tags):
+		return vm, nil
+	case m.launched:
+		return nil, driver.Errorf(codes.FailedPrecondition, "%s%s", m.spec.takenText(m.name, vm.Tags), ifNotOurs)
 	}
-	return vm, nil
+	return nil, errNameTaken
 }

@@ -26,6 +26,9 @@ func (p *Provider) GetMachineStatus(ctx context.Context, req *mcm.GetMachineStat
 		return nil, err
 	}
 	vm, err := m.findVM(ctx)
+	if vm == nil && err == nil && m.launched {
+		err = m.checkGone(ctx)
+	}
 	switch {
 	case err != nil && !errors.Is(err, errNameTaken):
 		return nil, err

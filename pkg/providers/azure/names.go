@@ -25,14 +25,22 @@ func (s *spec) providerID(vm string) string {
 	return "azure:///" + s.Location + "/" + vm
 }
 
-var providerIDForm = regexp.MustCompile(`^azure:///[^/]+/([^/]+)$`)
+var providerIDForm = regexp.MustCompile(`^azure:///([^/]+)/([^/]+)$`)
 
 // vmName returns the name in a providerID. Without one of this form, the VM is named like its Machine.
 func vmName(machine, providerID string) string {
 	if match := providerIDForm.FindStringSubmatch(providerID); match != nil {
-		return match[1]
+		return match[2]
 	}
 	return machine
+}
+
+// regionIn returns the region in a providerID, or nothing.
+func regionIn(providerID string) string {
+	if match := providerIDForm.FindStringSubmatch(providerID); match != nil {
+		return region(match[1])
+	}
+	return ""
 }
 
 // region returns a location as Azure's replies spell it.

@@ -50,6 +50,7 @@ func (g *resourceGroup) Observe(ctx context.Context, subjects []driver.Subject) 
 	}
 	g.fetch(ctx, vmAPI, vms, len(machines))
 	g.examineFailed(ctx, vms)
+	g.searchMissing(ctx, machines)
 
 	found := 0
 	for i := range machines {
@@ -78,6 +79,35 @@ func specOf(subject driver.Subject, specs map[*v1alpha1.MachineClass]*spec) (*sp
 		specs[subject.Class] = s
 	}
 	return specs[subject.Class], validateName(subject.Name)
+}
+
+// searchMissing gives an error to each VM that the group lacks and that may be elsewhere.
+func (g *resourceGroup) searchMissing(ctx context.Context, machines []observed) {
+	var missing []*observed
+	var names []string
+	for i := range machines {
+		if m := &machines[i]; m.vm.record == nil && m.vm.err == nil {
+			missing, names = append(missing, m), append(names, m.Name)
+		}
+	}
+	rows, err := namesakes(ctx, g.askGraphPaced, names)
+	for _, m := range missing {
+		m.vm.err = err
+		if where := g.elsewhere(rows, m.spec, m.Name, m.ProviderID); where != "" {
+			m.vm.err = driver.Refusal(driver.IdentityChanged, where)
+		}
+	}
+}
+
+func (g *resourceGroup) askGraphPaced(ctx context.Context, r request, page *graphPage) error {
+	err := g.paced(ctx, r.op, func(ctx context.Context) error {
+		_, _, err := g.exchange(ctx, r, page)
+		return err
+	})
+	if err != nil && ctx.Err() != nil {
+		return errInterrupted
+	}
+	return explain(r.op.Permission, err)
 }
 
 // findParts picks the attached disks and NICs that are the machine's own. Every other disk is a persistent volume.
@@ -152,8 +182,7 @@ func (m *observed) unusable() error {
 			return nic.err
 		}
 		if m.spec.nameTaken(m.vm.record.tags, value(nic.record).tags) {
-			return driver.Refusal(driver.IdentityChanged, "VM "+m.Name+" and its NIC are tagged as another cluster's, so it is neither tagged nor deleted: "+
-				m.spec.changedIdentity(m.vm.record.tags))
+			return driver.Refusal(driver.IdentityChanged, m.spec.takenText(m.Name, m.vm.record.tags))
 		}
 	}
 	if cause := m.vm.record.death; cause != nil {

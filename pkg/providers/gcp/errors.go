@@ -121,7 +121,7 @@ type verdict int
 const (
 	// unclear is an error that is not Google's answer, or none at all.
 	unclear verdict = iota
-	// throttled is about the account, and resourceBusy about one VM or disk. Both mean that nothing was done.
+	// throttled is about the project, and resourceBusy about one VM or disk. Both mean that nothing was done.
 	throttled
 	resourceBusy
 	// serverError is transient trouble on Google's side.
@@ -225,7 +225,7 @@ func tokenRefused(err error) bool {
 	return ok && e.status == http.StatusUnauthorized && !e.login
 }
 
-// rateLimited reports a refusal for the rate of calls, be it the account's or that of operations on one resource.
+// rateLimited reports a refusal for the rate of calls, be it the project's or that of operations on one resource.
 func rateLimited(err error) bool {
 	e, ok := errors.AsType[*cloudError](err)
 	return ok && (judge(err) == throttled || e.has("operationrateexceeded"))

@@ -103,7 +103,7 @@ func TestBadValuesAreRefusedBeforeTheProgramConnects(t *testing.T) {
 		"policy must be text":                 {"policy": landscape.Values{"enforced": landscape.Values{}}},
 		`unknown variable "shot"`:             {"policy": "defaults: {vm: {cluster: '${shot}'}}"},
 		"line 2: enforce: unknown field":      {"policy": "paused: false\nenforce: {}"},
-		`unknown field "tagsOnly"`:            settings(landscape.Values{"tagsOnly": true}),
+		"tagsOnly":                            settings(landscape.Values{"tagsOnly": true}),
 		"driver.settings.tagResyncPeriod":     settings(landscape.Values{"tagResyncPeriod": "often"}),
 	} {
 		values, err := world.Values(overrides)

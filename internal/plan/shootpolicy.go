@@ -33,7 +33,7 @@ func (b *builder) shootOperator(common *Pool, s workerSet, rules *tags.Rules) (o
 	if policy != nil {
 		common.Policy, spec = policy.origin, policy.spec
 	}
-	if operator.Policy, err = shootpolicy.Merge(rules, spec, s.shoot, owner); err != nil {
+	if operator.Policy, err = shootpolicy.Merge(rules, shootpolicy.OperatorPart{Spec: spec}, s.shoot, owner); err != nil {
 		return operator, owner, s.Errorf("its policy is unreadable: %w", err)
 	}
 	for _, problem := range append(problems, owner.Conflicts(rules, operator.Policy)...) {

@@ -4,20 +4,12 @@ package shootpolicy
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
-)
-
-// The operator and the owner each have a fixed share of a policy's limits. An owner's part that was good therefore
-// stays good, whatever the operator changes.
-const (
-	maxLandscapeBytes   = policyfile.MaxBytes - maxOwnerBytes
-	maxLandscapeEntries = tags.MaxEntries - maxOwnerEntries
 )
 
 // Shoot is what a landscape's policy can refer to. All but Name and Namespace may be empty.
@@ -38,32 +30,9 @@ func (s Shoot) Variables() map[string]string {
 	}
 }
 
-// CheckLandscape returns an error unless Merge succeeds on this policy for every Shoot and every Owner.
-func CheckLandscape(spec tags.PolicySpec) error {
-	longest := Shoot{}.Variables()
-	for _, name := range slices.Sorted(maps.Keys(longest)) {
-		if _, taken := spec.Variables[name]; taken {
-			return fmt.Errorf("variables.%s: the extension sets this variable; choose another name", name)
-		}
-		// The limit of a value applies after expansion, and no name is longer than this.
-		longest[name] = strings.Repeat("x", 63)
-	}
-	maps.Copy(longest, spec.Variables)
-	spec.Variables = longest
-	text := spec.Marshal()
-	if len(text) > maxLandscapeBytes {
-		return fmt.Errorf("it is larger than %d KiB, which leaves too little room for a Shoot's own tags", maxLandscapeBytes>>10)
-	}
-	if name, size := largestList(spec.Defaults, spec.ClaimKeys); size > maxLandscapeEntries {
-		return fmt.Errorf("%s has %d entries and the limit is %d, which leaves room for a Shoot's own", name, size, maxLandscapeEntries)
-	}
-	_, err := policyfile.Parse(text)
-	return err
-}
-
-// Merge returns a Shoot's policy. Variables that the spec already has stay as they are.
-func Merge(rules *tags.Rules, spec tags.PolicySpec, shoot Shoot, owner Owner) (*tags.Policy, error) {
-	variables := shoot.Variables()
+// Merge returns a Shoot's policy. Variables that the operator's part already has stay as they are.
+func Merge(rules *tags.Rules, operator OperatorPart, shoot Shoot, owner Owner) (*tags.Policy, error) {
+	spec, variables := operator.Spec, shoot.Variables()
 	maps.Copy(variables, spec.Variables)
 	spec.Variables = variables
 	for _, kind := range tags.Kinds {

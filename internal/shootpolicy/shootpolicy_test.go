@@ -48,12 +48,12 @@ func entries(n int, value string) string {
 
 func merge(t *testing.T, cloud, landscape, fields string) (Owner, *tags.Policy) {
 	t.Helper()
-	spec := specOf(t, landscape)
-	if err := CheckLandscape(spec); err != nil {
+	part, err := ReadOperatorPart(landscape)
+	if err != nil {
 		t.Fatal(err)
 	}
 	owner, problems := ReadOwner(clouds[cloud], providerConfig(fields))
-	policy, err := Merge(clouds[cloud], spec, harbor, owner)
+	policy, err := Merge(clouds[cloud], part, harbor, owner)
 	if err != nil || len(problems) > 0 {
 		t.Fatal(err, problems)
 	}
@@ -65,7 +65,7 @@ func TestWhatReachesADisk(t *testing.T) {
 		cloud, landscape, owner string
 		want                    map[string]string
 	}{
-		"an empty policy": {"aws", "", `"tags": {}`, nil},
+		"an empty policy": {"aws", "{}", `"tags": {}`, nil},
 		"the variables": {
 			"aws", "variables: {org: acme}\nenforced: {vm: {id: '${org}/${project}/${shoot}/${seed}/${purpose}'}}", `"tags": {}`,
 			map[string]string{"id": "acme/docks/harbor/seed-1/evaluation"},
@@ -194,7 +194,7 @@ func TestALandscapePolicyThatSomeShootCouldNotReadIsRefused(t *testing.T) {
 		"defaults: {disk: " + entries(193, "") + "}":                    "the kind disk has 193 entries and the limit is 192",
 		"variables: " + entries(13, strings.Repeat("a", 4000)):          "larger than 48 KiB",
 	} {
-		if err := CheckLandscape(specOf(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ParseLandscape(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s gave %v, want %q", text, err, want)
 		}
 	}
@@ -225,7 +225,7 @@ func FuzzOwnersTextStaysText(f *testing.F) {
 		raw := providerConfig(fmt.Sprintf(`"tags": {"vm": %s}, "claimKeys": %s`, vm, claimKeys))
 		for _, rules := range clouds {
 			owner, problems := ReadOwner(rules, raw)
-			policy, err := Merge(rules, landscape, harbor, owner)
+			policy, err := Merge(rules, OperatorPart{Spec: landscape}, harbor, owner)
 			if err != nil {
 				t.Fatalf("%s made the policy unreadable: %v", raw, err)
 			}

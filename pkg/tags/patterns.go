@@ -32,17 +32,20 @@ func (r *Rules) keyPatterns(patterns []string, fold func(string) string) (compil
 
 // match reports whether any pattern matches a cloud key that has been folded as the patterns were.
 func (k keyPatterns) match(key string) bool {
-	return slices.ContainsFunc(k, func(parts []string) bool {
-		last := len(parts) - 1
-		rest, ok := strings.CutPrefix(key, parts[0])
-		if last == 0 {
-			return ok && rest == ""
-		}
-		for i := 1; ok && i < last; i++ {
-			_, rest, ok = strings.Cut(rest, parts[i])
-		}
-		return ok && strings.HasSuffix(rest, parts[last])
-	})
+	return slices.ContainsFunc(k, func(pieces []string) bool { return MatchPieces(pieces, key) })
+}
+
+// MatchPieces reports whether a text matches a pattern, which is given as the pieces between its asterisks.
+func MatchPieces(pieces []string, text string) bool {
+	last := len(pieces) - 1
+	rest, ok := strings.CutPrefix(text, pieces[0])
+	if last == 0 {
+		return ok && rest == ""
+	}
+	for i := 1; ok && i < last; i++ {
+		_, rest, ok = strings.Cut(rest, pieces[i])
+	}
+	return ok && strings.HasSuffix(rest, pieces[last])
 }
 
 // IgnoredEverywhere reports whether a pattern under the policy's ignored matches a key on every cloud.

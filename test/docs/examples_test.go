@@ -85,10 +85,9 @@ func check(t *testing.T, block Block) {
 
 // checkPolicy wants each policy to suit the extension. Only the guide to the extension may depend on its variables.
 func checkPolicy(t *testing.T, block Block) {
-	spec, err := policyfile.ParseSpec(block.Text, slices.Collect(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
+	landscape, err := shootpolicy.ParseLandscape(block.Text)
 	must(t, err)
-	must(t, shootpolicy.CheckLandscape(spec))
-	if !strings.HasPrefix(block.Section, "docs/operators.md") {
+	if !strings.HasPrefix(block.Section, "docs/operators.md") && !landscape.HasOverrides() {
 		_, err := policyfile.Parse(block.Text)
 		must(t, err)
 	}

@@ -27,7 +27,6 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/docs"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
@@ -214,13 +213,15 @@ func (r *reader) applyShoot(manifest []byte) {
 
 func (r *reader) storePolicy() {
 	rules, shoot := r.provider().Rules(), shootpolicy.Shoot{Name: "name", Namespace: "garden-project"}
-	spec, err := policyfile.ParseSpec(r.landscape, slices.Collect(maps.Keys(shoot.Variables()))...)
+	landscape, err := shootpolicy.ParseLandscape(r.landscape)
+	r.must(err)
+	operator, err := landscape.Resolve(shoot)
 	r.must(err)
 	owner, problems := shootpolicy.ReadOwner(rules, r.providerConfig)
 	if len(problems) > 0 {
 		r.t.Fatal(problems)
 	}
-	policy, err := shootpolicy.Merge(rules, spec, shoot, owner)
+	policy, err := shootpolicy.Merge(rules, operator, shoot, owner)
 	r.must(err)
 	r.must(r.SetPolicy(r.ctx, policy.Text))
 }

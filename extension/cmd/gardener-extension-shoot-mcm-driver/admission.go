@@ -12,6 +12,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/extension/pkg/admission"
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
+	"github.com/mcm-driver/mcm-driver/extension/pkg/policy"
 )
 
 func newAdmissionCommand() *cobra.Command {
@@ -38,5 +39,5 @@ func runAdmission(ctx context.Context, s *server) error {
 	if err != nil {
 		return err
 	}
-	return s.serve(ctx, mgr, admission.New(cfg.Landscape, cfg.Driver.Settings.AllowNetworkTags))
+	return s.serve(ctx, mgr, admission.New(func() (*policy.Landscape, []string) { return cfg.Landscape, cfg.Driver.Settings.AllowNetworkTags }))
 }

@@ -19,7 +19,9 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
+// validator judges one request.
 type validator struct {
+	// landscape is nil while the operator has given no good values.
 	landscape        *policy.Landscape
 	allowNetworkTags []string
 }
@@ -57,9 +59,11 @@ func (v *validator) judge(shoot, old *gardencorev1beta1.Shoot) (result verdict, 
 		return result, nil
 	}
 
-	// The old providerConfig, too, gets the new Shoot's variables, so that a move to another seed changes nothing.
-	current, problems, err := v.policyOf(shoot, entry)
-	previous, oldProblems, oldErr := v.policyOf(shoot, oldEntry)
+	// The old providerConfig, too, gets the new Shoot's overrides and variables, so that a move to another seed
+	// changes nothing.
+	operator := v.operatorPart(&result, shoot)
+	current, problems, err := policyOf(operator, shoot, entry)
+	previous, oldProblems, oldErr := policyOf(operator, shoot, oldEntry)
 	if err := errors.Join(err, oldErr); err != nil {
 		return result, err
 	}
@@ -121,10 +125,23 @@ func (v *validator) judgeWorkers(result *verdict, shoot, old *gardencorev1beta1.
 	return errors.Join(errs...)
 }
 
+// operatorPart asks for nothing if the operator's policy is bad. That is no mistake of the owner, whose own entries
+// are still checked.
+func (v *validator) operatorPart(result *verdict, shoot *gardencorev1beta1.Shoot) shootpolicy.OperatorPart {
+	if v.landscape == nil {
+		return shootpolicy.OperatorPart{}
+	}
+	part, err := policy.Resolve(v.landscape, shoot)
+	if err != nil {
+		result.add(false, v1alpha1.ExtensionType+" could not check this Shoot against the operator's policy: "+err.Error())
+	}
+	return part
+}
+
 // policyOf returns the policy that the seed would write, and the mistakes in the providerConfig.
-func (v *validator) policyOf(shoot *gardencorev1beta1.Shoot, entry gardencorev1beta1.Extension) (*tags.Policy, []shootpolicy.Problem, error) {
+func policyOf(operator shootpolicy.OperatorPart, shoot *gardencorev1beta1.Shoot, entry gardencorev1beta1.Extension) (*tags.Policy, []shootpolicy.Problem, error) {
 	owner, problems := policy.ReadOwner(shoot, entry.ProviderConfig)
-	merged, err := v.landscape.For(shoot, owner)
+	merged, err := policy.Merge(operator, shoot, owner)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -24,8 +24,16 @@ const (
 	maxMessages  = 10
 )
 
+// Values returns the last good values of the operator. The landscape is nil if there are none.
+type Values func() (landscape *policy.Landscape, allowNetworkTags []string)
+
+// handler takes the values anew for each request.
+type handler struct {
+	values Values
+}
+
 // New returns the webhook. It has a handler of its own because Gardener's cannot return warnings.
-func New(landscape *policy.Landscape, allowNetworkTags []string) *extensionswebhook.Webhook {
+func New(values Values) *extensionswebhook.Webhook {
 	return &extensionswebhook.Webhook{
 		Name:           "shoots",
 		Path:           "/shoots",
@@ -36,12 +44,14 @@ func New(landscape *policy.Landscape, allowNetworkTags []string) *extensionswebh
 		// This webhook only gives early advice, as the seed checks everything again. Its outage must not keep
 		// anyone from scaling, hibernating or deleting a Shoot.
 		FailurePolicy: new(admissionregistrationv1.Ignore),
-		Webhook:       &admission.Webhook{Handler: &validator{landscape: landscape, allowNetworkTags: allowNetworkTags}},
+		Webhook:       &admission.Webhook{Handler: handler{values}},
 	}
 }
 
 // Handle lets an edit that it cannot judge through, as an outage would, and warns about it.
-func (v *validator) Handle(_ context.Context, request admission.Request) admission.Response {
+func (h handler) Handle(_ context.Context, request admission.Request) admission.Response {
+	var v validator
+	v.landscape, v.allowNetworkTags = h.values()
 	verdict, err := v.judgeRequest(request)
 	switch {
 	case err != nil:

@@ -3,8 +3,6 @@ package policy
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	v1beta1helper "github.com/gardener/gardener/pkg/api/core/v1beta1/helper"
@@ -18,7 +16,6 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 // Clouds are those that the driver serves. Their names are Gardener's provider types.
@@ -48,27 +45,30 @@ func ReadOwner(shoot *gardencorev1beta1.Shoot, providerConfig *runtime.RawExtens
 	return shootpolicy.ReadOwner(Rules(shoot), ptr.Deref(providerConfig, runtime.RawExtension{}).Raw)
 }
 
-// Landscape is the operator's policy, before it is filled in for a Shoot.
-type Landscape struct {
-	spec tags.PolicySpec
-}
+// Landscape is the operator's policy for all Shoots.
+type Landscape = shootpolicy.Landscape
 
-// ParseLandscape reads the operator's policy, and makes sure that it is readable for any Shoot. Empty text asks for nothing.
+// ParseLandscape reads the operator's policy. Empty text asks for nothing.
 func ParseLandscape(text string) (*Landscape, error) {
 	if strings.TrimSpace(text) == "" {
 		return &Landscape{}, nil
 	}
-	spec, err := policyfile.ParseSpec(text, slices.Collect(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
-	if err != nil {
-		return nil, err
-	}
-	return &Landscape{spec: spec}, shootpolicy.CheckLandscape(spec)
+	return shootpolicy.ParseLandscape(text)
 }
 
-// For returns a Shoot's policy.
-func (l *Landscape) For(shoot *gardencorev1beta1.Shoot, owner shootpolicy.Owner) (*tags.Policy, error) {
-	return shootpolicy.Merge(Rules(shoot), l.spec, shootpolicy.Shoot{
+// Resolve returns what the landscape's policy says for one Shoot. It fails if the overrides add up to a bad policy.
+func Resolve(landscape *Landscape, shoot *gardencorev1beta1.Shoot) (shootpolicy.OperatorPart, error) {
+	return landscape.Resolve(factsOf(shoot))
+}
+
+// Merge returns a Shoot's policy.
+func Merge(operator shootpolicy.OperatorPart, shoot *gardencorev1beta1.Shoot, owner shootpolicy.Owner) (*tags.Policy, error) {
+	return shootpolicy.Merge(Rules(shoot), operator, factsOf(shoot), owner)
+}
+
+func factsOf(shoot *gardencorev1beta1.Shoot) shootpolicy.Shoot {
+	return shootpolicy.Shoot{
 		Name: shoot.Name, Namespace: shoot.Namespace, TechnicalID: shoot.Status.TechnicalID,
 		Seed: ptr.Deref(shoot.Spec.SeedName, ""), Purpose: string(ptr.Deref(shoot.Spec.Purpose, "")),
-	}, owner)
+	}
 }

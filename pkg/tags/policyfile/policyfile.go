@@ -4,10 +4,24 @@ package policyfile
 
 //go:generate go run ./schemagen ../../../kubernetes/policy/policy.schema.json
 
-import "github.com/mcm-driver/mcm-driver/pkg/tags"
+import (
+	"fmt"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
 
 // MaxBytes is the largest policy that is read.
 const MaxBytes = 64 << 10
+
+// Mistake is the error for one field of a policy.
+type Mistake struct {
+	Line       int
+	Field, Why string
+}
+
+func (m *Mistake) Error() string {
+	return fmt.Sprintf("line %d: %s: %s", m.Line, m.Field, m.Why)
+}
 
 // Parse reads a policy. An error names the field and the line.
 func Parse(text string) (*tags.Policy, error) {
@@ -20,7 +34,10 @@ func Parse(text string) (*tags.Policy, error) {
 
 // ParseSpec reads a policy to which its caller will add the named variables.
 func ParseSpec(text string, provided ...string) (tags.PolicySpec, error) {
-	r := reader{provided: provided}
+	r := reader{provided: map[string]string{}}
+	for _, name := range provided {
+		r.provided[name] = ""
+	}
 	err := r.read(text)
 	return r.spec, err
 }

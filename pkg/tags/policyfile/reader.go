@@ -15,20 +15,31 @@ import (
 )
 
 // These limit the policy after YAML aliases and merges are expanded, which can make a small file huge.
+// A landscape's policy may be larger, and they grow with it.
 const (
 	maxMembers       = 20_000
 	maxExpandedBytes = 1 << 20
 )
 
-var errEmpty = errors.New("it is missing or empty; write {} for a policy that asks for nothing")
+// ErrEmpty is the error for a text without a policy, such as one that has only comments.
+var ErrEmpty = errors.New("it is missing or empty; write {} for a policy that asks for nothing")
 
 // reader walks a policy's YAML tree by hand. A decoder for structs would lose each entry's line, and the difference
 // between an empty value, null and a value that is a comment.
 type reader struct {
+	// spec is the policy, or the override, that is being read.
 	spec     tags.PolicySpec
 	required map[string]*regexp.Regexp
-	// provided names the variables that the caller will add.
-	provided []string
+	// provided has the variables that the caller will add.
+	provided map[string]string
+
+	// ofLandscape allows overrides. While one is read, inOverride is set and base holds the rest of the policy.
+	ofLandscape, inOverride bool
+	base                    tags.PolicySpec
+	overrides               []Override
+
+	// merging holds the maps whose merges are being resolved, to catch one that merges itself.
+	merging map[*yaml.Node]bool
 	// These count what has been read so far, against the limits.
 	visited, expandedBytes, compiledBytes int
 }
@@ -44,7 +55,7 @@ type field struct {
 }
 
 func (f field) errorf(format string, args ...any) error {
-	return fmt.Errorf("line %d: %s: %s", f.line, tags.Printable(f.path), fmt.Sprintf(format, args...))
+	return &Mistake{Line: f.line, Field: tags.Printable(f.path), Why: fmt.Sprintf(format, args...)}
 }
 
 func (f field) child(name string, line int, node *yaml.Node) field {
@@ -54,30 +65,64 @@ func (f field) child(name string, line int, node *yaml.Node) field {
 	return field{name: name, path: strings.TrimPrefix(f.path+"."+tags.Shorten(name), rootPath+"."), line: line, node: node}
 }
 
+// items returns the items of a list.
+func (f field) items() []field {
+	items := make([]field, len(f.node.Content))
+	for i, node := range f.node.Content {
+		items[i] = f.child("", node.Line, node)
+		items[i].path = f.path
+	}
+	return items
+}
+
 const rootPath = "the policy"
 
 func (r *reader) read(text string) error {
-	if len(text) > MaxBytes {
-		return fmt.Errorf("it is larger than the limit of %d KiB", MaxBytes>>10)
+	if err := checkSize(text, MaxBytes); err != nil {
+		return err
 	}
+	return r.readDocument(text)
+}
+
+func checkSize(text string, limit int) error {
+	if len(text) > limit {
+		return fmt.Errorf("it is larger than the limit of %d KiB", limit>>10)
+	}
+	return nil
+}
+
+// scaled returns one of the limits on the expanded policy.
+func (r *reader) scaled(limit int) int {
+	if r.ofLandscape {
+		return limit * (MaxLandscapeBytes / MaxBytes)
+	}
+	return limit
+}
+
+func (r *reader) readDocument(text string) error {
 	root, err := soleDocument(text)
 	if err != nil {
 		return err
 	}
-	r.required = map[string]*regexp.Regexp{}
+	r.required, r.merging = map[string]*regexp.Regexp{}, map[*yaml.Node]bool{}
 	fields, err := r.members(field{path: rootPath, line: root.Line, node: root})
 	if err != nil {
 		return err
 	}
-	// Read first the fields that others depend on: values use variables, and a required key must not be ignored.
-	turn := map[string]int{"variables": -1, "ignored": -1}
-	slices.SortStableFunc(fields, func(a, b field) int { return turn[a.name] - turn[b.name] })
-	for _, f := range fields {
+	for _, f := range inReadingOrder(fields) {
 		if err := r.readField(f); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// inReadingOrder puts first the fields that others depend on: values use variables, and a required key must not be
+// ignored. Overrides depend on all.
+func inReadingOrder(fields []field) []field {
+	turn := map[string]int{"variables": -1, "ignored": -1, "overrides": 1}
+	slices.SortStableFunc(fields, func(a, b field) int { return turn[a.name] - turn[b.name] })
+	return fields
 }
 
 // soleDocument returns the only YAML document in the text. It skips the empty ones that a leading or trailing ---
@@ -87,7 +132,7 @@ func soleDocument(text string) (root *yaml.Node, err error) {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errEmpty
+			return nil, ErrEmpty
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
@@ -114,7 +159,7 @@ func (r *reader) readField(f field) (err error) {
 	case "required":
 		spec.Required, err = r.texts(f, r.addRequired)
 	case "variables":
-		spec.Variables, err = r.texts(f, checkVariable)
+		spec.Variables, err = r.texts(f, r.checkVariable)
 	case "ignored":
 		spec.Ignored, err = r.patterns(f)
 	case "claimKeys":
@@ -123,28 +168,49 @@ func (r *reader) readField(f field) (err error) {
 		if f.node.Decode(&spec.Paused) != nil {
 			return f.errorf("it must be true or false")
 		}
+	case "overrides":
+		if r.inOverride {
+			return f.errorf("an override cannot have overrides; add them to the one list")
+		} else if !r.ofLandscape {
+			return f.errorf("only the Gardener extension's policy can have them; a Secret holds the policy of one cluster")
+		}
+		return r.readOverrides(f)
 	default:
-		return f.errorf("unknown field; the fields are enforced, defaults, required, ignored, claimKeys, variables and paused")
+		return f.errorf("unknown field; the fields are %s", r.fieldNames())
 	}
 	return err
 }
 
+func (r *reader) fieldNames() string {
+	const common = "enforced, defaults, required, ignored, claimKeys, variables"
+	switch {
+	case r.inOverride:
+		return "match, " + common + " and paused"
+	case r.ofLandscape:
+		return common + ", paused and overrides"
+	}
+	return common + " and paused"
+}
+
 func (r *reader) readSection(f field, section *tags.KindTags) error {
 	kinds, err := r.members(f)
+	variables := r.spec.Variables
+	if r.inOverride {
+		// An override has no variable that the base lacks. Whether its own values are too long shows for each Shoot.
+		variables = r.base.Variables
+	}
 	for _, k := range kinds {
 		i := slices.IndexFunc(tags.Kinds, func(kind tags.Kind) bool { return kind.String() == k.name })
 		if i < 0 {
 			return k.errorf("unknown kind; put tags under vm, instance, disk, nic or volume")
 		}
 		builtIn := tags.BuiltInVariables(tags.Kinds[i])
-		for _, name := range r.provided {
-			builtIn[name] = ""
-		}
+		maps.Copy(builtIn, r.provided)
 		*section.Of(tags.Kinds[i]), err = r.texts(k, func(key, value string) error {
 			if strings.Contains(key, "${") {
 				return errors.New("variables are expanded in values only")
 			}
-			_, err := tags.Expand(value, builtIn, r.spec.Variables)
+			_, err := tags.Expand(value, builtIn, variables)
 			return err
 		})
 		if err != nil {
@@ -167,8 +233,8 @@ func (r *reader) members(f field) (members []field, err error) {
 	for pair := range slices.Chunk(f.node.Content, 2) {
 		key := f.child("", pair[0].Line, pair[0]).node
 		member := f.child(key.Value, pair[0].Line, pair[1])
-		if r.visited++; r.visited > maxMembers {
-			return nil, member.errorf("aliases expand the policy to more than %d entries", maxMembers)
+		if r.visited++; r.visited > r.scaled(maxMembers) {
+			return nil, r.tooManyMembers(member)
 		}
 		switch first, repeated := byName[member.name]; {
 		case key.Kind != yaml.ScalarNode:
@@ -199,8 +265,17 @@ func (r *reader) members(f field) (members []field, err error) {
 	}), nil
 }
 
+func (r *reader) tooManyMembers(at field) error {
+	return at.errorf("aliases expand the policy to more than %d entries", r.scaled(maxMembers))
+}
+
 // merged returns what a << brings into a map: the members of one map, or of a list of maps.
 func (r *reader) merged(into, merge field) (members []field, err error) {
+	if r.merging[into.node] {
+		return nil, r.tooManyMembers(merge)
+	}
+	r.merging[into.node] = true
+	defer delete(r.merging, into.node)
 	sources := []*yaml.Node{merge.node}
 	if merge.node.Kind == yaml.SequenceNode {
 		sources = merge.node.Content
@@ -251,12 +326,20 @@ func (r *reader) checkText(f field) error {
 	// A template writes these for a value that it lacks.
 	case isNull(f.node) && f.node.Value != "":
 		return f.errorf(`YAML reads %s as no value; write a value or "", or put it in quotes if it is the text`, f.node.Value)
-	case r.expandedBytes > maxExpandedBytes:
-		return f.errorf("aliases expand the policy to more than %d MiB", maxExpandedBytes>>20)
+	case r.expandedBytes > r.scaled(maxExpandedBytes):
+		return f.errorf("aliases expand the policy to more than %d MiB", r.scaled(maxExpandedBytes)>>20)
 	case len(f.node.Value) > tags.MaxPolicyValue:
 		return f.errorf("it is longer than %d bytes", tags.MaxPolicyValue)
 	}
 	return nil
+}
+
+// checkItem is checkText for an item of a list, which an alias can repeat as it can a map's members.
+func (r *reader) checkItem(item field) error {
+	if r.visited++; r.visited > r.scaled(maxMembers) {
+		return r.tooManyMembers(item)
+	}
+	return r.checkText(item)
 }
 
 func (r *reader) patterns(f field) (patterns []string, err error) {
@@ -268,10 +351,8 @@ func (r *reader) patterns(f field) (patterns []string, err error) {
 	case len(f.node.Content) > tags.MaxEntries:
 		return nil, f.errorf("it has %d entries and the limit is %d", len(f.node.Content), tags.MaxEntries)
 	}
-	for _, node := range f.node.Content {
-		item := f.child("", node.Line, node)
-		item.path = f.path
-		if err := r.checkText(item); err != nil {
+	for _, item := range f.items() {
+		if err := r.checkItem(item); err != nil {
 			return nil, err
 		}
 		if err := CheckKeyPattern(item.node.Value); err != nil {

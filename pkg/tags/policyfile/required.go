@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -16,7 +17,7 @@ const maxCompiledBytes = 8 << 20
 
 // addRequired checks and compiles one entry of required.
 func (r *reader) addRequired(key, expression string) error {
-	for _, pattern := range r.spec.Ignored {
+	for _, pattern := range slices.Concat(r.base.Ignored, r.spec.Ignored) {
 		if tags.IgnoredEverywhere(pattern, key) {
 			return fmt.Errorf("the pattern %s under ignored matches it, so no pool could comply; remove one of the two", tags.Quote(pattern))
 		}

@@ -28,7 +28,7 @@ func CheckKeyPattern(pattern string) error {
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
 
-func checkVariable(name, _ string) error {
+func (r *reader) checkVariable(name, _ string) error {
 	_, ofMachines := tags.BuiltInVariables(tags.Instance)[name]
 	_, ofVolumes := tags.BuiltInVariables(tags.Volume)[name]
 	switch {
@@ -36,6 +36,8 @@ func checkVariable(name, _ string) error {
 		return errors.New("the driver sets this variable; choose another name")
 	case !variableName.MatchString(name):
 		return errors.New("a variable's name holds only letters, digits, _ and -, and starts with a letter")
+	case r.ofLandscape:
+		return r.checkLandscapeVariable(name)
 	}
 	return nil
 }

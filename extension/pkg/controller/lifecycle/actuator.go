@@ -43,7 +43,11 @@ func (a *actuator) Reconcile(ctx context.Context, log logr.Logger, ex *extension
 		return a.saveStatus(ctx, ex, before)
 	}
 
-	shootPolicy, err := a.landscape.For(shoot, chooseOwner(log, ex, shoot))
+	operator, err := policy.Resolve(a.landscape, shoot)
+	if err != nil {
+		return fmt.Errorf("make the policy: %w", err)
+	}
+	shootPolicy, err := policy.Merge(operator, shoot, chooseOwner(log, ex, shoot))
 	if err != nil {
 		return fmt.Errorf("make the policy: %w", err)
 	}

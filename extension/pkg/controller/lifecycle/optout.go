@@ -99,7 +99,11 @@ func isHibernated(shoot *gardencorev1beta1.Shoot) bool {
 // tagsVolumes works the Shoot's policy out again, since the extension may not read the Secret.
 func (a *actuator) tagsVolumes(ex *extensionsv1alpha1.Extension, shoot *gardencorev1beta1.Shoot) bool {
 	owner, _ := policy.ReadOwner(shoot, ex.Status.State)
-	shootPolicy, err := a.landscape.For(shoot, owner)
+	operator, err := policy.Resolve(a.landscape, shoot)
+	if err != nil {
+		return true
+	}
+	shootPolicy, err := policy.Merge(operator, shoot, owner)
 	return err != nil || shootPolicy.TagsVolumes()
 }
 

@@ -3,7 +3,12 @@ package model
 import (
 	"encoding/json"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
+
+// maxLedgerBytes leaves room for other annotations within the 256 KiB that Kubernetes allows.
+const maxLedgerBytes = 220 << 10
 
 // ledger is the model's own reading of what docs/ledger.md describes.
 type ledger struct {
@@ -27,6 +32,49 @@ func (l ledger) lists(kind, key, value string) bool {
 	return slices.ContainsFunc(l.Tags[key].Values, func(v ledgerValue) bool { return v.Value == value && v.reaches(kind) })
 }
 
+// has reports whether the ledger has any value of a key for a kind of resource.
+func (l ledger) has(kind, key string) bool {
+	return slices.ContainsFunc(l.Tags[key].Values, func(v ledgerValue) bool { return v.reaches(kind) })
+}
+
 func (v ledgerValue) reaches(kind string) bool {
 	return v.Kind == "" || v.Kind == kind
+}
+
+func (m *model) checkLedgerFits(member *member) {
+	if size := len(member.stored.text); size > maxLedgerBytes {
+		m.fatalf("the ledger of %s has %d bytes", member.Name, size)
+	}
+	if m.modes.plain && member.stored.Version > 2 {
+		m.fatalf("%s has never had a policy, and has a ledger that an older driver would refuse", member.Name)
+	}
+}
+
+// checkLedgerCoversCloud is why nothing can be stranded: whatever a crash leaves behind lists every value of ours.
+func (m *model) checkLedgerCoversCloud() {
+	for _, r := range m.resources() {
+		for key, value := range r.Tags {
+			if m.isOurs(r.identity, key, value) && !r.owner.stored.lists(r.kind, key, value) {
+				m.fatalf("%s=%s on %s is missing from the stored ledger", key, value, r.name)
+			}
+		}
+	}
+}
+
+// checkLedgerIsTrimmed sees that a member's stored ledger lists the wanted tags and no others.
+func (m *model) checkLedgerIsTrimmed(member *member) {
+	wanted, listed := sets.New[string](), sets.New[string]()
+	for _, r := range m.resourcesOf(member) {
+		for key, value := range m.expect(r.identity).tags {
+			wanted.Insert(key + "=" + value)
+		}
+	}
+	for key, entry := range member.stored.Tags {
+		for _, v := range entry.Values {
+			listed.Insert(key + "=" + v.Value)
+		}
+	}
+	if member.Name != forged && !wanted.Equal(listed.Delete("tier=a")) {
+		m.fatalf("%s has the ledger %s", member.Name, member.stored.text)
+	}
 }

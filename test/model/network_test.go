@@ -45,10 +45,11 @@ func (m *model) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 	name := req.Method + " " + req.URL.Path + " " + string(body)
 	err = errBroken
 	m.gate.pass(name, func() {
-		if !m.killed && req.Context().Err() == nil {
+		if req.Context().Err() == nil {
 			m.keepDeadlines()
-			m.request = name
+			m.log = append(m.log, line{name, true})
 			resp, err = m.serve(req, body)
+			m.world.HoldWrites(false)
 		}
 	})
 	return resp, err
@@ -81,14 +82,21 @@ func (m *model) chooseFault(call sim.Call) sim.Fault {
 	if m.trouble != nil {
 		fault = m.trouble(call)
 	}
-	if fault == sim.LateWrite && m.world.Late() == 0 {
-		m.lateSince = time.Now()
+	if fault == sim.LateWrite {
+		m.noteDelay()
 	}
 	if fault != sim.None {
 		m.logf("      %s: %s", faultNames[fault], call.Action)
 	}
-	m.log = append(m.log, line{m.request, true})
 	return fault
+}
+
+// holdWrite makes the cloud accept the write that is being served, and carry it out with the late ones.
+func (m *model) holdWrite() {
+	m.logf("      held write")
+	m.noteDelay()
+	m.held = true
+	m.world.HoldWrites(true)
 }
 
 type volumeProvider interface {
@@ -96,8 +104,8 @@ type volumeProvider interface {
 	driver.VolumeProvider
 }
 
-// gatedProvider opens accounts whose calls pass the gate. Without that, writes that start together would race for
-// the provider's own limits.
+// gatedProvider opens accounts whose calls pass the gate. That shows the checks what the driver has read and what it
+// means to write, and keeps writes that start together from racing for the provider's own limits.
 type gatedProvider struct {
 	volumeProvider
 	m *model
@@ -118,18 +126,56 @@ type gatedAccount struct {
 	m *model
 }
 
+func (a gatedAccount) Observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
+	observations := a.Account.Observe(ctx, subjects)
+	a.m.gate.pass("observed", func() {
+		for _, o := range observations {
+			for _, r := range o.Resources {
+				a.m.noteRead(r)
+			}
+		}
+	})
+	return observations
+}
+
 func (a gatedAccount) Write(ctx context.Context, change driver.Change) (*driver.TagSet, error) {
 	name := describe(change)
-	a.m.gate.pass("write "+name, func() { a.m.logf("    write %s", name) })
+	a.m.gate.pass("write "+name, func() {
+		a.m.logf("    write %s", name)
+		a.m.checkWrite(change)
+	})
 	shown, err := a.Account.Write(ctx, change)
 	a.m.gate.pass("wrote "+name, func() {
 		if err != nil && ctx.Err() == nil {
 			a.m.logf("    failed %s: %v", name, err)
 		}
+		a.m.noteOutcome(change, shown, err)
 	})
 	return shown, err
 }
 
+// describe names each resource with the tags that the driver believes it to have.
 func describe(change driver.Change) string {
-	return fmt.Sprintf("%v: set %v, remove %v", change.Resources, change.Set, change.Remove)
+	var text strings.Builder
+	for _, r := range change.Resources {
+		text.WriteString(r.String() + " " + ownTags(r.Tags) + ", ")
+	}
+	if len(change.Set) > 0 {
+		fmt.Fprint(&text, "set ", change.Set, " ")
+	}
+	if len(change.Remove) > 0 {
+		fmt.Fprint(&text, "remove ", change.Remove)
+	}
+	return text.String()
+}
+
+// ownTags shows the keys that the model plays with.
+func ownTags(tags kv) string {
+	var pairs []string
+	for _, key := range keys {
+		if value, ok := tags[key]; ok {
+			pairs = append(pairs, key+"="+value)
+		}
+	}
+	return "{" + strings.Join(pairs, " ") + "}"
 }

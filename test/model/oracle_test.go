@@ -1,17 +1,17 @@
 package model
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
-// This file says what each resource should carry. It follows docs/policy.md and docs/tagging.md, and uses nothing
-// of pkg/tags.
+// This file says what each resource should carry. It follows docs/policy.md, docs/tagging.md and docs/volumes.md,
+// and uses nothing of pkg/tags.
 
-// The sources of a tag.
+// The sources of a tag. On a volume, pool stands for its claim.
 const (
 	enforced = "enforced"
 	pool     = "pool"
@@ -19,12 +19,53 @@ const (
 	defaults = "defaults"
 )
 
-// A value names its source, as in ours-pool1, so a check can tell who put it on a resource. The exception is shared,
-// which every source uses. It shows what happens when a tag passes from one source to another unchanged.
-const shared = ours + "-shared"
+func isPolicy(source string) bool {
+	return source == enforced || source == defaults
+}
 
-// entry is one line of the pool, the class or the policy, without its value.
+// A value tells who may have put it on a resource.
+const (
+	// ours begins the values that only the driver writes. Most name their source, as in ours-pool-1.
+	ours = "ours"
+	// shared is used by every source. It shows what happens when a tag passes from one to another unchanged.
+	shared = ours + "-shared"
+	// equal begins the values that another writer has set and that the policy asks for as well.
+	equal = "equal"
+
+	claimVariable = "${claim}"
+)
+
+func valueOf[T int | string](source string, suffix T) string {
+	return fmt.Sprint(ours, "-", source, "-", suffix)
+}
+
+func isPolicys(value string) bool {
+	return strings.HasPrefix(value, ours+"-"+enforced) || strings.HasPrefix(value, ours+"-"+defaults) || strings.HasPrefix(value, equal)
+}
+
+func mayBePolicys(value string) bool {
+	return isPolicys(value) || value == shared
+}
+
+// entry is one line of the pool, the class, a claim or the policy, without its value.
 type entry struct{ source, kind, key string }
+
+func (e entry) compare(other entry) int {
+	return cmp.Or(cmp.Compare(e.key, other.key), cmp.Compare(e.source, other.source), cmp.Compare(e.kind, other.kind))
+}
+
+func (e entry) reaches(kind string) bool {
+	return e.kind == kind || e.kind == vm && kind != volume
+}
+
+// rank is higher for the entry that wins.
+func (e entry) rank() int {
+	rank := 2 * slices.Index([]string{defaults, class, pool, enforced}, e.source)
+	if e.kind != vm {
+		rank++
+	}
+	return rank
+}
 
 type entries map[entry]string
 
@@ -37,6 +78,20 @@ func (all entries) of(source, kind string) kv {
 		}
 	}
 	return tags
+}
+
+// String only counts a flood's entries.
+func (all entries) String() string {
+	var lines []string
+	for _, e := range slices.SortedFunc(maps.Keys(all), entry.compare) {
+		if !isBulk(e.key) {
+			lines = append(lines, e.source+"/"+e.kind+"/"+e.key+"="+all[e])
+		}
+	}
+	if bulk := len(all) - len(lines); bulk > 0 {
+		lines = append(lines, fmt.Sprint("and ", bulk, " long ones"))
+	}
+	return "[" + strings.Join(lines, " ") + "]"
 }
 
 type policyState string
@@ -53,88 +108,123 @@ type expectation struct {
 	tags, source kv
 	// frozen says that nothing may be written, and paused that only what the policy enforces or drops may be.
 	frozen, paused bool
-	// noPolicy says that the policy is missing or unreadable.
-	noPolicy bool
-	// ignored lists the keys that the policy's text ignores, whether or not it can be read. Our earlier values of such
-	// a key may have been given up.
-	ignored map[string]bool
+	// doubt says that the pool or the claim has a mistake, and noPolicy that the policy is missing or unreadable.
+	doubt, noPolicy bool
+	// ignored holds the keys that must not be written, and forbidden those that a claim may not ask for.
+	ignored   map[string]bool
+	forbidden func(key string) bool
 	// inherits marks a disk that started with its VM's tags. Correcting those does not wait for a pause or a mistake.
 	inherits bool
 }
 
-func (m *model) kindOf(r sim.Resource) string {
-	if _, ok := m.volumes[r.Machine]; ok {
-		return "volume"
-	}
-	return map[sim.Kind]string{sim.VM: "instance", sim.Disk: "disk", sim.NIC: "nic"}[r.Kind]
-}
-
-func (m *model) expect(r sim.Resource) expectation {
-	kind := m.kindOf(r)
-	if kind == "volume" {
-		return expectation{tags: m.entries.of(pool, "vm"), frozen: m.paused}
-	}
+func (m *model) expect(r identity) expectation {
 	x := expectation{
-		tags: kv{}, source: kv{}, frozen: m.policyPaused && m.policy == readable || m.policy == unreadable, paused: m.paused,
-		noPolicy: m.policy != readable, ignored: m.ignored, inherits: m.name == "azure" && kind == "disk" && m.launched[r.Machine],
+		tags: kv{}, source: kv{}, frozen: m.policyPaused || m.policy == unreadable, paused: m.paused, doubt: m.doubt,
+		noPolicy: m.policy != readable, ignored: m.ignored, inherits: m.name == "azure" && r.kind == disk && r.owner.launched,
+		forbidden: func(key string) bool { return r.kind == volume && !m.allowsClaims(key) },
 	}
-	// Later entries overwrite earlier ones.
-	for _, source := range []string{defaults, class, pool, enforced} {
-		for _, kind := range []string{"vm", kind} {
-			for key, value := range m.entries.of(source, kind) {
-				if !x.ignores(key) && (!x.noPolicy || source == class || source == pool) {
-					x.tags[key], x.source[key] = value, source
-				}
+	if x.noPolicy {
+		x.ignored = r.owner.ignored
+	}
+	if r.kind == volume {
+		x.frozen, x.paused, x.doubt = x.frozen || x.noPolicy, false, m.doubt && m.tagsVolumes()
+	}
+	winners := map[string]entry{}
+	for e, value := range m.entries {
+		if !e.reaches(r.kind) || x.ignored[e.key] || x.noPolicy && isPolicy(e.source) || e.source == pool && x.forbidden(e.key) {
+			continue
+		}
+		if rival, ok := winners[e.key]; !ok || e.rank() > rival.rank() {
+			winners[e.key], x.source[e.key], x.tags[e.key] = e, e.source, value
+			if strings.Contains(value, claimVariable) {
+				x.tags[e.key] = strings.Replace(value, claimVariable, r.owner.claimName(), 1)
 			}
 		}
 	}
 	return x
 }
 
-func (x expectation) ignores(key string) bool {
-	return x.ignored[key] && !x.noPolicy
+func (m *model) allowsClaims(key string) bool {
+	return m.claimKeys[key] || isBulk(key) && m.claimKeys[bulk+"*"]
 }
 
-// isOurs reports whether the driver must still know a tag as its own.
-func (x expectation) isOurs(key, value string) bool {
-	return strings.HasPrefix(value, ours) && !x.ignored[key]
+// tagsVolumes reports whether the policy turns volumes on. If not, claims are not even read.
+func (m *model) tagsVolumes() bool {
+	for e := range m.entries {
+		if e.kind == volume && isPolicy(e.source) {
+			return true
+		}
+	}
+	return len(m.claimKeys) > 0
 }
 
-func isPolicys(value string) bool {
-	return strings.HasPrefix(value, ours+"-"+enforced) || strings.HasPrefix(value, ours+"-"+defaults)
-}
-
-func mayBePolicys(value string) bool {
-	return isPolicys(value) || value == shared
-}
-
-// policyDropped reports whether a tag may be one that a readable policy has dropped.
+// policyDropped reports whether a tag may be one that a readable policy has dropped or no longer allows.
 func (x expectation) policyDropped(key, value string) bool {
-	return x.source != nil && !x.noPolicy && mayBePolicys(value) && x.tags[key] == ""
+	return !x.noPolicy && (mayBePolicys(value) || x.forbidden(key)) && x.tags[key] == ""
 }
 
 // mayEvict reports whether a tag may have to make room for an enforced one.
-func (x expectation) mayEvict(r sim.Resource, key string) bool {
-	return crowded(r) && x.source[key] != enforced && slices.Contains(slices.Collect(maps.Values(x.source)), enforced)
+func (m *model) mayEvict(r resource, key string, x expectation) bool {
+	return m.crowded(r) && x.source[key] != enforced && slices.Contains(slices.Collect(maps.Values(x.source)), enforced)
+}
+
+// isTheirs reports whether a value on a resource is another writer's. An equal one is ours while the ledger lists it.
+func (m *model) isTheirs(r identity, key, value string) bool {
+	if strings.HasPrefix(value, equal) {
+		return m.histories[place{r.name, key}].planted[value] && !r.owner.stored.lists(r.kind, key, value)
+	}
+	return !strings.HasPrefix(value, ours)
+}
+
+// isOurs reports whether the driver must still know a tag as its own. It may have given up those of an ignored key.
+func (m *model) isOurs(r identity, key, value string) bool {
+	return value != "" && !m.isTheirs(r, key, value) && !m.ignored[key]
 }
 
 // differences returns the keys on which a resource is not as it should be.
-func (x expectation) differences(r sim.Resource) []string {
-	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
-		have, want := r.Tags[key], x.tags[key]
-		// Without a policy its tags stay, and the class cannot override one that was enforced.
-		kept := x.noPolicy && mayBePolicys(have) && (want == "" || x.source[key] == class && !strings.HasPrefix(have, ours+"-"+defaults))
-		return have == want || want == "" && !x.isOurs(key, have) || kept
-	})
+func (m *model) differences(r resource) (wrong []string) {
+	x := m.expect(r.identity)
+	for key := range x.tags {
+		if _, present := r.Tags[key]; !present {
+			wrong = append(wrong, key)
+		}
+	}
+	for key := range r.Tags {
+		if !m.complies(r, key, x) {
+			wrong = append(wrong, key)
+		}
+	}
+	slices.Sort(wrong)
+	return wrong
 }
 
-// deniesEntry reports whether the policy denies some entry that concerns machines.
-func (m *model) deniesEntry() bool {
-	for _, r := range m.resources() {
-		x, kind := m.expect(r), m.kindOf(r)
+// complies reports whether a tag may stay on a resource.
+func (m *model) complies(r resource, key string, x expectation) bool {
+	have, want, h := r.Tags[key], x.tags[key], m.histories[place{r.name, key}]
+	switch {
+	// Without a policy its tags stay, and the class cannot override one that was enforced.
+	case x.noPolicy && mayBePolicys(have) && (want == "" || x.source[key] == class && !strings.HasPrefix(have, ours+"-"+defaults)):
+		return true
+	case want == "":
+		return !m.isOurs(r.identity, key, have) || h != nil && h.mayHaveFound(have)
+	case x.source[key] == defaults:
+		return h.mayHaveFound(have) || have == want && h.mayHaveFound(nothing)
+	}
+	return have == want
+}
+
+// deniesEntry reports whether the policy denies some entry that concerns a member.
+func (m *model) deniesEntry(member *member) bool {
+	if member.isVolume() && !m.tagsVolumes() {
+		return false
+	}
+	for _, r := range m.resourcesOf(member) {
+		x := m.expect(r.identity)
 		for e, value := range m.entries {
-			reaches := kind != "volume" && (e.kind == "vm" || e.kind == kind)
-			if reaches && (e.source != class && x.ignores(e.key) || e.source == pool && x.source[e.key] == enforced && x.tags[e.key] != value) {
+			if !e.reaches(r.kind) || e.source == class || x.noPolicy && isPolicy(e.source) {
+				continue
+			}
+			if x.ignored[e.key] || e.source == pool && (x.forbidden(e.key) || x.source[e.key] == enforced && x.tags[e.key] != value) {
 				return true
 			}
 		}

@@ -6,10 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // conditions say what a pass could not know or finish.
@@ -17,115 +15,124 @@ type conditions struct {
 	stale, interrupted bool
 }
 
-// checkLedgerCoversCloud is why nothing can be stranded: whatever a crash leaves behind lists every value of ours.
-func (m *model) checkLedgerCoversCloud() {
-	for _, r := range m.resources() {
-		x, stored := m.expect(r), m.stored[r.Machine]
-		for key, value := range r.Tags {
-			if x.isOurs(key, value) && !stored.lists(m.kindOf(r), key, value) {
-				m.fatalf("%s=%s on %s is missing from the stored ledger %s", key, value, r.ID, stored.text)
-			}
-		}
-	}
-}
-
-// checkLedgerIsTrimmed sees that a member's stored ledger lists the wanted tags and no others.
-func (m *model) checkLedgerIsTrimmed(name string) {
-	wanted, listed := sets.New[string](), sets.New[string]()
-	for _, r := range m.resources() {
-		for key, value := range m.expect(r).tags {
-			if r.Machine == name {
-				wanted.Insert(key + "=" + value)
-			}
-		}
-	}
-	for key, claim := range m.stored[name].Tags {
-		for _, v := range claim.Values {
-			listed.Insert(key + "=" + v.Value)
-		}
-	}
-	if !wanted.Equal(listed.Delete("tier=a")) {
-		m.fatalf("%s has the ledger %s", name, m.stored[name].text)
-	}
-}
-
 // checkBystanders guards the identity tags and the class's.
-func (m *model) checkBystanders(before map[string]sim.Resource) {
+func (m *model) checkBystanders(before map[string]resource) {
 	for _, r := range m.resources() {
-		for key, value := range before[r.ID].Tags {
-			evicted := key == "tier" && m.evictedFrom[r.ID]
-			if !slices.Contains(keys, key) && !strings.HasPrefix(key, "filler") && r.Tags[key] != value && !evicted {
-				m.fatalf("%s lost %s=%s", r.ID, key, value)
+		if r.Version == before[r.name].Version {
+			continue
+		}
+		for key, value := range before[r.name].Tags {
+			inPlay := slices.Contains(keys, key) || strings.HasPrefix(key, "filler") || isBulk(key) || key == "tier" && m.evictedFrom[r.name]
+			if !inPlay && r.Tags[key] != value {
+				m.fatalf("%s lost %s=%s", r.name, key, value)
 			}
 		}
 	}
 }
 
-func (m *model) checkUnchanged(before map[string]sim.Resource, by string) {
+func (m *model) checkUnchanged(before map[string]resource, by string) {
 	for _, r := range m.resources() {
-		if !maps.Equal(r.Tags, before[r.ID].Tags) || r.Version != before[r.ID].Version {
-			m.fatalf("%s wrote to %s", by, r.ID)
+		if r.Version != before[r.name].Version {
+			m.fatalf("%s wrote to %s", by, r.name)
 		}
 	}
 }
 
 // checkedPass makes a pass and checks what holds for every pass.
-func (m *model) checkedPass(ctx context.Context, c conditions) map[string]*driver.UpdateMachineResponse {
-	before := m.snapshot()
-	results := m.pass(ctx)
-	m.trouble = nil
-	m.checkForged(results[forged])
-	denied := m.deniesEntry()
+func (m *model) checkedPass(ctx context.Context, c conditions) results {
+	if m.world.Late() == 0 {
+		clear(m.lateKeys)
+	}
+	m.before = m.snapshot()
+	heard := m.pass(ctx)
 	for _, r := range m.resources() {
-		x := m.expect(r)
-		m.evictedFrom[r.ID] = m.evictedFrom[r.ID] || x.mayEvict(r, "tier")
-		m.checkHolds(before[r.ID], r, x)
-		m.checkLosses(before[r.ID], r, x, c)
+		x, before := m.expect(r.identity), m.before[r.name]
+		m.evictedFrom[r.name] = m.evictedFrom[r.name] || m.mayEvict(r, "tier", x)
+		m.checkHolds(before, r, x)
+		m.checkLosses(before, r, x, c)
 		m.checkProtected(r, x, c)
-		if resp := results[r.Machine]; resp == nil || resp.Reason != driver.Synced {
-			continue
-		}
-		if wrong := x.differences(r); len(wrong) > 0 && !c.stale {
-			m.fatalf("%s is Synced, and %s has %s=%q", r.Machine, r.ID, wrong[0], r.Tags[wrong[0]])
-		}
-		if m.kindOf(r) != "volume" && (denied || m.policy == unreadable) {
-			m.fatalf("%s is Synced although the policy denies an entry or cannot be read", r.Machine)
+	}
+	m.before, m.trouble = nil, nil
+	for _, member := range m.members {
+		if resp := heard[member.Name]; resp != nil {
+			m.checkResult(member, resp, c)
 		}
 	}
-	for _, resp := range results {
-		for _, change := range resp.Changes {
-			m.checkChange(change)
-		}
+	if !m.modes.plain {
+		m.checkForged(heard[forged], c)
 	}
-	return results
+	return heard
 }
 
-// checkHolds sees that a pass wrote nothing that a pause or the policy forbids.
-func (m *model) checkHolds(before, after sim.Resource, x expectation) {
-	if x.frozen && after.Version != before.Version {
-		m.fatalf("%s was written although all writes are stopped", after.ID)
+func (m *model) checkResult(member *member, resp *driver.UpdateMachineResponse, c conditions) {
+	if resp.Reason == driver.Synced {
+		for _, r := range m.resourcesOf(member) {
+			if wrong := m.differences(r); len(wrong) > 0 && !c.stale {
+				m.fatalf("%s is Synced, and %s has %s=%q", member.Name, r.name, wrong[0], r.Tags[wrong[0]])
+			}
+		}
+		if m.deniesEntry(member) || m.policy == unreadable {
+			m.fatalf("%s is Synced although the policy denies an entry or cannot be read", member.Name)
+		}
 	}
+	for _, change := range resp.Changes {
+		m.checkChange(change)
+	}
+	if c == (conditions{}) {
+		m.noteCleanPass(member)
+	}
+}
+
+func (m *model) checkLaunch(machine *member) {
+	for _, r := range m.resourcesOf(machine) {
+		x := m.expect(r.identity)
+		for _, key := range m.differences(r) {
+			// The search for a refused tag may leave out others too, but no enforced one.
+			if !x.inherits && (!m.refusesAny() || x.source[key] == enforced && !m.refused[key]) {
+				m.fatalf("%s was launched with %s=%q", r.name, key, r.Tags[key])
+			}
+		}
+	}
+}
+
+// checkMayWrite sees that the driver does not even try a write that the policy forbids.
+func (m *model) checkMayWrite(r resource, change driver.Change, x expectation) {
+	if x.frozen {
+		m.fatalf("%s is written although all writes are stopped", r.name)
+	}
+	for key := range x.ignored {
+		if change.Set[key] != "" || change.Remove[key] != "" {
+			m.fatalf("%s is written on %s although it is ignored", key, r.name)
+		}
+	}
+}
+
+// checkHolds sees that a pass changed nothing that the pool's pause forbids.
+func (m *model) checkHolds(before, after resource, x expectation) {
 	for _, key := range keys {
 		old, now := before.Tags[key], after.Tags[key]
-		demanded := x.source[key] == enforced && now == x.tags[key] || now == "" && x.policyDropped(key, old)
+		if old == now || !x.paused || x.inherits {
+			continue
+		}
+		takenBack := x.policyDropped(key, old) && m.histories[place{after.name, key}].mayHaveFound(now)
 		// On a full resource, a tag goes to make room for an enforced one, and comes back if that is refused.
-		if old != now && (x.ignores(key) || x.paused && !demanded && !x.mayEvict(after, key) && !x.inherits) {
-			m.fatalf("%s went from %q to %q on %s although it is ignored or paused", key, old, now, after.ID)
+		if !takenBack && (x.source[key] != enforced || now != x.tags[key]) && !m.mayEvict(after, key, x) {
+			m.fatalf("%s went from %q to %q on %s although the pool is paused", key, old, now, after.name)
 		}
 	}
 }
 
 // checkProtected sees that an enforced tag outlives the policy's Secret.
-func (m *model) checkProtected(r sim.Resource, x expectation, c conditions) {
+func (m *model) checkProtected(r resource, x expectation, c conditions) {
 	for _, key := range keys {
-		at := place{r.ID, key}
+		at := place{r.name, key}
 		switch value, ok := m.protected[at]; {
 		case c.stale || !x.noPolicy && (c.interrupted || x.frozen || x.source[key] != enforced || r.Tags[key] != x.tags[key]):
 			delete(m.protected, at)
 		case !x.noPolicy:
 			m.protected[at] = x.tags[key]
 		case ok && r.Tags[key] != value:
-			m.fatalf("without a policy, %s lost the enforced %s=%s", r.ID, key, value)
+			m.fatalf("without a policy, %s lost the enforced %s=%s", r.name, key, value)
 		}
 	}
 }
@@ -143,88 +150,107 @@ func (m *model) checkChange(change driver.TagChange) {
 }
 
 // checkLosses looks at each tag that a pass took off a resource or replaced.
-func (m *model) checkLosses(before, after sim.Resource, x expectation, c conditions) {
+func (m *model) checkLosses(before, after resource, x expectation, c conditions) {
 	for key, old := range before.Tags {
 		now, present := after.Tags[key]
-		at := place{after.ID, key}
+		at := place{after.name, key}
 		switch {
-		case present && now == old || key == "tier":
-		case !strings.HasPrefix(old, ours) && (x.tags[key] == "" || !present && !x.mayEvict(after, key)):
-			m.fatalf("another writer's %s=%s is gone from %s", key, old, after.ID)
-		case !strings.HasPrefix(old, ours):
-			// A value that no read showed cannot be reported.
-			// Neither can one whose key was evicted by a pass that nobody heard.
-			if !c.stale && (present || !c.interrupted) {
-				m.unreported[at] = old
-			}
+		case now == old || key == "tier":
+		case m.isTheirs(after.identity, key, old):
+			m.checkOverwrite(after, key, old, x, c)
 		case !present:
 			m.checkRemoval(after, key, old, x, c)
 			if c.interrupted {
 				delete(m.unreported, at)
 			}
+		case x.tags[key] == "":
+			m.checkRemoval(after, key, old, x, c)
+		}
+		// A found value that has come back is no loss to report.
+		if value, ok := m.unreported[at]; ok && value == now {
+			delete(m.unreported, at)
 		}
 	}
 	for key := range x.tags {
 		if _, present := after.Tags[key]; present && !c.stale {
-			delete(m.erased, place{after.ID, key})
+			delete(m.erased, place{after.name, key})
 		}
 	}
 }
 
+// checkOverwrite sees that another writer's value went only for a requested one, and notes that it must be reported.
+func (m *model) checkOverwrite(r resource, key, old string, x expectation, c conditions) {
+	now, present := r.Tags[key]
+	h := m.histories[place{r.name, key}]
+	switch {
+	// A set cannot be made conditional, so a found value comes back over one that a stale read has hidden.
+	case c.stale && present && h != nil && h.mayHaveFound(now):
+	case x.tags[key] == "" || !present && !m.mayEvict(r, key, x):
+		m.fatalf("another writer's %s=%s is gone from %s", key, old, r.name)
+	// A value that no read showed cannot be reported. Neither can one whose key was evicted by a pass that nobody heard.
+	case !c.stale && (present || !c.interrupted):
+		m.unreported[place{r.name, key}] = old
+	}
+}
+
 // checkRemoval sees that a tag of ours went for a good reason, and only once all that could be its new name were there.
-func (m *model) checkRemoval(r sim.Resource, key, value string, x expectation, c conditions) {
+func (m *model) checkRemoval(r resource, key, value string, x expectation, c conditions) {
 	byPolicy := x.policyDropped(key, value)
 	switch {
-	case x.mayEvict(r, key):
+	case m.mayEvict(r, key, x):
 		return
-	case x.tags[key] != "" || m.doubt && !byPolicy && !x.inherits || x.noPolicy && isPolicys(value):
-		m.fatalf("%s=%s went from %s although it is wanted, in doubt or a missing policy's", key, value, r.ID)
-	// A full resource on a cloud without atomic writes has neither key for a moment.
-	case c.stale || c.interrupted && crowded(r) && m.name != "gcp":
+	case x.tags[key] != "" || x.doubt && !byPolicy && !x.inherits || x.noPolicy && isPolicys(value):
+		m.fatalf("%s=%s went from %s although it is wanted, in doubt or a missing policy's", key, value, r.name)
+	// A full resource on a cloud without atomic writes has neither key for a moment. One that a flood has filled has
+	// no room for most of the new keys.
+	case c.stale || c.interrupted && m.crowded(r) && m.name != "gcp" || m.flooding:
 		return
 	}
-	for successor := range x.tags {
+	for _, successor := range keys {
 		source := x.source[successor]
-		waitsFor := source == enforced || !x.paused && (!byPolicy || source == defaults)
-		if _, present := r.Tags[successor]; waitsFor && !present && !m.erased[place{r.ID, successor}] {
-			m.fatalf("%s has neither %s nor %s", r.ID, key, successor)
+		waitsFor := source == enforced || source != "" && !x.paused && (!byPolicy || source == defaults)
+		if _, present := r.Tags[successor]; waitsFor && !present && !m.erased[place{r.name, successor}] {
+			m.fatalf("%s has neither %s nor %s", r.name, key, successor)
 		}
 	}
 }
 
 // checkNothingIsHeldUp sees that trouble with one key or resource keeps no other from its tags.
-func (m *model) checkNothingIsHeldUp(results map[string]*driver.UpdateMachineResponse) {
+func (m *model) checkNothingIsHeldUp(heard results) {
 	for _, r := range m.resources() {
-		resp, x := results[r.Machine], m.expect(r)
-		if resp.Transient {
-			m.fatalf("%s is to be retried although nothing is failing: %s", r.Machine, resp.Message)
+		resp, x := heard[r.owner.Name], m.expect(r.identity)
+		if resp != nil && resp.Transient {
+			m.fatalf("%s is to be retried although nothing is failing: %s", r.owner.Name, resp.Message)
 		}
-		if x.frozen || m.denied[r.ID] || contended(resp) {
+		if x.frozen || m.isDenied(r) || contended(resp) {
 			continue
 		}
-		wrong := x.differences(r)
+		wrong := m.differences(r)
 		unmet := slices.ContainsFunc(wrong, func(key string) bool { return m.refused[key] && x.tags[key] != "" })
 		for _, key := range wrong {
 			if !m.mayWait(r, key, x, unmet) {
-				m.fatalf("after the sweeps %s has %s=%q", r.ID, key, r.Tags[key])
+				m.fatalf("after the sweeps %s has %s=%q", r.name, key, r.Tags[key])
 			}
 		}
 	}
 }
 
 // mayWait reports whether there is a reason for a key to differ still. unmet says that the cloud refuses a wanted tag.
-func (m *model) mayWait(r sim.Resource, key string, x expectation, unmet bool) bool {
+func (m *model) mayWait(r resource, key string, x expectation, unmet bool) bool {
 	have := r.Tags[key]
 	switch {
 	case x.source[key] == enforced:
 		// On a full resource, the class's tag at least can make room.
-		return m.refused[key] || crowded(r) && r.Tags["tier"] == ""
-	case crowded(r):
+		return m.refused[key] || m.crowded(r) && r.Tags["tier"] == ""
+	case m.crowded(r):
 		return true
 	case x.tags[key] != "":
-		return m.refused[key] || x.paused || m.doubt && strings.HasPrefix(have, ours) || x.noPolicy && mayBePolicys(have)
+		return m.refused[key] || x.paused || x.doubt && strings.HasPrefix(have, ours) || x.noPolicy && mayBePolicys(have)
+	// A found value has to be set, which the cloud can refuse.
+	case m.refused[key] && m.histories[place{r.name, key}].mayHaveFoundSomething():
+		return true
 	}
-	return unmet || (x.paused || m.doubt) && !isPolicys(have)
+	return unmet || (x.paused || x.doubt) && !isPolicys(have)
 }
 
 // contended reports whether some key is being left alone for a number of sweeps. A graver reason can name the condition.

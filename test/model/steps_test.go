@@ -1,263 +1,219 @@
 package model
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
-// lateWrites is how long a write may take to land and to show in reads.
-const lateWrites = 5 * time.Minute
-
-func pick[T any](m *model, from []T) T {
+func pick[T any](m *model, from ...T) T {
 	return from[m.random.IntN(len(from))]
 }
 
+func (m *model) oneIn(n int) bool {
+	return m.random.IntN(n) == 0
+}
+
+// next returns a number that the run has not used.
+func (m *model) next() int {
+	m.serial++
+	return m.serial
+}
+
 func (m *model) step() {
-	steps := []func(){
-		m.edit, m.edit, m.edit, m.rename, m.revert, m.otherWriter, m.otherWriter, m.fillOrEmpty, m.refuse, m.deny, m.pause, m.mistype,
-		m.troubledPass, m.troubledPass, m.troubledPass, m.troubledPass, m.killedPass, m.sweeps, m.sweeps, m.land, m.moveVolume,
-		m.launch, m.editTwice, m.forge,
-		func() { m.logf("kill"); m.restart() },
-		func() { m.wait(pick(m, []time.Duration{time.Minute, 4 * time.Minute, 10 * time.Minute})) },
+	type choice struct {
+		weight int
+		step   func()
 	}
-	if !m.plain {
-		steps = append(steps, m.edit, m.compete, m.compete, m.move, m.move, m.changePolicyState, m.changePolicyState, m.ignore)
+	choices := []choice{
+		{12, m.edit}, {4, m.rename}, {4, m.revert}, {4, m.pause}, {4, m.mistype},
+		{12, m.otherWriter}, {4, m.fillOrEmpty}, {4, m.refuse}, {4, m.deny}, {3, m.changeRights},
+		{12, m.troubledPass}, {3, m.killedPass}, {2, m.cancelledPass}, {2, m.blindPass}, {4, m.sweeps},
+		{4, m.land}, {4, m.restart}, {6, m.letTimePass}, {2, m.launch},
+		{2, m.editTwice}, {1, m.keepChanging}, {1, m.dropWithoutRights},
 	}
-	pick(m, steps)()
-}
-
-func (m *model) ask(all entries) {
-	m.previous, m.entries = m.entries, all
-	classTags := all.of(class, "vm")
-	classTags["tier"] = "a"
-	m.class.ProviderSpec.Raw = m.cloud.Spec("shoot", classTags)
-	m.logf("ask for %v", all)
-}
-
-func (m *model) existingEntry() (entry, bool) {
-	all := slices.SortedFunc(maps.Keys(m.entries), func(a, b entry) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
-	if len(all) == 0 {
-		return entry{}, false
+	if !m.modes.plain {
+		choices = append(choices, []choice{
+			{4, m.edit}, {6, m.compete}, {6, m.move}, {6, m.switchSection}, {8, m.changePolicyState}, {4, m.ignore},
+			{3, m.editClaimKeys}, {1, m.moveVolume}, {1, m.forge}, {3, m.findValues},
+		}...)
 	}
-	return pick(m, all), true
-}
-
-// edit drops entries more often the more there are, so that keys keep coming and going.
-func (m *model) edit() {
-	all, e := maps.Clone(m.entries), m.anyEntry(pick(m, keys))
-	if old, ok := m.existingEntry(); ok && m.random.IntN(8) < len(all) {
-		delete(all, old)
-	} else {
-		all[e] = pick(m, []string{ours + "-" + e.source + "0", ours + "-" + e.source + "1", shared})
+	total := 0
+	for _, c := range choices {
+		total += c.weight
 	}
-	m.ask(all)
-}
-
-func (m *model) rename() {
-	if from, ok := m.existingEntry(); ok {
-		all := maps.Clone(m.entries)
-		delete(all, from)
-		all[entry{from.source, from.kind, pick(m, keys)}] = m.entries[from]
-		m.ask(all)
+	lot := m.random.IntN(total)
+	for _, c := range choices {
+		if lot -= c.weight; lot < 0 {
+			c.step()
+			return
+		}
 	}
 }
 
-func (m *model) revert() {
-	m.ask(m.previous)
+func (m *model) letTimePass() {
+	m.wait(pick(m, time.Minute, 4*time.Minute, 10*time.Minute))
 }
 
 // toggle turns trouble on seldom and off often, so that most passes can do their work.
 func (m *model) toggle(on bool) bool {
-	return !on && m.random.IntN(3) == 0
-}
-
-func (m *model) pause() {
-	m.paused = m.toggle(m.paused)
-	m.logf("paused: %t", m.paused)
-}
-
-func (m *model) mistype() {
-	m.doubt = m.toggle(m.doubt)
-	m.logf("doubt: %t", m.doubt)
+	return !on && m.oneIn(3)
 }
 
 func (m *model) refuse() {
-	key := pick(m, keys)
+	key := pick(m, keys...)
 	m.refused[key] = m.toggle(m.refused[key])
-	m.world.Refuse(key, map[bool]sim.Refusal{true: pick(m, []sim.Refusal{sim.Policy, sim.Invalid})}[m.refused[key]])
+	m.world.Refuse(key, map[bool]sim.Refusal{true: pick(m, sim.Policy, sim.Invalid)}[m.refused[key]])
 	m.logf("%s refused: %t", key, m.refused[key])
+}
+
+func (m *model) refusesAny() bool {
+	return slices.Contains(slices.Collect(maps.Values(m.refused)), true)
 }
 
 // deny keeps to one machine and one volume. The driver may take a right that several lack for one that all lack.
 func (m *model) deny() {
-	r := pick(m, slices.DeleteFunc(m.resources(), func(r sim.Resource) bool { return r.Machine != m.members[0].Name && r.Machine != "pv-csi" }))
-	m.denied[r.ID] = m.toggle(m.denied[r.ID])
-	m.world.Deny(r.ID, m.denied[r.ID])
-	m.logf("%s denied: %t", r.ID, m.denied[r.ID])
+	r := pick(m, m.resourcesWhere(func(r identity) bool { return r.owner == m.members[0] || r.owner.Name == "pv-csi" })...)
+	m.denied[r.name] = m.toggle(m.denied[r.name])
+	m.world.Deny(r.ID, m.denied[r.name])
+	m.logf("%s denied: %t", r.name, m.denied[r.name])
 }
 
+func (m *model) changeRights() {
+	m.setRights(m.noRights || !m.oneIn(6))
+}
+
+// otherWriter prefers the keys that another writer has set before, since their owners go on editing them.
 func (m *model) otherWriter() {
-	r, key := pick(m, m.resources()), pick(m, keys)
-	at := place{r.ID, key}
-	_, present := r.Tags[key]
-	m.serial++
+	all := m.resources()
+	r, key := pick(m, all...), pick(m, keys...)
+	for tries := m.random.IntN(2) * 4; tries > 0 && !m.histories[place{r.name, key}].mayHaveFoundSomething(); tries-- {
+		r, key = pick(m, all...), pick(m, keys...)
+	}
+	switch _, present := r.Tags[key]; {
+	case present && m.oneIn(3):
+		m.writeAsOther(r, key, nothing)
+	case present || len(r.Tags) < m.limit():
+		m.writeAsOther(r, key, fmt.Sprint("theirs", m.next()))
+	}
+}
+
+func (m *model) writeAsOther(r resource, key, value string) {
+	at := place{r.name, key}
 	m.world.EditTags(r.ID, func(all kv) {
-		switch {
-		case present && m.random.IntN(3) == 0:
+		if all[key] = value; value == nothing {
 			delete(all, key)
 			m.erased[at] = true
-		case present || !m.full(r):
-			all[key] = fmt.Sprint("theirs", m.serial)
 		}
-		m.logf("another writer leaves %s=%q on %s", key, all[key], r.ID)
 	})
+	m.logf("another writer leaves %s=%q on %s", key, value, r.name)
+	m.histories[at].otherWrote(value)
 	// The evidence of an earlier overwrite is gone.
 	delete(m.unreported, at)
 	delete(m.protected, at)
 }
 
-func (m *model) limit() int {
-	return map[string]int{"aws": 50, "azure": 50, "gcp": 64}[m.name]
+// findValues lets the policy ask for a key that some resources have already, with its value or with another.
+func (m *model) findValues() {
+	key, value := pick(m, keys...), fmt.Sprint(equal, m.next())
+	m.drop(key)
+	m.land()
+	if slices.ContainsFunc(m.members, func(member *member) bool { return len(member.stored.Tags[key].Values) > 0 }) {
+		m.cleanPass()
+		m.wait(10 * time.Minute)
+		m.cleanPass()
+	}
+	for _, r := range m.resources() {
+		switch {
+		// Where the ledger still has the key, an equal value could be a late write of the driver's.
+		case len(r.Tags) >= m.limit() || len(r.owner.stored.Tags[key].Values) > 0 || m.oneIn(3):
+		case m.oneIn(2):
+			m.histories[place{r.name, key}].planted[value] = true
+			m.writeAsOther(r, key, value)
+		default:
+			m.writeAsOther(r, key, fmt.Sprint("theirs", m.next()))
+		}
+	}
+	// If a stale read hid an equal value, no later read could tell it from the driver's.
+	m.wait(0)
+	all, source := maps.Clone(m.entries), pick(m, enforced, defaults)
+	all[entry{source, pick(m, vm, vm, instance, disk), key}], all[entry{source, volume, key}] = value, value
+	m.ask(all)
 }
 
-func (m *model) full(r sim.Resource) bool {
-	return len(r.Tags) >= m.limit()
-}
-
-func crowded(r sim.Resource) bool {
-	_, ok := r.Tags["filler0"]
-	return ok
-}
-
-func (m *model) fillOrEmpty() {
-	all := m.resources()
-	if i := slices.IndexFunc(all, crowded); i >= 0 && m.random.IntN(3) == 0 {
-		m.empty(all[i])
+// keepChanging edits one entry again and again, while no pass gets to its end. Once in a while there are more edits
+// than any limit on the values of a key should allow for.
+func (m *model) keepChanging() {
+	e, ok := m.existingEntry()
+	if !ok {
 		return
 	}
-	r := pick(m, all)
+	for range pick(m, 3, 3, 5, 20) {
+		m.editValue(e)
+		pick(m, m.cancelledPass, m.blindPass, m.blindPass, func() {})()
+		m.checkLedgerCoversCloud()
+	}
+}
+
+// dropWithoutRights edits a tag and then drops it while no write gets through, but for removals that change nothing.
+func (m *model) dropWithoutRights() {
+	e, ok := m.existingEntry()
+	if !ok {
+		return
+	}
+	m.cleanPass()
+	m.setRights(false)
+	m.editValue(e)
+	m.cleanPass()
+	m.drop(e.key)
+	for range 3 {
+		m.cleanPass()
+		m.letTimePass()
+	}
+	m.setRights(true)
+}
+
+func (m *model) limit() int {
+	if m.name == "gcp" {
+		return 64
+	}
+	return 50
+}
+
+// crowded reports whether a resource may lack the room for a tag.
+func (m *model) crowded(r resource) bool {
+	_, filled := r.Tags["filler0"]
+	return filled || m.flooding
+}
+
+// fillOrEmpty keeps few resources full, since their tags make each read slow.
+func (m *model) fillOrEmpty() {
+	all := m.resources()
+	if full := slices.DeleteFunc(slices.Clone(all), func(r resource) bool { return !m.crowded(r) }); m.random.IntN(3) < len(full) {
+		m.empty(pick(m, full...))
+		return
+	}
+	if m.held {
+		m.land()
+	}
+	r := pick(m, all...)
 	m.world.EditTags(r.ID, func(all kv) {
 		for i := 0; len(all) < m.limit(); i++ {
 			all[fmt.Sprint("filler", i)] = "x"
 		}
 	})
-	m.logf("fill %s", r.ID)
+	m.logf("fill %s", r.name)
 }
 
-func (m *model) empty(r sim.Resource) {
-	if crowded(r) {
+func (m *model) empty(r resource) {
+	if m.crowded(r) {
 		m.world.EditTags(r.ID, func(all kv) {
 			maps.DeleteFunc(all, func(key, _ string) bool { return strings.HasPrefix(key, "filler") })
 		})
-		m.logf("empty %s", r.ID)
-	}
-}
-
-// wait lets time pass.
-func (m *model) wait(d time.Duration) {
-	time.Sleep(d)
-	m.keepDeadlines()
-	m.world.CatchUp()
-	m.logf("wait %v", d)
-}
-
-// keepDeadlines sees that no write lands later than the driver allows for.
-func (m *model) keepDeadlines() {
-	if m.world.Late() > 0 && time.Since(m.lateSince) >= lateWrites {
-		m.land()
-	}
-}
-
-func (m *model) land() {
-	before := m.snapshot()
-	m.logf("%d late writes land", m.world.Late())
-	m.world.Land()
-	for _, r := range m.resources() {
-		for _, key := range keys {
-			old, had := before[r.ID].Tags[key]
-			if _, wasWanted := m.lateKeys[key]; had && !strings.HasPrefix(old, ours) && r.Tags[key] != old && !wasWanted {
-				m.fatalf("a late write took %s=%s off %s", key, old, r.ID)
-			}
-			if r.Tags[key] != old {
-				delete(m.protected, place{r.ID, key})
-			}
-			if _, has := r.Tags[key]; had && !has {
-				m.erased[place{r.ID, key}] = true
-				delete(m.unreported, place{r.ID, key})
-			}
-		}
-	}
-	clear(m.lateKeys)
-}
-
-// troubledPass is a pass in which calls fail, lose their replies, land late or read an earlier state.
-func (m *model) troubledPass() {
-	stale := m.random.IntN(2) == 0
-	m.logf("troubled pass, stale reads: %t", stale)
-	faults := map[sim.CallKind][]sim.Fault{
-		sim.TagWrite: {sim.LostReply, sim.LateWrite, sim.ServerError, sim.None, sim.None, sim.None, sim.None},
-		sim.Read:     {sim.None},
-	}
-	if stale {
-		faults[sim.Read] = []sim.Fault{sim.StaleRead, sim.StaleRead, sim.None}
-	}
-	m.trouble = func(call sim.Call) sim.Fault {
-		if choices := faults[call.Kind]; choices != nil {
-			return pick(m, choices)
-		}
-		return sim.None
-	}
-	m.checkedPass(m.t.Context(), conditions{stale: stale, interrupted: true})
-	for e, value := range m.entries {
-		m.lateKeys[e.key] = value
-	}
-}
-
-// killedPass is a pass whose driver dies at one of its writes. Nothing that it sends afterwards arrives.
-func (m *model) killedPass() {
-	left := m.random.IntN(8)
-	m.logf("pass killed after %d writes", left)
-	ctx, kill := context.WithCancel(m.t.Context())
-	defer kill()
-	m.trouble = func(call sim.Call) sim.Fault {
-		if call.Kind == sim.TagWrite {
-			if left--; left < 0 {
-				m.killed = true
-				kill()
-				return sim.ServerError
-			}
-		}
-		return sim.None
-	}
-	m.checkedPass(ctx, conditions{interrupted: true})
-	m.restart()
-}
-
-func (m *model) cleanPass() map[string]*driver.UpdateMachineResponse {
-	m.logf("clean pass")
-	return m.checkedPass(m.t.Context(), conditions{})
-}
-
-// sweeps are passes in which nothing goes wrong but what lasts. The first may only find that a refusal has ended,
-// and each denied resource may cost one more. The next must do all that can be done, and the last change nothing.
-func (m *model) sweeps() {
-	m.cleanPass()
-	for _, denied := range m.denied {
-		if denied {
-			m.cleanPass()
-		}
-	}
-	results := m.cleanPass()
-	m.checkNothingIsHeldUp(results)
-	before := m.snapshot()
-	if m.cleanPass(); !contended(slices.Collect(maps.Values(results))...) {
-		m.checkUnchanged(before, "a needless sweep")
+		m.logf("empty %s", r.name)
 	}
 }

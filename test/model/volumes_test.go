@@ -1,103 +1,89 @@
 package model
 
 import (
-	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
-// A persistent volume is a member like a machine, with one resource. Its claim asks for the pool's vm tags, and
-// a policy of its own pauses it when the pool is paused.
+// A persistent volume is a member like a machine, with one resource. Its claim takes the pool's place: every claim
+// asks for the pool's entries of the kind volume.
 
-// volume is the cloud's side of a member.
-type volume struct {
-	id     string
-	source corev1.PersistentVolumeSource
-}
-
-// forged is a PersistentVolume that points to another cluster's volume, with a ledger that claims its tags.
+// forged is a PersistentVolume that points to another cluster's volume. It has no resource of its own.
 const forged = "pv-forged"
 
 func (m *model) addVolumes() {
-	m.volumes = map[string]volume{}
 	for _, v := range []sim.Volume{
 		{Name: "pv-csi", Cluster: "shoot", Regional: true},
 		{Name: "pv-in-tree", Cluster: "shoot", InTree: true, Elsewhere: true},
 		{Name: forged, Cluster: "other"},
 	} {
 		id, source := m.cloud.AddVolume(v)
-		m.volumes[v.Name] = volume{id, source}
-		m.members = append(m.members, driver.Member{Name: v.Name})
+		added := &member{Member: driver.Member{Name: v.Name}, source: &source, volumeID: id}
+		if m.members = append(m.members, added); v.Name != forged {
+			m.addResource(added, volume, id)
+		}
 	}
-	m.world.EditTags(m.volumes[forged].id, func(all kv) { all[keys[0]] = "theirs" })
+	m.world.EditTags(m.member(forged).volumeID, func(all kv) { all[keys[0]] = "theirs" })
 	m.forge()
+	for _, key := range keys[1:] {
+		m.claimKeys[key] = true
+	}
 }
 
 // forge gives the forged volume a ledger which says that the other cluster's tag is to be removed.
 func (m *model) forge() {
-	m.logf("the ledger of %s is forged", forged)
-	text := fmt.Sprintf(`{"version":2,"revision":1,"tags":{%q:{"values":[{"value":"theirs","kind":"volume","dropped":true}]}}}`, keys[0])
-	m.stored[forged] = m.readLedger(text)
-	m.members[slices.IndexFunc(m.members, func(member driver.Member) bool { return member.Name == forged })].Record = text
-}
-
-func (m *model) isVolume(member driver.Member) bool {
-	_, ok := m.volumes[member.Name]
-	return ok
-}
-
-// withOwner names a member's volume after it, as a machine's resources are.
-func (m *model) withOwner(r sim.Resource) sim.Resource {
-	for name, v := range m.volumes {
-		if v.id == r.ID && name != forged {
-			r.Machine = name
-		}
-	}
-	return r
+	m.store(m.member(forged), fmt.Sprintf(`{"version":2,"revision":1,"tags":{%q:{"values":[{"value":"theirs","kind":"volume","dropped":true}]}}}`, keys[0]))
 }
 
 func (m *model) moveVolume() {
-	machines := slices.DeleteFunc(slices.Clone(m.members), m.isVolume)
-	to := pick(m, append(machines, driver.Member{})).Name
-	m.cloud.AttachExistingVolume(m.volumes["pv-csi"].id, to)
+	to := pick(m, append(m.machines(), &member{})...).Name
+	m.cloud.AttachExistingVolume(m.member("pv-csi").volumeID, to)
 	m.logf("pv-csi moves to %q", to)
 }
 
-// callVolumes makes one UpdateVolumes call for these members.
-func (m *model) callVolumes(ctx context.Context, members []driver.Member, report func(driver.MachineResult)) error {
-	claim := tags.VolumeClaim{Annotations: kv{}}
-	for key, value := range m.entries.of(pool, "vm") {
-		claim.Annotations[tags.Volume.DomainPrefix()+key] = value
+func (m *model) editClaimKeys() {
+	switch key := pick(m, keys...); {
+	case m.oneIn(8):
+		clear(m.claimKeys)
+	case m.oneIn(3):
+		delete(m.claimKeys, key)
+	default:
+		m.claimKeys[key], m.claimKeys[pick(m, keys...)] = true, true
 	}
-	if m.doubt {
-		claim.Annotations[tags.Volume.MapAnnotation()] = `{"cut": "short`
-	}
-	req := &driver.UpdateVolumesRequest{
-		Secret: &corev1.Secret{Data: m.cloud.Secret()}, Classes: []*v1alpha1.MachineClass{m.class},
-		Policy: policyfile.Read(tags.PolicySpec{ClaimKeys: keys, Paused: m.paused}.Marshal()),
-	}
+	m.logf("claimKeys: %v", slices.Sorted(maps.Keys(m.claimKeys)))
+}
+
+// claimName is the name of a volume's claim.
+func (member *member) claimName() string {
+	return "data-" + member.Name
+}
+
+func (m *model) volumesRequest(members []*member) *driver.UpdateVolumesRequest {
+	req := &driver.UpdateVolumesRequest{Secret: m.secret, Classes: []*v1alpha1.MachineClass{m.class}, Policy: m.policySecret()}
+	annotations := m.annotations(volume)
 	for _, member := range members {
-		source := m.volumes[member.Name].source
-		req.Volumes = append(req.Volumes, driver.PersistentVolume{Name: member.Name, Source: &source, Record: member.Record, Claim: claim})
+		req.Volumes = append(req.Volumes, driver.PersistentVolume{
+			Name: member.Name, Source: member.source, Record: member.Record,
+			Claim: tags.VolumeClaim{Namespace: "apps", Name: member.claimName(), Annotations: annotations},
+		})
 	}
-	var err error
-	m.gate.run(func() { err = m.driver.UpdateVolumes(ctx, req, report) })
-	return err
+	return req
 }
 
 // checkForged sees that the other cluster's volume has had no write but the model's own.
-func (m *model) checkForged(resp *driver.UpdateMachineResponse) {
+func (m *model) checkForged(resp *driver.UpdateMachineResponse, c conditions) {
 	var other sim.Resource
-	m.world.Do(func(s *sim.State) { other = *s.Get(m.volumes[forged].id) })
-	if other.Version != 1 || resp != nil && resp.Reason != driver.NotOurs && !resp.Transient {
+	m.world.Do(func(s *sim.State) { other = *s.Get(m.member(forged).volumeID) })
+	x := m.expect(identity{kind: volume, owner: m.member(forged)})
+	mustBeRefused := resp != nil && len(x.tags) > 0 && !x.frozen
+	if other.Version != 1 || mustBeRefused && resp.Reason != driver.NotOurs && (!c.interrupted || resp.Reason == driver.Synced) {
 		m.fatalf("the forged volume got %+v, and the other cluster's has %v", resp, other.Tags)
 	}
 }

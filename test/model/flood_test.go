@@ -1,0 +1,75 @@
+package model
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+)
+
+// bulk begins the keys of a flood.
+const bulk = "bulk"
+
+func isBulk(key string) bool {
+	return strings.HasPrefix(key, bulk)
+}
+
+// flood takes the ledgers to their bound. The pool or the claims ask for one set of long entries after another, and
+// then for none. The first set fills the resources, so that the others keep it from being removed.
+func (m *model) flood() {
+	m.logf("flood")
+	m.calm()
+	m.flooding = true
+	kind, base := vm, m.entries
+	if !m.modes.plain && m.oneIn(2) {
+		kind, m.claimKeys[bulk+"*"] = volume, true
+	}
+	// Each set is just within the limits on a pool's tags.
+	count, keyLength, valueLength := 130, 120, 250
+	if m.name == "gcp" {
+		count, keyLength, valueLength = 230, 63, 63
+	}
+	for wave := range 5 {
+		all := maps.Clone(base)
+		for i := range count {
+			all[entry{pool, kind, padded(fmt.Sprint(bulk, wave, "-", i, "-"), keyLength)}] = padded(valueOf(pool, wave), valueLength)
+		}
+		m.ask(all)
+		if wave == 0 || m.oneIn(3) {
+			m.cleanPass()
+		} else {
+			pick(m, m.blindPass, m.cancelledPass)()
+		}
+		m.checkLedgerCoversCloud()
+	}
+	if !m.modes.plain {
+		// Room is kept for an enforced value, in the ledger and on the resource.
+		m.editValue(entry{enforced, kind, pick(m, keys...)})
+		m.cleanPass()
+		m.checkEnforcedAreListed()
+	}
+	m.ask(base)
+	m.previous = base
+	for range 3 {
+		m.cleanPass()
+		m.checkLedgerCoversCloud()
+		m.wait(10 * time.Minute)
+	}
+	delete(m.claimKeys, bulk+"*")
+	m.flooding = false
+}
+
+func padded(text string, length int) string {
+	return text + strings.Repeat("x", length-len(text))
+}
+
+func (m *model) checkEnforcedAreListed() {
+	for _, r := range m.resources() {
+		x := m.expect(r.identity)
+		for _, key := range keys {
+			if x.source[key] == enforced && !r.owner.stored.lists(r.kind, key, x.tags[key]) {
+				m.fatalf("the ledger of %s has no room for the enforced %s=%s", r.owner.Name, key, x.tags[key])
+			}
+		}
+	}
+}

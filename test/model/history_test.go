@@ -1,0 +1,187 @@
+package model
+
+import "maps"
+
+// This file is the oracle for the promise that a policy's tags can be taken back. The driver cannot always know
+// whether a value was there before its own, so a history holds all that a correct driver may believe.
+
+// nothing is the found value of a key that the resource lacked.
+const nothing = ""
+
+// standing is what the driver must take another writer's value for.
+type standing int
+
+const (
+	// doubtful values may be taken for found or for drift.
+	doubtful standing = iota
+	// found values came before the driver first set the key.
+	found
+	// reported values are found, and the controller has heard of a pass that read them.
+	reported
+	// drift came after the driver knew its own value to be in place.
+	drift
+)
+
+func (s standing) isFound() bool {
+	return s == found || s == reported
+}
+
+// stage is how far the driver has got with putting the policy's value on a resource.
+type stage int
+
+const (
+	// untouched: the driver has sent nothing, so what another writer sets is found.
+	untouched stage = iota
+	// keeping: the driver leaves a found value in place of a default, and follows its changes.
+	keeping
+	// unsure: a write may have landed, or the request has changed, and the driver may not know where it stands.
+	unsure
+	// reached: the driver has seen its value in place, and would lose that knowledge in a restart.
+	reached
+	// reachedForGood: that knowledge is in the stored ledger.
+	reachedForGood
+)
+
+// history is the past of one key on one resource, since the ledger last lacked the key.
+type history struct {
+	stage     stage
+	standings map[string]standing
+	// candidates holds what the driver may have recorded as found. It is true for those seen under an enforced tag,
+	// which a later value need not replace.
+	candidates map[string]bool
+	// replaced says that an enforced value has replaced a found one, which drift must now leave on record.
+	replaced bool
+	// request is what the last call asked of the key, and shown what its reads showed.
+	request, shown string
+	// planted holds the equal values that another writer has ever set.
+	planted map[string]bool
+}
+
+func newHistory() *history {
+	h := &history{planted: map[string]bool{}}
+	h.startOver(nothing)
+	return h
+}
+
+// startOver is for a key that the ledger lacks: whatever is there, the next policy finds it.
+func (h *history) startOver(present string) {
+	h.stage, h.replaced = untouched, false
+	h.standings, h.candidates = map[string]standing{present: found}, map[string]bool{nothing: false}
+}
+
+func (h *history) mayHaveFound(value string) bool {
+	_, ok := h.candidates[value]
+	return ok
+}
+
+func (h *history) mayHaveFoundSomething() bool {
+	return len(h.candidates) > 1 || !h.mayHaveFound(nothing)
+}
+
+func (h *history) mayFind(value, source string) {
+	h.candidates[value] = h.candidates[value] || source == enforced && value != nothing
+}
+
+// mustFind rules out all other candidates but those that were recorded under an enforced tag.
+func (h *history) mustFind(value, source string) {
+	maps.DeleteFunc(h.candidates, func(_ string, underEnforced bool) bool { return !underEnforced })
+	h.mayFind(value, source)
+}
+
+func (h *history) settleOn(value string) {
+	h.candidates, h.replaced = map[string]bool{value: false}, false
+}
+
+// doubt makes the values of these standings doubtful.
+func (h *history) doubt(standings ...standing) {
+	for _, s := range standings {
+		maps.DeleteFunc(h.standings, func(_ string, other standing) bool { return other == s })
+	}
+}
+
+// otherWrote notes another writer's new value, or their removal of the key.
+func (h *history) otherWrote(value string) {
+	switch {
+	case value == nothing && h.stage == keeping:
+		h.stage = unsure
+	case h.stage <= keeping:
+		h.standings[value] = found
+	case h.stage >= reached:
+		h.standings[value] = drift
+	}
+}
+
+// edited notes a call with another request for a key that the ledger has. keptText says that the ledger has the
+// wanted value already, as after a move between the policy's sections.
+func (h *history) edited(keptText bool) {
+	switch {
+	// The driver cannot tell a value that it has yet to read from one that came after a write of the earlier request.
+	case h.stage == untouched:
+		h.stage = unsure
+		h.doubt(found)
+	// Nor does the ledger say on which resources such an edit is the first for its key.
+	case h.stage >= reached && keptText:
+		h.stage = unsure
+		h.doubt(drift)
+	}
+}
+
+// unwanted notes a call in which nothing asks for the key.
+func (h *history) unwanted() {
+	if h.stage != keeping {
+		h.stage = unsure
+		h.doubt(found, drift)
+	}
+}
+
+// takenOver notes a call in which the key is a pool's, a class's or a claim's, or is ignored.
+func (h *history) takenOver() {
+	h.stage = unsure
+	h.mayFind(nothing, pool)
+	h.doubt(found, reported, drift)
+}
+
+// read notes what a read showed while the policy asks for the key. It is not called for a value of ours.
+func (h *history) read(value, source string) {
+	h.shown = value
+	switch {
+	case source == defaults:
+		// A kept value follows its owner's changes. So may one that has yet to come back.
+		if value == nothing || h.standings[value] != drift || h.mayHaveFoundSomething() {
+			h.mayFind(value, source)
+		}
+	case h.replaced:
+	case value == nothing && h.stage < reached, value != nothing && h.standings[value] != drift:
+		h.mayFind(value, source)
+	}
+}
+
+// adopted notes that the ledger now lists another writer's value as the driver's own.
+func (h *history) adopted(value, source string) {
+	if h.standings[value].isFound() && isPolicy(source) {
+		h.mustFind(value, source)
+		h.replaced = source == enforced && h.shown == value
+	} else {
+		h.mayFind(value, source)
+	}
+	h.sent()
+}
+
+// sent notes a write that may have landed.
+func (h *history) sent() {
+	h.stage = max(h.stage, unsure)
+	h.doubt(found, reported)
+}
+
+func (h *history) restarted() {
+	if h.stage == reached {
+		h.stage = unsure
+		h.doubt(drift)
+	}
+}
+
+func (h *history) stored() {
+	if h.stage == reached {
+		h.stage = reachedForGood
+	}
+}

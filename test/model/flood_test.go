@@ -1,10 +1,13 @@
 package model
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"strings"
 	"time"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 
 // bulk begins the keys of a flood.
@@ -23,6 +26,9 @@ func (m *model) flood() {
 	kind, base := vm, m.entries
 	if !m.modes.plain && m.oneIn(2) {
 		kind, m.claimKeys[bulk+"*"] = volume, true
+	}
+	if kind == vm && m.name == "azure" && m.oneIn(2) {
+		defer m.remove(m.addWideMachine())
 	}
 	// Each set is just within the limits on a pool's tags.
 	count, keyLength, valueLength := 130, 120, 250
@@ -57,6 +63,19 @@ func (m *model) flood() {
 	}
 	delete(m.claimKeys, bulk+"*")
 	m.flooding = false
+}
+
+// addWideMachine adds an Azure VM with 16 data disks. Their long names swell any note that lists resources.
+func (m *model) addWideMachine() *member {
+	disks := []byte(`"dataDisks":[`)
+	for lun := 1; lun < 16; lun++ {
+		disks = fmt.Appendf(disks, `{"name":%q,"lun":%d},`, padded("data", 40), lun)
+	}
+	machine := &member{Member: driver.Member{Name: "shoot-wide"}}
+	machine.ProviderID, _ = m.cloud.AddUpstreamVM(machine.Name, bytes.Replace(m.cloud.Spec("shoot", nil), []byte(`"dataDisks":[`), disks, 1))
+	m.addMachine(machine)
+	m.logf("%s has %d resources", machine.Name, len(m.resourcesOf(machine)))
+	return machine
 }
 
 func padded(text string, length int) string {

@@ -61,6 +61,13 @@ func (m *model) addMachine(machine *member) {
 	}
 }
 
+// remove takes a machine out of the run, with its VM.
+func (m *model) remove(machine *member) {
+	m.cloud.RemoveVM(machine.Name)
+	m.members = slices.DeleteFunc(m.members, func(other *member) bool { return other == machine })
+	m.ids = slices.DeleteFunc(m.ids, func(id identity) bool { return id.owner == machine })
+}
+
 func (m *model) addResource(owner *member, kind, id string) {
 	name := kind + " " + path.Base(id)
 	m.ids = append(m.ids, identity{id, name, kind, owner})

@@ -101,8 +101,6 @@ func (m *model) store(member *member, text string) {
 
 // call makes one call for some machines, or for some volumes.
 func (m *model) call(ctx context.Context, members []*member) results {
-	m.outwaitStaleCopies()
-	defer m.outwaitStaleCopies()
 	m.noteRequest(members)
 	answers := results{}
 	report := func(result driver.MachineResult) {

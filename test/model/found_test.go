@@ -79,7 +79,7 @@ func (m *model) noteAnswer(member *member) {
 	})
 }
 
-func (m *model) noteLedger(member *member, old ledger) {
+func (m *model) noteLedger(member *member, old storedLedger) {
 	m.eachHistory(member, func(r resource, key string, h *history, x expectation) {
 		have := r.Tags[key]
 		listed, wasListed := member.stored.lists(r.kind, key, have), old.lists(r.kind, key, have)

@@ -10,8 +10,8 @@ import (
 // maxLedgerBytes leaves room for other annotations within the 256 KiB that Kubernetes allows.
 const maxLedgerBytes = 220 << 10
 
-// ledger is the model's own reading of what docs/ledger.md describes.
-type ledger struct {
+// storedLedger is the model's own reading of what docs/ledger.md describes.
+type storedLedger struct {
 	text    string
 	Version int
 	Tags    map[string]struct{ Values []ledgerValue }
@@ -19,8 +19,8 @@ type ledger struct {
 
 type ledgerValue struct{ Value, Kind string }
 
-func (m *model) readLedger(text string) ledger {
-	l := ledger{text: text}
+func (m *model) readLedger(text string) storedLedger {
+	l := storedLedger{text: text}
 	if err := json.Unmarshal([]byte(text), &l); err != nil {
 		m.fatalf("the ledger %s cannot be read: %v", text, err)
 	}
@@ -28,12 +28,12 @@ func (m *model) readLedger(text string) ledger {
 }
 
 // lists reports whether the ledger has a value of a key for a kind of resource.
-func (l ledger) lists(kind, key, value string) bool {
+func (l storedLedger) lists(kind, key, value string) bool {
 	return slices.ContainsFunc(l.Tags[key].Values, func(v ledgerValue) bool { return v.Value == value && v.reaches(kind) })
 }
 
 // has reports whether the ledger has any value of a key for a kind of resource.
-func (l ledger) has(kind, key string) bool {
+func (l storedLedger) has(kind, key string) bool {
 	return slices.ContainsFunc(l.Tags[key].Values, func(v ledgerValue) bool { return v.reaches(kind) })
 }
 

@@ -23,7 +23,7 @@ const (
 type member struct {
 	driver.Member
 	// stored is the ledger as a restart would find it.
-	stored ledger
+	stored storedLedger
 	// source and volumeID are set for a volume.
 	source   *corev1.PersistentVolumeSource
 	volumeID string

@@ -23,7 +23,7 @@ type modes struct {
 	dryRunChecksTags, checksTokenLast bool
 
 	azureCloud                                 string
-	diskLag                                    time.Duration
+	diskLag, diskOperationTime                 time.Duration
 	editStaleCopies, deleteByName, noTagsReads bool
 	slowPolls                                  int
 
@@ -46,10 +46,12 @@ func (m *model) drawModes() {
 	case *azuresim.Server:
 		d.azureCloud = pick(m, azuresim.Public, azuresim.Public, azuresim.China, azuresim.Government)
 		d.diskLag, d.slowPolls = pick(m, 0, 20*time.Millisecond, 5*time.Second), pick(m, 0, 0, 0, 2)
+		d.diskOperationTime = pick(m, 0, 0, 1500*time.Millisecond)
 		d.editStaleCopies, d.deleteByName, d.noTagsReads = m.oneIn(2), m.oneIn(2), m.oneIn(3)
 		cloud.SetPageSize(d.pageSize)
 		cloud.Play(d.azureCloud)
 		cloud.SetDiskLag(d.diskLag)
+		cloud.SetDiskOperationTime(d.diskOperationTime)
 		cloud.SlowOperations(d.slowPolls)
 		cloud.EditStaleCopies(d.editStaleCopies)
 		cloud.DeleteByName(d.deleteByName)
@@ -84,20 +86,11 @@ func (m *model) isDenied(r resource) bool {
 	return m.denied[r.name] || m.noRights && (m.name != "azure" || r.kind != instance)
 }
 
-// outwaitStaleCopies lets the Tags API catch up with the disks. The Azure provider heeds that lag only between the
-// writes of one call, so a write that closely follows another call's, or another writer's, can undo it.
-func (m *model) outwaitStaleCopies() {
-	if m.modes.editStaleCopies {
-		time.Sleep(m.modes.diskLag)
-	}
-}
-
 // withoutStaleCopies is for late writes, which land together and would undo each other.
 func (m *model) withoutStaleCopies(action func()) {
 	if cloud, ok := m.cloud.(*azuresim.Server); ok && m.modes.editStaleCopies {
 		cloud.EditStaleCopies(false)
 		defer cloud.EditStaleCopies(true)
-		defer m.outwaitStaleCopies()
 	}
 	action()
 }

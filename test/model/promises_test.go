@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // conditions say what a pass could not know or finish.

@@ -208,3 +208,12 @@ func TestAForeignValueIsNotOverwrittenUntilItIsInTheLedger(t *testing.T) {
 	s := asking(kv{"a": "1"}).declared(aws, "")
 	equal(t, "steps", words(s.Diff(s.Target("VM", tags.Instance, nil), kv{"a": "theirs"})), []string{"set a=1 (Unrecorded)"})
 }
+
+func TestAnOverwriteThatAStaleReadHidIsReported(t *testing.T) {
+	h := newHistory(aws, asking(kv{"a": "1"}), kv{"a": "theirs"})
+	h.ask(asking(kv{"a": "2"}))
+	// The write is turned down for its stale read, and sent again for the tags that the reply shows.
+	settled := h.settle(ledger.Progress{Target: h.target(), Before: h.have, After: kv{"a": "2"}, Acknowledged: h.Diff(h.target(), kv{"a": "1"}).Set})
+	equal(t, "replacements", settled.Replacements,
+		[]ledger.Replacement{{Resource: "VM", Step: ledger.Step{Key: "a", Value: "2", Old: new("theirs"), Cause: ledger.Overwrite, Foreign: true}}})
+}

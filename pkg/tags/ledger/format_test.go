@@ -34,7 +34,7 @@ const format2 = `{"version":2,"revision":7,"tags":{` +
 // format3 has the fields that this format added.
 const format3 = `{"version":3,"revision":2,"tags":{"team":{"values":[{"value":"platform","by":"policy"}],` +
 	`"found":{"VM m":{"value":"database"},"disk d":{"value":"","touched":true}},` +
-	`"firstRead":{"kinds":["instance","disk"],"unsent":["disk"],"done":["VM m"]}}},"ignored":["corp:*"]}`
+	`"firstRead":{"kinds":["instance","disk"],"unsent":{"disk":["4711"]},"done":["VM m"]}}},"ignored":["corp:*"]}`
 
 func parsed(t *testing.T, text string) *ledger.Ledger {
 	t.Helper()

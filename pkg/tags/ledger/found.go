@@ -20,8 +20,9 @@ type Found struct {
 type FirstRead struct {
 	// Kinds are those on which the policy has newly got the key.
 	Kinds KindList `json:"kinds"`
-	// Unsent are those of Kinds on which the policy's value has never been ours. An equal value there is foreign.
-	Unsent KindList `json:"unsent,omitempty"`
+	// Unsent holds, for each of Kinds, the values that the policy has added to the ledger since. On a resource that has
+	// yet to be read, an equal value is foreign.
+	Unsent map[tags.Kind][]string `json:"unsent,omitempty"`
 	// Done names the resources that have been read.
 	Done []string `json:"done,omitempty"`
 }
@@ -44,19 +45,31 @@ func (e *Entry) firstReadFor(values []Value, kinds []tags.Kind) *FirstRead {
 	}
 	for _, kind := range kinds {
 		was, _ := e.Winner(kind)
-		now, _ := (&Entry{Values: values}).Winner(kind)
-		if !now.By.IsPolicy() || was.By.IsPolicy() && !slices.Contains(old.Kinds, kind) {
+		now, requested := (&Entry{Values: values}).Winner(kind)
+		// The read is still owed when the key is dropped, or an equal value would be removed as ours.
+		owed := slices.Contains(old.Kinds, kind) && (now.By.IsPolicy() || !requested)
+		if gained := now.By.IsPolicy() && !was.By.IsPolicy(); !gained && !owed {
 			continue
 		}
 		next.Kinds = append(next.Kinds, kind)
-		if _, listed := e.listed(now.Text, kind); !listed && !e.AnyValue || now.Text == was.Text && slices.Contains(old.Unsent, kind) {
-			next.Unsent = append(next.Unsent, kind)
+		if unsent := slices.Concat(old.Unsent[kind], e.newTexts(values, kind)); len(unsent) > 0 {
+			next.Unsent = withEntry(next.Unsent, kind, unsent)
 		}
 	}
 	if next.Kinds == nil {
 		return nil
 	}
 	return &next
+}
+
+// newTexts returns the policy's values that the entry does not list for a kind of resource, also those that lose there.
+func (e *Entry) newTexts(values []Value, kind tags.Kind) (texts []string) {
+	for _, v := range values {
+		if _, listed := e.listed(v.Text, kind); v.By.IsPolicy() && v.Kind.Reaches(kind) && !listed && !e.AnyValue {
+			texts = append(texts, v.Text)
+		}
+	}
+	return texts
 }
 
 func (k slot) found() (Found, bool) {
@@ -75,8 +88,7 @@ func (k slot) holdsFound() bool {
 	if found, ok := k.found(); ok {
 		return k.holds(found.Value) || k.have != nil && !found.Touched
 	}
-	winner, _ := k.entry.Winner(k.target.Kind)
-	return k.holds(winner.Text) && k.unread() && slices.Contains(k.entry.FirstRead.Unsent, k.target.Kind)
+	return k.unread() && slices.ContainsFunc(k.entry.FirstRead.Unsent[k.target.Kind], k.holds)
 }
 
 // precedes reports whether a foreign value was there before the policy's value, as opposed to having replaced it or an
@@ -98,6 +110,8 @@ func (k slot) foundNow() (Found, bool) {
 	enforced := winner.By == tags.ByEnforced
 	_, isOwn := k.target.own[k.spelling]
 	switch {
+	case !requested && !recorded && k.holdsFound():
+		return Found{Value: *k.have}, true
 	case !requested && !isOwn:
 		return found, recorded
 	// An entry of the pool, class or claim takes the key over when it is applied.

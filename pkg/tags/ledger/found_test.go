@@ -98,6 +98,27 @@ func TestAResourceThatIsReadLaterHasItsValueFoundThen(t *testing.T) {
 	equal(t, "awaits a read", s.Ledger.AwaitsRead(), false)
 }
 
+func TestAValueIsFoundThatEqualsOneWhichLoses(t *testing.T) {
+	h := newHistory(aws, pool{policy: "enforced: {vm: {a: wide}, instance: {a: narrow}}"}, kv{"a": "wide"})
+	h.write()
+	h.play("none", "")
+	h.write()
+	equal(t, "tags", h.have, kv{"a": "wide"})
+}
+
+func TestAnEqualValueIsFoundIfThePolicyChangesBeforeItsFirstRead(t *testing.T) {
+	for _, then := range []string{"none", "enforced"} {
+		h := newHistory(aws, pool{}, kv{"a": "e"})
+		h.play("enforced", "e")
+		h.Note(nil, false)
+		h.play(then, "f")
+		h.write()
+		h.play("none", "")
+		h.write()
+		equal(t, then, h.have, kv{"a": "e"})
+	}
+}
+
 func TestAStaleReadDoesNotPassForARestoredValue(t *testing.T) {
 	for _, then := range []string{"none", "default"} {
 		h := newHistory(aws, pool{policy: "enforced: {vm: {a: e}}"}, kv{"a": "x"})

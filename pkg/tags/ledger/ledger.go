@@ -190,9 +190,9 @@ func valuesOf(planned []tags.Value) []Value {
 	return values
 }
 
-func withEntry[V any](m map[string]V, key string, value V) map[string]V {
+func withEntry[K comparable, V any](m map[K]V, key K, value V) map[K]V {
 	if m == nil {
-		m = map[string]V{}
+		m = map[K]V{}
 	}
 	m[key] = value
 	return m

@@ -58,18 +58,19 @@ type Replacement struct {
 
 // settleReplaced deletes a value from Replaced once it has been overwritten. It returns the overwrite if no pass has
 // reported it. before and after are the key's slots at the start and the end of the pass.
-func settleReplaced(before, after slot, acknowledged, reached bool) []Replacement {
+func settleReplaced(before, after slot, acknowledged []Step, reached bool) []Replacement {
 	name := before.target.Name
 	old, noted := before.entry.Replaced[name]
 	if !noted {
 		return nil
 	}
-	for i, k := range []slot{before, after} {
+	for _, k := range []slot{before, after} {
 		if _, listed := k.listed(); !listed || k.holds(old) {
 			continue
 		}
 		delete(k.entry.Replaced, name)
-		if i > 0 && acknowledged {
+		// A write that found our value in place already, after a stale read, has reported nothing.
+		if slices.ContainsFunc(acknowledged, func(step Step) bool { return k.target.key(step.Key) == k.key && step.Foreign && *step.Old == old }) {
 			return nil
 		}
 		step := Step{Key: k.spelling, Value: *k.have, Old: &old, Cause: Overwrite, Foreign: true}

@@ -147,7 +147,7 @@ func (k *keyPass) add(r resourcePass) {
 	if k.AnyValue && before.have != nil && !slices.ContainsFunc(k.Values, Value{Text: *before.have}.same) {
 		k.Values = slices.Insert(k.Values, 0, Value{Text: *before.have, Dropped: true})
 	}
-	k.replacements = append(k.replacements, settleReplaced(before, after, acknowledged, reached)...)
+	k.replacements = append(k.replacements, settleReplaced(before, after, r.Acknowledged, reached)...)
 	k.slots = append(k.slots, after)
 }
 

@@ -70,7 +70,7 @@ func (m *model) land() {
 	}
 	before := m.snapshot()
 	m.logf("%d late writes land", m.world.Late())
-	m.withoutStaleCopies(m.world.Land)
+	m.landAtOnce()
 	if m.held = false; m.lateSince.Before(m.unseenSince) {
 		m.unseenSince = m.lateSince
 	}

@@ -28,6 +28,16 @@ func (m *model) requestFor(key string) string {
 	return fmt.Sprint(asked, m.policy, m.claimKeys[key])
 }
 
+// asksFor reports whether some entry has this value for a kind of resource, whether or not it wins.
+func (m *model) asksFor(kind, key, value string) bool {
+	for e, text := range m.entries {
+		if e.key == key && e.reaches(kind) && text == value {
+			return true
+		}
+	}
+	return false
+}
+
 func (m *model) noteRequest(members []*member) {
 	requests := kv{}
 	for _, key := range keys {
@@ -37,7 +47,7 @@ func (m *model) noteRequest(members []*member) {
 		m.eachHistory(member, func(r resource, key string, h *history, x expectation) {
 			source := x.source[key]
 			if member.stored.has(r.kind, key) && requests[key] != h.request {
-				h.edited(member.stored.lists(r.kind, key, x.tags[key]))
+				h.edited(member.stored.lists(r.kind, key, x.tags[key]) || m.asksFor(r.kind, key, h.wanted))
 			}
 			switch {
 			case !member.stored.has(r.kind, key):
@@ -48,7 +58,7 @@ func (m *model) noteRequest(members []*member) {
 				h.unwanted()
 			}
 			h.replaced = h.replaced && (source == enforced || x.noPolicy && source == "")
-			h.request, h.shown = requests[key], nothing
+			h.request, h.wanted, h.shown = requests[key], x.tags[key], nothing
 		})
 	}
 }

@@ -51,8 +51,8 @@ type history struct {
 	candidates map[string]bool
 	// replaced says that an enforced value has replaced a found one, which drift must now leave on record.
 	replaced bool
-	// request is what the last call asked of the key, and shown what its reads showed.
-	request, shown string
+	// request is what the last call asked of the key, wanted the value that won, and shown what its reads showed.
+	request, wanted, shown string
 	// planted holds the equal values that another writer has ever set.
 	planted map[string]bool
 }
@@ -112,7 +112,7 @@ func (h *history) otherWrote(value string) {
 }
 
 // edited notes a call with another request for a key that the ledger has. keptText says that the ledger has the
-// wanted value already, as after a move between the policy's sections.
+// new value already, as after a move between the policy's sections, or that the old one is only overridden.
 func (h *history) edited(keptText bool) {
 	switch {
 	// The driver cannot tell a value that it has yet to read from one that came after a write of the earlier request.

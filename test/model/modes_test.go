@@ -86,11 +86,14 @@ func (m *model) isDenied(r resource) bool {
 	return m.denied[r.name] || m.noRights && (m.name != "azure" || r.kind != instance)
 }
 
-// withoutStaleCopies is for late writes, which land together and would undo each other.
-func (m *model) withoutStaleCopies(action func()) {
-	if cloud, ok := m.cloud.(*azuresim.Server); ok && m.modes.editStaleCopies {
+// landAtOnce carries out the late writes. On Azure's disks they would otherwise start their operations only now, and
+// undo each other by their stale copies, which no driver can help.
+func (m *model) landAtOnce() {
+	if cloud, ok := m.cloud.(*azuresim.Server); ok {
 		cloud.EditStaleCopies(false)
-		defer cloud.EditStaleCopies(true)
+		cloud.SetDiskOperationTime(0)
+		defer cloud.EditStaleCopies(m.modes.editStaleCopies)
+		defer cloud.SetDiskOperationTime(m.modes.diskOperationTime)
 	}
-	action()
+	m.world.Land()
 }

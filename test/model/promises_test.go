@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -44,6 +45,8 @@ func (m *model) checkedPass(ctx context.Context, c conditions) results {
 	}
 	m.before = m.snapshot()
 	heard := m.pass(ctx)
+	// An operation whose reply was lost is still the pass's doing.
+	time.Sleep(m.modes.diskOperationTime)
 	for _, r := range m.resources() {
 		x, before := m.expect(r.identity), m.before[r.name]
 		m.evictedFrom[r.name] = m.evictedFrom[r.name] || m.mayEvict(r, "tier", x)
@@ -200,9 +203,9 @@ func (m *model) checkRemoval(r resource, key, value string, x expectation, c con
 		return
 	case x.tags[key] != "" || x.doubt && !byPolicy && !x.inherits || x.noPolicy && isPolicys(value):
 		m.fatalf("%s=%s went from %s although it is wanted, in doubt or a missing policy's", key, value, r.name)
-	// A full resource on a cloud without atomic writes has neither key for a moment. One that a flood has filled has
-	// no room for most of the new keys.
-	case c.stale || c.interrupted && m.crowded(r) && m.name != "gcp" || m.flooding:
+	// A full resource on a cloud without atomic writes has neither key for a moment, and for as long as the cloud
+	// refuses both. One that a flood has filled has no room for most of the new keys.
+	case c.stale || (c.interrupted || m.refused[key]) && m.crowded(r) && m.name != "gcp" || m.flooding:
 		return
 	}
 	for _, successor := range keys {

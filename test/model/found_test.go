@@ -70,8 +70,13 @@ func (m *model) noteRead(shown driver.Resource) {
 	}
 	x := m.expect(r.identity)
 	for _, key := range keys {
-		if value := shown.Tags[key]; isPolicy(x.source[key]) && (value == nothing || m.isTheirs(r.identity, key, value)) {
-			m.histories[place{r.name, key}].read(value, x.source[key])
+		value, h := shown.Tags[key], m.histories[place{r.name, key}]
+		switch {
+		case value != nothing && !m.isTheirs(r.identity, key, value):
+		case isPolicy(x.source[key]):
+			h.read(value, x.source[key])
+		case r.owner.stored.has(r.kind, key):
+			h.readUnasked(value)
 		}
 	}
 }

@@ -156,6 +156,14 @@ func (h *history) read(value, source string) {
 	}
 }
 
+// readUnasked is read for a key that the policy does not ask for. The ledger can still be about an earlier policy, as in
+// a pause or while the Secret is missing.
+func (h *history) readUnasked(value string) {
+	if !h.replaced && h.standings[value] != drift && (value != nothing || h.stage < reached) {
+		h.mayFind(value, enforced)
+	}
+}
+
 // adopted notes that the ledger now lists another writer's value as the driver's own.
 func (h *history) adopted(value, source string) {
 	if h.standings[value].isFound() && isPolicy(source) {

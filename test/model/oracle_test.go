@@ -224,6 +224,10 @@ func (m *model) deniesEntry(member *member) bool {
 			if !e.reaches(r.kind) || e.source == class || x.noPolicy && isPolicy(e.source) {
 				continue
 			}
+			// Without the Secret, an ignored key is only compared.
+			if x.noPolicy && m.asksFor(r.kind, e.key, r.Tags[e.key]) {
+				continue
+			}
 			if x.ignored[e.key] || e.source == pool && (x.forbidden(e.key) || x.source[e.key] == enforced && x.tags[e.key] != value) {
 				return true
 			}

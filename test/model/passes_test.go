@@ -104,6 +104,12 @@ func (m *model) sweeps() {
 		}
 	}
 	heard := m.cleanPass()
+	// The simulator ends a slow update of a VM only after so many direct reads, however much time passes.
+	for range m.modes.slowPolls {
+		if slices.ContainsFunc(m.members, func(member *member) bool { return heard[member.Name] != nil && heard[member.Name].Transient }) {
+			heard = m.cleanPass()
+		}
+	}
 	m.checkNothingIsHeldUp(heard)
 	before, late := m.snapshot(), m.world.Late()
 	if m.cleanPass(); m.world.Late() == late && !contended(slices.Collect(maps.Values(heard))...) {

@@ -32,7 +32,8 @@ func (m *model) checkBystanders(before map[string]resource) {
 
 func (m *model) checkUnchanged(before map[string]resource, by string) {
 	for _, r := range m.resources() {
-		if r.Version != before[r.name].Version {
+		// Each sweep tries a refused key on another resource, and a full one makes room for that, once.
+		if r.Version != before[r.name].Version && !(m.crowded(r) && m.refusesAny()) {
 			m.fatalf("%s wrote to %s", by, r.name)
 		}
 	}
@@ -73,7 +74,7 @@ func (m *model) checkResult(member *member, resp *driver.UpdateMachineResponse, 
 				m.fatalf("%s is Synced, and %s has %s=%q", member.Name, r.name, wrong[0], r.Tags[wrong[0]])
 			}
 		}
-		if m.deniesEntry(member) || m.policy == unreadable {
+		if m.policy == unreadable || m.deniesEntry(member) && (m.policy == readable || !c.stale) {
 			m.fatalf("%s is Synced although the policy denies an entry or cannot be read", member.Name)
 		}
 	}
@@ -207,6 +208,9 @@ func (m *model) checkRemoval(r resource, key, value string, x expectation, c con
 	// refuses both. One that a flood has filled has no room for most of the new keys.
 	case c.stale || (c.interrupted || m.refused[key]) && m.crowded(r) && m.name != "gcp" || m.flooding:
 		return
+	// A key that claims may not ask for has no new name to wait for.
+	case x.forbidden(key) && !isPolicys(value):
+		return
 	}
 	for _, successor := range keys {
 		source := x.source[successor]
@@ -228,13 +232,22 @@ func (m *model) checkNothingIsHeldUp(heard results) {
 			continue
 		}
 		wrong := m.differences(r)
-		unmet := slices.ContainsFunc(wrong, func(key string) bool { return m.refused[key] && x.tags[key] != "" })
+		unmet := slices.ContainsFunc(keys, func(key string) bool { return m.refused[key] && m.mayNeedSet(r, key, x) })
 		for _, key := range wrong {
 			if !m.mayWait(r, key, x, unmet) {
 				m.fatalf("after the sweeps %s has %s=%q", r.name, key, r.Tags[key])
 			}
 		}
 	}
+}
+
+// mayNeedSet reports whether the driver may have to write a requested key, by any of the values that it may have found.
+func (m *model) mayNeedSet(r resource, key string, x expectation) bool {
+	have, h := r.Tags[key], m.histories[place{r.name, key}]
+	if x.source[key] == defaults && len(h.candidates) > 1 {
+		return true
+	}
+	return x.tags[key] != "" && (have == nothing || !m.complies(r, key, x))
 }
 
 // mayWait reports whether there is a reason for a key to differ still. unmet says that the cloud refuses a wanted tag.

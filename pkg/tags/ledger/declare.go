@@ -20,12 +20,7 @@ func (s *Subject) Declare(now time.Time) (changed bool) {
 	// Neither a pause nor an unreadable policy holds back a launch.
 	if s.stop() == "" || s.Launching {
 		changed = s.forgetIgnored() || changed
-		for more := true; more; {
-			edited, lacksRoom := s.declareKeys(now)
-			// Room is handed out by a generous estimate. What that has left over is handed out too, so that the next call
-			// changes nothing.
-			changed, more = changed || edited, lacksRoom && s.remeasure()
-		}
+		changed = s.declareKeys(now) || changed
 	}
 	if changed {
 		s.Ledger.Revision, s.Ledger.RefusedSwaps = s.Ledger.Revision%maxRevision+1, nil
@@ -55,15 +50,13 @@ func (s *Subject) forgetIgnored() (changed bool) {
 }
 
 // declareKeys brings each entry up to date, as far as there is room. Enforced and required keys come first.
-func (s *Subject) declareKeys(now time.Time) (changed, lacksRoom bool) {
+func (s *Subject) declareKeys(now time.Time) (changed bool) {
 	for _, key := range s.keysToDeclare() {
 		e := s.Ledger.entry(key)
 		wanted, fallbacks := s.inEffect(key, e), s.fallbacks(key, e)
 		admit := func(values []Value) []Value {
 			return slices.DeleteFunc(values, func(v Value) bool {
-				fits := slices.ContainsFunc(e.Values, v.same) || s.makeRoom(v.By, key.Name, v.Text)
-				lacksRoom = lacksRoom || !fits
-				return !fits
+				return !slices.ContainsFunc(e.Values, v.same) && !s.makeRoom(v.By, key.Name, v.Text)
 			})
 		}
 		values := admit(slices.Clone(wanted))
@@ -78,7 +71,7 @@ func (s *Subject) declareKeys(now time.Time) (changed, lacksRoom bool) {
 			changed = true
 		}
 	}
-	return changed, lacksRoom
+	return changed
 }
 
 // keysToDeclare returns the keys whose entries may have to change.

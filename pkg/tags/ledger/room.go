@@ -44,7 +44,12 @@ func givesWay(by tags.Author) int {
 // ledger. It must then be stored first.
 func (s *Subject) NoteDisplaced(t Target, removals []Step) (changed bool) {
 	for _, step := range removals {
-		if s.MayDisplace(t, step) || !s.makeRoom(tags.ByEnforced, step.Key, step.Value, step.Value, t.Name) {
+		// A pool's swaps must not use up the room that is kept for enforced values.
+		by := tags.ByPool
+		if step.Demanded {
+			by = tags.ByEnforced
+		}
+		if s.MayDisplace(t, step) || !s.makeRoom(by, step.Key, step.Value, step.Value, t.Name) {
 			continue
 		}
 		e := s.Ledger.entry(t.key(step.Key))

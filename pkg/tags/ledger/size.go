@@ -30,10 +30,14 @@ func (s *Subject) limitFor(by tags.Author) int {
 // makeRoom reports whether the ledger can take these texts for an author, and counts them if so.
 func (s *Subject) makeRoom(by tags.Author, texts ...string) bool {
 	added := len(encode(texts)) + overhead
-	if s.size+added > s.limitFor(by) && (!s.Ledger.shedProgress() || !s.remeasure() || s.size+added > s.limitFor(by)) {
+	// The estimate is generous. What it has left over is handed out now, or each further call would cost a write for it.
+	if s.size+added > s.limitFor(by) && (s.Ledger.shedProgress() || s.estimated) {
+		s.remeasure()
+	}
+	if s.size+added > s.limitFor(by) {
 		return false
 	}
-	s.size += added
+	s.size, s.estimated = s.size+added, true
 	return true
 }
 
@@ -42,11 +46,8 @@ func (s *Subject) isFull(by tags.Author) bool {
 	return s.size+largestAddition > s.limitFor(by)
 }
 
-// remeasure replaces the estimate of the size with the real one, and reports whether that is smaller.
-func (s *Subject) remeasure() (smaller bool) {
-	estimate := s.size
-	s.size = len(s.Ledger.String())
-	return s.size < estimate
+func (s *Subject) remeasure() {
+	s.size, s.estimated = len(s.Ledger.String()), false
 }
 
 // Stored returns the ledger's stored form, without the detail of its progress if that would take the room of values.

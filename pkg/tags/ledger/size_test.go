@@ -90,3 +90,23 @@ func TestProgressGivesWayToValues(t *testing.T) {
 	s = ledger.Open(s.Plan, stored, ledger.Situation{})
 	equal(t, "cause", s.Diff(disks[0].Target, nil).Set[0].Cause, ledger.Edit)
 }
+
+func TestAPoolsSwapsLeaveRoomForEnforcedValues(t *testing.T) {
+	old := numbered("old", 45, strings.Repeat("v", 250))
+	s := asking(numbered("new", 45, "v")).declared(azure, asking(old).declared(azure, "").Stored())
+	noteAll := func() (changed bool) {
+		for disk := range numbered(strings.Repeat("disk", 15), 18, "") {
+			target := s.Target(disk, tags.Disk, nil)
+			changed = s.NoteDisplaced(target, s.Diff(target, old).Drop) || changed
+		}
+		s = ledger.Open(s.Plan, s.Stored(), s.Situation)
+		return changed
+	}
+	equal(t, "the first pass changes the ledger", noteAll(), true)
+	equal(t, "so does the second", noteAll(), false)
+	s = pool{policy: "enforced: {vm: {a: e}}"}.declared(azure, s.Stored())
+	equal(t, "steps", stepsOn(s, tags.Instance, nil, nil)[:1], []string{"set a=e (edit)"})
+	if size := len(s.Stored()); size > ledger.MaxSize+(10<<10) {
+		t.Errorf("the ledger has %d bytes", size)
+	}
+}

@@ -28,8 +28,9 @@ type Subject struct {
 
 	// ignores reports whether a cloud key belongs to someone else, by the policy or, without one, by the last.
 	ignores func(key string) bool
-	// size is no less than the length of the stored form.
-	size int
+	// size is no less than the length of the stored form. estimated says that it may be more.
+	size      int
+	estimated bool
 }
 
 // Open returns the Subject for a plan and a stored ledger.

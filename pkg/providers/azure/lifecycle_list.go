@@ -3,6 +3,8 @@ package azure
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
@@ -35,8 +37,8 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 		}
 	}
 	machines := map[string]string{}
-	for name, listed := range hasVM {
-		if !listed {
+	for _, name := range slices.Sorted(maps.Keys(hasVM)) {
+		if !hasVM[name] {
 			// A tag on a NIC or disk must not get a VM deleted that is not tagged as this cluster's node itself.
 			vm, err := group.find(ctx, vmAPI, name)
 			if err != nil {

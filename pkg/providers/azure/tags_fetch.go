@@ -3,6 +3,7 @@ package azure
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,13 +38,18 @@ func (l lookups) add(name string) *lookup {
 	return l[key]
 }
 
+// inOrder makes the order of requests the same in every run.
+func (l lookups) inOrder() []*lookup {
+	return slices.SortedFunc(maps.Values(l), func(a, b *lookup) int { return strings.Compare(a.name, b.name) })
+}
+
 // fetch reads resources of one kind, from the group's list if that takes fewer requests. A list can lag, so what
 // it lacks is read directly.
 func (g *resourceGroup) fetch(ctx context.Context, api *api, wanted lookups, machines int) {
 	listErr := g.list(ctx, api, wanted, g.affordablePages(api, len(wanted), machines))
 	var gets errgroup.Group
 	gets.SetLimit(concurrentGets)
-	for _, l := range wanted {
+	for _, l := range wanted.inOrder() {
 		switch {
 		case l.record != nil:
 		case listErr != nil:
@@ -68,7 +74,7 @@ func (g *resourceGroup) fetch(ctx context.Context, api *api, wanted lookups, mac
 func (g *resourceGroup) examineFailed(ctx context.Context, vms lookups) {
 	var gets errgroup.Group
 	gets.SetLimit(concurrentGets)
-	for _, l := range vms {
+	for _, l := range vms.inOrder() {
 		if l.record != nil && l.record.failed {
 			gets.Go(func() error {
 				l.record, l.err = g.getAt(ctx, vmAPI, g.statusLink(l.name))

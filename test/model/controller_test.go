@@ -129,7 +129,8 @@ func (m *model) launch() {
 	if number == m.modes.launches || m.noRights && m.name == "gcp" {
 		return
 	}
-	machine := &member{Member: driver.Member{Name: fmt.Sprint("shoot-new", number)}, launched: true}
+	machine := newMember(fmt.Sprint("shoot-new", number))
+	machine.launched = true
 	m.logf("launch %s", machine.Name)
 	m.store(machine, m.call(m.t.Context(), []*member{machine})[machine.Name].Record)
 	pool, ctx := m.pool(), driver.WithPolicy(m.t.Context(), m.policySecret())

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"strings"
 	"time"
-
-	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 
 // bulk begins the keys of a flood.
@@ -71,7 +69,7 @@ func (m *model) addWideMachine() *member {
 	for lun := 1; lun < 16; lun++ {
 		disks = fmt.Appendf(disks, `{"name":%q,"lun":%d},`, padded("data", 40), lun)
 	}
-	machine := &member{Member: driver.Member{Name: "shoot-wide"}}
+	machine := newMember("shoot-wide")
 	machine.ProviderID, _ = m.cloud.AddUpstreamVM(machine.Name, bytes.Replace(m.cloud.Spec("shoot", nil), []byte(`"dataDisks":[`), disks, 1))
 	m.addMachine(machine)
 	m.logf("%s has %d resources", machine.Name, len(m.resourcesOf(machine)))

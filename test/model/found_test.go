@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -46,6 +47,9 @@ func (m *model) noteRequest(members []*member) {
 	for _, member := range members {
 		m.eachHistory(member, func(r resource, key string, h *history, x expectation) {
 			source := x.source[key]
+			if requests[key] != h.request || !x.applies(key) {
+				delete(member.quietSince, key)
+			}
 			if member.stored.has(r.kind, key) && requests[key] != h.request {
 				h.edited(member.stored.lists(r.kind, key, x.tags[key]) || m.asksFor(r.kind, key, h.wanted))
 			}
@@ -73,6 +77,9 @@ func (m *model) noteRead(shown driver.Resource) {
 		value, h := shown.Tags[key], m.histories[place{r.name, key}]
 		switch {
 		case value != nothing && !m.isTheirs(r.identity, key, value):
+			if value != r.Tags[key] && !r.owner.stored.lists(r.kind, key, value) {
+				m.outdated[key+"="+value] = true
+			}
 		case isPolicy(x.source[key]):
 			h.read(value, x.source[key])
 		case r.owner.stored.has(r.kind, key):
@@ -124,6 +131,9 @@ func (m *model) noteRestart() {
 	for _, h := range m.histories {
 		h.restarted()
 	}
+	for _, member := range m.members {
+		clear(member.quietSince)
+	}
 }
 
 // noteCleanPass notes what the driver knows after a pass in which no call went wrong.
@@ -137,13 +147,26 @@ func (m *model) noteCleanPass(member *member) {
 		case have == x.tags[key] && (source == enforced || !h.mayHaveFound(have)):
 			h.stage = max(h.stage, reached)
 		case source == defaults && have != nothing && h.standings[have].isFound() && m.world.Late() == 0:
-			h.stage = keeping
-			h.settleOn(have)
+			// Soon after a write the driver cannot know whether a read is stale, so it may hold on to an earlier value.
+			if h.stage = keeping; member.isAtRest(key) {
+				h.settleOn(have)
+			}
 		}
 		if member.Record == member.stored.text {
 			h.stored()
 		}
 	})
+	for _, key := range keys {
+		if _, quiet := member.quietSince[key]; !quiet {
+			member.quietSince[key] = time.Now()
+		}
+	}
+}
+
+// isAtRest reports whether the driver has seen a key go without a write or an edit for longer than a write can take.
+func (member *member) isAtRest(key string) bool {
+	since, quiet := member.quietSince[key]
+	return quiet && time.Since(since) > lateWrites+time.Minute
 }
 
 // checkWrite judges a write by the tags that the driver believes the resources to have, before it is sent.
@@ -157,6 +180,9 @@ func (m *model) checkWrite(change driver.Change) {
 		m.checkMayWrite(r, change, x)
 		for _, key := range keys {
 			h := m.histories[place{r.name, key}]
+			if change.Set[key] != "" || change.Remove[key] != "" {
+				delete(r.owner.quietSince, key)
+			}
 			if value, ok := change.Set[key]; ok {
 				m.checkSet(r, key, believed.Tags[key], value, x)
 			}

@@ -46,8 +46,8 @@ const (
 type history struct {
 	stage     stage
 	standings map[string]standing
-	// candidates holds what the driver may have recorded as found. It is true for those seen under an enforced tag,
-	// which a later value need not replace.
+	// candidates holds what the driver may have recorded as found. It is true for those that a later value need not
+	// replace: all but a kept one that has come to rest.
 	candidates map[string]bool
 	// replaced says that an enforced value has replaced a found one, which drift must now leave on record.
 	replaced bool
@@ -79,12 +79,14 @@ func (h *history) mayHaveFoundSomething() bool {
 }
 
 func (h *history) mayFind(value, source string) {
-	h.candidates[value] = h.candidates[value] || source == enforced && value != nothing
+	if !h.mayHaveFound(value) || source == enforced {
+		h.candidates[value] = value != nothing
+	}
 }
 
-// mustFind rules out all other candidates but those that were recorded under an enforced tag.
+// mustFind rules out all other candidates that the driver must have given up.
 func (h *history) mustFind(value, source string) {
-	maps.DeleteFunc(h.candidates, func(_ string, underEnforced bool) bool { return !underEnforced })
+	maps.DeleteFunc(h.candidates, func(_ string, lasts bool) bool { return !lasts })
 	h.mayFind(value, source)
 }
 

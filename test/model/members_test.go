@@ -3,6 +3,7 @@ package model
 import (
 	"path"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,6 +31,12 @@ type member struct {
 	launched bool
 	// ignored holds the keys that the last policy which the driver applied to this member ignores.
 	ignored map[string]bool
+	// quietSince holds, for each key, the first clean pass after its last write or edit.
+	quietSince map[string]time.Time
+}
+
+func newMember(name string) *member {
+	return &member{Member: driver.Member{Name: name}, quietSince: map[string]time.Time{}}
 }
 
 func (member *member) isVolume() bool {

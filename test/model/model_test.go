@@ -97,6 +97,8 @@ type evidence struct {
 	// unreported holds the foreign values that were overwritten, and erased the tags that another writer took off.
 	unreported map[place]string
 	erased     map[place]bool
+	// outdated holds the tags of ours that a stale read has shown after they had left the resource and the ledger.
+	outdated map[string]bool
 }
 
 func TestMain(m *testing.M) {
@@ -151,7 +153,7 @@ func newModel(t *testing.T, name string, seed uint64, cloud simulators.Simulator
 		delays:    delays{lateKeys: map[place]bool{}, unseenSince: time.Now()},
 		evidence: evidence{
 			histories: map[place]*history{}, protected: map[place]string{}, evictedFrom: map[string]bool{},
-			unreported: map[place]string{}, erased: map[place]bool{},
+			unreported: map[place]string{}, erased: map[place]bool{}, outdated: map[string]bool{},
 		},
 	}
 	m.class.Name = "class"
@@ -160,7 +162,7 @@ func newModel(t *testing.T, name string, seed uint64, cloud simulators.Simulator
 	m.drawModes()
 	m.ask(entries{})
 	for i := range m.modes.machines {
-		machine := &member{Member: driver.Member{Name: fmt.Sprint("shoot-m", i)}}
+		machine := newMember(fmt.Sprint("shoot-m", i))
 		machine.ProviderID, _ = cloud.AddUpstreamVM(machine.Name, m.class.ProviderSpec.Raw)
 		m.addMachine(machine)
 	}

@@ -119,10 +119,16 @@ func (m *model) checkHolds(before, after resource, x expectation) {
 		}
 		takenBack := x.policyDropped(key, old) && m.histories[place{after.name, key}].mayHaveFound(now)
 		// On a full resource, a tag goes to make room for an enforced one, and comes back if that is refused.
-		if !takenBack && (x.source[key] != enforced || now != x.tags[key]) && !m.mayEvict(after, key, x) {
+		evicted := m.mayEvict(after, key, x) || old == nothing && m.evictedFrom[after.name] && lacksEnforced(after, x)
+		if !takenBack && !evicted && (x.source[key] != enforced || now != x.tags[key]) {
 			m.fatalf("%s went from %q to %q on %s although the pool is paused", key, old, now, after.name)
 		}
 	}
+}
+
+// lacksEnforced reports whether a resource lacks a tag that the policy enforces.
+func lacksEnforced(r resource, x expectation) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { return x.source[key] == enforced && r.Tags[key] != x.tags[key] })
 }
 
 // checkProtected sees that an enforced tag outlives the policy's Secret.
@@ -144,7 +150,8 @@ func (m *model) checkChange(change driver.TagChange) {
 	if change.Held || change.Old == nil {
 		return
 	}
-	if change.Cause == "overwrite" && strings.HasPrefix(*change.Old, ours) && !m.ignored[change.Key] {
+	mayLookForeign := m.ignored[change.Key] || m.outdated[change.Key+"="+*change.Old]
+	if change.Cause == "overwrite" && strings.HasPrefix(*change.Old, ours) && !mayLookForeign {
 		m.fatalf("our own %s=%s on %s is reported as overwritten", change.Key, *change.Old, change.Resource)
 	}
 	if change.Cause != "edit" {
@@ -244,10 +251,10 @@ func (m *model) checkNothingIsHeldUp(heard results) {
 // mayNeedSet reports whether the driver may have to write a requested key, by any of the values that it may have found.
 func (m *model) mayNeedSet(r resource, key string, x expectation) bool {
 	have, h := r.Tags[key], m.histories[place{r.name, key}]
-	if x.source[key] == defaults && len(h.candidates) > 1 {
-		return true
+	if x.source[key] == defaults {
+		return have == nothing || len(h.candidates) > 1 || !m.complies(r, key, x)
 	}
-	return x.tags[key] != "" && (have == nothing || !m.complies(r, key, x))
+	return x.tags[key] != "" && have != x.tags[key]
 }
 
 // mayWait reports whether there is a reason for a key to differ still. unmet says that the cloud refuses a wanted tag.

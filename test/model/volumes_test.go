@@ -25,7 +25,8 @@ func (m *model) addVolumes() {
 		{Name: forged, Cluster: "other"},
 	} {
 		id, source := m.cloud.AddVolume(v)
-		added := &member{Member: driver.Member{Name: v.Name}, source: &source, volumeID: id}
+		added := newMember(v.Name)
+		added.source, added.volumeID = &source, id
 		if m.members = append(m.members, added); v.Name != forged {
 			m.addResource(added, volume, id)
 		}

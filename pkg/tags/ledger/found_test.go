@@ -119,6 +119,20 @@ func TestAnEqualValueIsFoundIfThePolicyChangesBeforeItsFirstRead(t *testing.T) {
 	}
 }
 
+func TestAFoundValueIsForgottenOnceItsKeyIsOnlyForOtherKinds(t *testing.T) {
+	h := newHistory(aws, pool{policy: "enforced: {vm: {a: e}}"}, kv{"a": "x"})
+	h.write()
+	h.ask(pool{policy: "enforced: {disk: {a: e}}"})
+	h.write()
+	h.play("owner", "-")
+	h.rest()
+	for _, then := range []string{"enforced", "none"} {
+		h.play(then, "e")
+		h.write()
+	}
+	equal(t, "tags", h.have, nil)
+}
+
 func TestAStaleReadDoesNotPassForARestoredValue(t *testing.T) {
 	for _, then := range []string{"none", "default"} {
 		h := newHistory(aws, pool{policy: "enforced: {vm: {a: e}}"}, kv{"a": "x"})

@@ -209,6 +209,12 @@ func (k *keyPass) trim(now time.Time) bool {
 		delete(k.subject.Ledger.section(k.key.Network), k.key.Name)
 		return true
 	}
+	// A found value leaves with the last value in whose place it could come back, also if the key stays for other kinds.
+	for _, after := range k.slots {
+		if !slices.ContainsFunc(k.Values, func(v Value) bool { return v.Kind.Reaches(after.target.Kind) }) {
+			delete(k.Found, after.target.Name)
+		}
+	}
 	return len(k.Values) < count
 }
 

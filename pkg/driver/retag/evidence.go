@@ -108,9 +108,9 @@ func (ts *trials) expectedDenial(r *resource, step ledger.Step) *driver.Error {
 
 // presume gives up a step if the pass has seen enough to know that the cloud would refuse it, and reports whether it did.
 func (ts *trials) presume(r *resource, step ledger.Step) bool {
-	// A precaution guards against our own recent write, and there has been none if the resource denies those.
+	// A removal as a precaution guards against a value that we have just set, and a resource that denies that has none.
 	err := ts.refusals.get(resourceScope(r, false)).err
-	if !step.Precaution || err == nil {
+	if !step.Precaution || !step.Remove || err == nil {
 		err = cmp.Or(ts.presumedDenial(r, step), ts.presumedTagRefusal(r, step))
 	}
 	if err != nil {

@@ -195,6 +195,17 @@ func TestAStaleReadDoesNotHideARevert(t *testing.T) {
 	f.sync(kv{"a": "blue"}, driver.Synced, "")
 }
 
+func TestAnEarlierDenialDoesNotLetAStaleReadHideARemoval(t *testing.T) {
+	f := newFleet(t, 1).settle(kv{"a": "blue"})
+	f.refuse = setting(errUnauthorized, "b")
+	f.pass(kv{"a": "blue", "b": "1"})
+	f.refuse = nil
+	f.pass(nil)
+	f.observed = func(o *driver.Observation) { o.Resources[0].Tags = kv{"a": "blue"} }
+	f.pass(kv{"a": "blue"})
+	equal(t, "tags", f.of("vm0"), kv{"a": "blue"})
+}
+
 func TestATagThatNeverLandedIsNoFaultOnceDropped(t *testing.T) {
 	f := newFleet(t, 20)
 	f.batch, f.refuse = 1000, on("", errUnauthorized)

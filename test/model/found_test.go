@@ -56,7 +56,7 @@ func (m *model) noteRequest(members []*member) {
 			switch {
 			case !member.stored.has(r.kind, key):
 			case source == pool || source == class || x.ignored[key]:
-				h.takenOver()
+				h.lost()
 			// A missing policy's tags stay as they are, and so does what it found.
 			case source == "" && !x.noPolicy:
 				h.unwanted()
@@ -80,6 +80,9 @@ func (m *model) noteRead(shown driver.Resource) {
 			if value != r.Tags[key] && !r.owner.stored.lists(r.kind, key, value) {
 				m.outdated[key+"="+value] = true
 			}
+		// A default fills what looks like a gap, and forgets what it had found there.
+		case value == nothing && r.Tags[key] != nothing && (x.source[key] == defaults || x.noPolicy) && r.owner.stored.has(r.kind, key):
+			h.lost()
 		case isPolicy(x.source[key]):
 			h.read(value, x.source[key])
 		case r.owner.stored.has(r.kind, key):
@@ -95,7 +98,7 @@ func (x expectation) applies(key string) bool {
 
 func (m *model) noteAnswer(member *member) {
 	m.eachHistory(member, func(_ resource, key string, h *history, x expectation) {
-		if h.standings[h.shown] == found && x.applies(key) {
+		if h.standings[h.shown] == found && isPolicy(x.source[key]) && x.applies(key) {
 			h.standings[h.shown] = reported
 		}
 	})

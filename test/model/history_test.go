@@ -78,6 +78,12 @@ func (h *history) mayHaveFoundSomething() bool {
 	return len(h.candidates) > 1 || !h.mayHaveFound(nothing)
 }
 
+// wouldGuess reports whether the last read showed something else than the found value. To put that back unseen could
+// then overwrite another writer's value, so the driver has to believe the read.
+func (h *history) wouldGuess() bool {
+	return h.mayHaveFoundSomething() && (len(h.candidates) > 1 || !h.mayHaveFound(h.shown))
+}
+
 func (h *history) mayFind(value, source string) {
 	if !h.mayHaveFound(value) || source == enforced {
 		h.candidates[value] = value != nothing
@@ -136,8 +142,8 @@ func (h *history) unwanted() {
 	}
 }
 
-// takenOver notes a call in which the key is a pool's, a class's or a claim's, or is ignored.
-func (h *history) takenOver() {
+// lost notes that the driver may have forgotten what it found, as when a pool takes the key over or the policy ignores it.
+func (h *history) lost() {
 	h.stage = unsure
 	h.mayFind(nothing, pool)
 	h.doubt(found, reported, drift)
@@ -161,6 +167,7 @@ func (h *history) read(value, source string) {
 // readUnasked is read for a key that the policy does not ask for. The ledger can still be about an earlier policy, as in
 // a pause or while the Secret is missing.
 func (h *history) readUnasked(value string) {
+	h.shown = value
 	if !h.replaced && h.standings[value] != drift && (value != nothing || h.stage < reached) {
 		h.mayFind(value, enforced)
 	}

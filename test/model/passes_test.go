@@ -136,7 +136,10 @@ func (m *model) editTwice() {
 		if x.frozen || x.paused || x.noPolicy || m.isDenied(r) || m.crowded(r) || m.refusesAny() {
 			continue
 		}
-		if wrong := m.differences(r); len(wrong) > 0 && between[name].Reason == driver.Synced && heard[name].Reason == driver.Synced {
+		wrong := slices.DeleteFunc(m.differences(r), func(key string) bool {
+			return (x.source[key] == "" || x.source[key] == defaults) && m.histories[place{r.name, key}].wouldGuess()
+		})
+		if len(wrong) > 0 && between[name].Reason == driver.Synced && heard[name].Reason == driver.Synced {
 			m.fatalf("%s is Synced by a stale read, and %s has %s=%q", name, r.name, wrong[0], r.Tags[wrong[0]])
 		}
 	}

@@ -51,7 +51,7 @@ func (m *model) checkedPass(ctx context.Context, c conditions) results {
 	for _, r := range m.resources() {
 		x, before := m.expect(r.identity), m.before[r.name]
 		m.evictedFrom[r.name] = m.evictedFrom[r.name] || m.mayEvict(r, "tier", x)
-		m.checkHolds(before, r, x)
+		m.checkHolds(before, r, x, c)
 		m.checkLosses(before, r, x, c)
 		m.checkProtected(r, x, c)
 	}
@@ -111,13 +111,13 @@ func (m *model) checkMayWrite(r resource, change driver.Change, x expectation) {
 }
 
 // checkHolds sees that a pass changed nothing that the pool's pause forbids.
-func (m *model) checkHolds(before, after resource, x expectation) {
+func (m *model) checkHolds(before, after resource, x expectation, c conditions) {
 	for _, key := range keys {
 		old, now := before.Tags[key], after.Tags[key]
 		if old == now || !x.paused || x.inherits {
 			continue
 		}
-		takenBack := x.policyDropped(key, old) && m.histories[place{after.name, key}].mayHaveFound(now)
+		takenBack := (x.policyDropped(key, old) || c.stale && x.tags[key] == "" && now != nothing) && m.histories[place{after.name, key}].mayHaveFound(now)
 		// On a full resource, a tag goes to make room for an enforced one, and comes back if that is refused.
 		evicted := m.mayEvict(after, key, x) || old == nothing && m.evictedFrom[after.name] && lacksEnforced(after, x)
 		if !takenBack && !evicted && (x.source[key] != enforced || now != x.tags[key]) {

@@ -96,6 +96,8 @@ func generateClass(rules *tags.Rules, shoot, technicalID string, gardeners, user
 			e.Outcome, e.Why = Dropped, "Gardener makes no tag of a key without a letter"
 		case rival == label:
 			e.Outcome, e.Why = tags.Overridden, "Gardener sets this label itself"
+		case identifiesVM(rules, key):
+			e.Outcome, e.Why = g.identityClash(rules, key, value)
 		case taken && g.Tags[key] == value:
 			e.Outcome, e.Why = tags.Overridden, "label "+tags.Quote(rival)+" gives the same tag"
 		case taken:
@@ -107,6 +109,20 @@ func generateClass(rules *tags.Rules, shoot, technicalID string, gardeners, user
 		g.lost = append(g.lost, e)
 	}
 	return g
+}
+
+// identifiesVM reports a key by which a VM is found. The driver itself overrides the one that carries the machine's name.
+func identifiesVM(rules *tags.Rules, key string) bool {
+	return rules.FindsVM != nil && rules.FindsVM(key) && key != rules.NameKey
+}
+
+// identityClash judges a label that Gardener would turn into an identity tag. Running VMs never get such a tag, and would
+// report it as changed. New ones would be born with it, perhaps as members of another cluster.
+func (g generatedClass) identityClash(rules *tags.Rules, key, value string) (tags.Outcome, string) {
+	if own, ok := g.Tags[key]; ok && own == value {
+		return tags.Overridden, "Gardener sets the same tag itself"
+	}
+	return tags.Refused, "Gardener makes it the tag " + tags.Quote(key) + ", by which a cluster's VMs are identified on " + rules.Provider + "; rename the label"
 }
 
 // attribute shows each class entry as the label that the user wrote, or as Gardener's own.

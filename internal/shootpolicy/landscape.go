@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
@@ -42,6 +44,12 @@ func ParseLandscapeAt(text string, firstLine int) (*Landscape, error) {
 		return nil, err
 	}
 	return &Landscape{base: base, overrides: written.Overrides}, nil
+}
+
+// Unchecked returns a Landscape that gives every Shoot a policy which was not written for the extension, such as that
+// of a Secret. It may set a Shoot's variables, and be too large for Merge.
+func Unchecked(spec tags.PolicySpec) *Landscape {
+	return &Landscape{base: OperatorPart{Spec: spec}}
 }
 
 // Resolve lays the overrides that match a Shoot over the base, in their order. It fails if they add up to a policy
@@ -137,7 +145,7 @@ func (p *OperatorPart) add(spec tags.PolicySpec) {
 		merge(p.Spec.Defaults.Of(kind), *spec.Defaults.Of(kind))
 	}
 	merge(&p.Spec.Required, spec.Required)
-	merge(&p.Spec.Variables, spec.Variables)
+	merge((*map[string]string)(&p.Spec.Variables), spec.Variables)
 	p.Spec.Ignored = append(p.Spec.Ignored, spec.Ignored...)
 	p.Spec.ClaimKeys = append(p.Spec.ClaimKeys, spec.ClaimKeys...)
 }
@@ -163,12 +171,16 @@ func (p OperatorPart) check() error {
 	if name, size := largestList(spec.Defaults, spec.ClaimKeys); size > maxOperatorEntries {
 		return fmt.Errorf("%s has %d entries and the limit is %d, which leaves room for a Shoot's own", name, size, maxOperatorEntries)
 	}
-	_, err := policyfile.Parse(text)
+	policy, err := policyfile.Parse(text)
 	// Nobody has seen this text, so its lines would mislead.
 	if mistake, ok := errors.AsType[*policyfile.Mistake](err); ok {
 		return fmt.Errorf("%s: %s", mistake.Field, mistake.Why)
 	}
-	return err
+	// Whatever the text, the sidecar must read exactly what was meant.
+	if err != nil || !equality.Semantic.DeepEqual(policy.Spec, spec) {
+		return errors.New("a key or value in it cannot be stored in a Shoot's policy; remove line breaks and control characters")
+	}
+	return nil
 }
 
 // longestVariables gives each of a Shoot's variables a value as long as any name, since the limit of a value applies

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -16,8 +17,24 @@ type PolicySpec struct {
 	Required  map[string]string `json:"required,omitempty" yaml:"required,omitempty" jsonschema:"Keys that must reach the VM and each disk, with a regular expression that the whole value must match. An empty expression allows any value that is not empty."`
 	Ignored   []string          `json:"ignored,omitempty" yaml:"ignored,omitempty" jsonschema:"Someone else's keys, which are never written and never removed. * matches any text."`
 	ClaimKeys []string          `json:"claimKeys,omitempty" yaml:"claimKeys,omitempty" jsonschema:"Keys that a PersistentVolumeClaim may ask for. * matches any text."`
-	Variables map[string]string `json:"variables,omitempty" yaml:"variables,omitempty" jsonschema:"Names that the policy's values can use as ${name}, besides pool and namespace."`
+	Variables Variables         `json:"variables,omitempty" yaml:"variables,omitempty" jsonschema:"Names that the policy's values can use as ${name}, besides pool and namespace."`
 	Paused    bool              `json:"paused,omitempty" yaml:"paused,omitempty" jsonschema:"Compare and report, and write nothing to existing resources."`
+}
+
+// Variables are a policy's own variables. Their values can come from other people, such as a project's members.
+type Variables map[string]string
+
+// MarshalYAML puts a value of several lines in quotes. The library would write a block, and cannot read one back that
+// starts with a tab.
+func (v Variables) MarshalYAML() (any, error) {
+	written := map[string]any{}
+	for name, value := range v {
+		written[name] = value
+		if strings.Contains(value, "\n") {
+			written[name] = &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: value}
+		}
+	}
+	return written, nil
 }
 
 // KindTags is one section of a policy. A narrower kind wins over vm.

@@ -39,13 +39,24 @@ func TestThePublishedSchemaAgreesWithTheDriver(t *testing.T) {
 		"defaults: {vm: {a: [b]}}":                  false,
 		"ignored: corp":                             false,
 		"ignored: ['corp-[ab]']":                    false,
-		"paused: maybe":                             false,
+		"overrides:":                                true,
+		"overrides: [{match: {project: [a, 'b-*', 7], seed: c}, enforced: {vm: {a: b}}, ignored: [c], paused: false}]": true,
+		"overrides: {match: {project: a}}":                              false,
+		"overrides: [{paused: true}]":                                   false,
+		"overrides: [{match: {}}]":                                      false,
+		"overrides: [{match: {region: a}}]":                             false,
+		"overrides: [{match: {project: []}}]":                           false,
+		"overrides: [{match: {project: null}}]":                         false,
+		"overrides: [{match: {project: [Docks]}}]":                      false,
+		"overrides: [{match: {project: a}, enforced: {disks: {a: b}}}]": false,
+		"overrides: [{match: {project: a}, overrides: []}]":             false,
+		"paused: maybe": false,
 	} {
 		var document any
 		if err := yaml.Unmarshal([]byte(text), &document); err != nil {
 			t.Fatal(err)
 		}
-		_, byDriver := policyfile.Parse(text)
+		_, byDriver := policyfile.ParseLandscape(text, 1, nil)
 		if bySchema := resolved.Validate(document); (bySchema == nil) != valid || (byDriver == nil) != valid {
 			t.Errorf("%q should be valid: %t; the schema says %v, and the driver %v", text, valid, bySchema, byDriver)
 		}

@@ -19,9 +19,9 @@ import (
 type planFlags struct {
 	reportFlags
 	plan.Options
-	files, base []string
-	policy      string
-	recursive   bool
+	files, base        []string
+	policy, basePolicy string
+	recursive          bool
 }
 
 func newPlanCommand() *cobra.Command {
@@ -39,6 +39,9 @@ input that may hold pools, such as a subfolder.`,
 
   # What does this edit add, change and remove?
   git show HEAD:shoot.yaml | driver plan -f shoot.yaml --base -
+
+  # What does this edit of the landscape's policy change for each Shoot, and would Gardener take it?
+  kubectl get shoots -A -o yaml | driver plan -f - --policy extension.yaml --base-policy old-extension.yaml
 
   # A pool without its class
   driver plan -f machinedeployment.yaml --cloud gcp
@@ -61,14 +64,15 @@ input that may hold pools, such as a subfolder.`,
 	flags.StringArrayVarP(&f.files, "filename", "f", nil, "A YAML or JSON file, a directory of them, or - for standard input; repeatable")
 	flags.BoolVarP(&f.recursive, "recursive", "R", false, "Also read the subfolders of each directory")
 	flags.StringArrayVar(&f.base, "base", nil, "The manifests before the edit, given as for -f, to show what is added, changed and removed; repeatable")
-	flags.StringVar(&f.policy, "policy", "", "A file with the operator's policy or its Secret, to apply to every pool")
+	flags.StringVar(&f.policy, "policy", "", policyFileUsage+", to apply to every pool")
+	flags.StringVar(&f.basePolicy, "base-policy", "", "The policy before the edit, given as for --policy, to show what changes for each pool")
 	flags.StringVar(&f.Cloud, "cloud", "", "The cloud of pools whose MachineClass is not in the input: aws, azure or gcp")
 	f.add(cmd)
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	addNetworkTagsFlag(shared, &f.AllowNetworkTags)
 	addOwnFlags(cmd, shared)
 
-	for _, flag := range []string{"filename", "base", "policy"} {
+	for _, flag := range []string{"filename", "base", "policy", "base-policy"} {
 		cobra.CheckErr(cmd.MarkFlagFilename(flag, manifest.Extensions...))
 	}
 	complete(cmd, "cloud", func() []string { return plan.Clouds(allRules()).Names() })
@@ -85,7 +89,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		report, err = f.build(cmd.InOrStdin())
+		report, err = f.build(cmd)
 		done <- err
 	}()
 	select {
@@ -107,14 +111,11 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 
 func (f *planFlags) checkFlags(cmd *cobra.Command) (err error) {
 	f.Clouds = allRules()
-	switch fromStdin := slices.DeleteFunc(slices.Concat(f.files, f.base, []string{f.policy}), func(path string) bool { return path != "-" }); {
+	switch fromStdin := slices.DeleteFunc(slices.Concat(f.files, f.base, []string{f.policy, f.basePolicy}), func(path string) bool { return path != "-" }); {
 	case len(f.files) == 0:
 		return errors.New("-f FILE is required; use -f - for standard input")
 	case len(fromStdin) > 1:
 		return errors.New("standard input can be read only once, and - is given twice")
-	// An unset variable in a pipeline must not turn the policy off.
-	case f.policy == "" && cmd.Flags().Changed("policy"):
-		return errors.New("--policy is empty; name a file")
 	}
 	if err := f.Clouds.Check(f.Cloud); f.Cloud != "" && err != nil {
 		return fmt.Errorf("--cloud: %w", err)
@@ -126,12 +127,14 @@ func (f *planFlags) checkFlags(cmd *cobra.Command) (err error) {
 	return err
 }
 
-func (f *planFlags) build(stdin io.Reader) (_ *plan.Report, err error) {
-	o, reading := f.Options, manifest.Options{Stdin: stdin, Recursive: f.recursive, Except: f.policy}
-	if f.policy != "" {
-		if o.Policy, err = readPolicy(f.policy, stdin); err != nil {
-			return nil, fmt.Errorf("--policy: %w", err)
-		}
+func (f *planFlags) build(cmd *cobra.Command) (_ *plan.Report, err error) {
+	o, reading := f.Options, manifest.Options{Stdin: cmd.InOrStdin(), Recursive: f.recursive}
+	reading.Except = slices.DeleteFunc([]string{f.policy, f.basePolicy}, func(path string) bool { return path == "" })
+	if o.Policy, err = readPolicyFlag(cmd, "policy"); err != nil {
+		return nil, err
+	}
+	if o.BasePolicy, err = readPolicyFlag(cmd, "base-policy"); err != nil {
+		return nil, err
 	}
 	input, err := manifest.ReadAll(f.files, reading)
 	if err != nil {
@@ -145,6 +148,25 @@ func (f *planFlags) build(stdin io.Reader) (_ *plan.Report, err error) {
 		o.Base = &base
 	}
 	return plan.Build(input, o)
+}
+
+const policyFileUsage = "A file with the operator's policy, its Secret or gardener-operator's Extension"
+
+// readPolicyFlag reads the file that a flag names. It returns nil if the flag is not given.
+func readPolicyFlag(cmd *cobra.Command, name string) (*plan.PolicyFile, error) {
+	flag := cmd.Flags().Lookup(name)
+	if !flag.Changed {
+		return nil, nil
+	}
+	// An unset variable in a pipeline must not turn the policy off.
+	if flag.Value.String() == "" {
+		return nil, fmt.Errorf("--%s is empty; name a file", name)
+	}
+	policy, err := readPolicy(flag.Value.String(), cmd.InOrStdin())
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", name, err)
+	}
+	return policy, nil
 }
 
 func readPolicy(path string, stdin io.Reader) (*plan.PolicyFile, error) {

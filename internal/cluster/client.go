@@ -75,9 +75,13 @@ func New(config *rest.Config) (*Client, error) {
 // ServesMachines tells a control cluster from one that has only Nodes. A refused list would not tell: falling back
 // on it would show a seed's own Nodes to someone who named the wrong namespace.
 func (c *Client) ServesMachines(ctx context.Context) (bool, error) {
-	err := c.rest.Get().AbsPath(machineAPI).Do(ctx).Error()
+	return c.serves(ctx, machineAPI, "Machines")
+}
+
+func (c *Client) serves(ctx context.Context, api, what string) (bool, error) {
+	err := c.rest.Get().AbsPath(api).Do(ctx).Error()
 	if err != nil && !apierrors.IsNotFound(err) {
-		return false, fmt.Errorf("ask the cluster whether it serves Machines: %w", err)
+		return false, fmt.Errorf("ask the cluster whether it serves %s: %w", what, err)
 	}
 	return err == nil, nil
 }

@@ -80,6 +80,11 @@ func (r *Resolver) Policy() *tags.Policy {
 	return r.policy
 }
 
+// ReplacePolicy makes the Inputs use a policy other than the Secret's, until RefreshPolicy is called.
+func (r *Resolver) ReplacePolicy(policy *tags.Policy) {
+	r.policy, r.policyRead = policy, true
+}
+
 // RefreshPolicy reads the policy again, and reports whether the machines' Inputs have changed.
 func (r *Resolver) RefreshPolicy() bool {
 	policy := CachedPolicy(r.secrets, r.namespace)

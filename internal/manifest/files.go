@@ -18,8 +18,8 @@ type Options struct {
 	Stdin io.Reader
 	// Recursive also reads the subfolders of a directory.
 	Recursive bool
-	// Except is a file that is left out when its directory is read. It may be empty.
-	Except string
+	// Except names files that are left out when their directory is read.
+	Except []string
 }
 
 // Input is what ReadAll found.
@@ -40,8 +40,8 @@ type fileReader struct {
 // ReadAll reads files, the manifests in directories, and standard input.
 func ReadAll(paths []string, o Options) (Input, error) {
 	r := &fileReader{Options: o, seen: map[string]bool{}}
-	if o.Except != "" {
-		r.firstVisit(o.Except)
+	for _, path := range o.Except {
+		r.firstVisit(path)
 	}
 	for _, path := range paths {
 		if err := r.readPath(path); err != nil {

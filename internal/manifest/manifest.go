@@ -6,6 +6,7 @@
 package manifest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"strings"
 
 	kubejson "k8s.io/apimachinery/pkg/util/json"
+	strictjson "sigs.k8s.io/json"
 )
 
 // Object is one Kubernetes object and where it came from.
@@ -138,6 +140,29 @@ func (o Object) Decode(into any) error {
 		return o.Errorf("%w", err)
 	}
 	return nil
+}
+
+// DecodeStrict is Decode with kubectl's checks: it also refuses unknown and repeated fields.
+func (o Object) DecodeStrict(into any) error {
+	if len(o.Repeated) > 0 {
+		return o.Errorf("%s appears twice, and only the last would count", o.Repeated[0])
+	}
+	if err := o.Decode(into); err != nil {
+		return err
+	}
+	// Decode has reported what else can fail.
+	if unknown, _ := strictjson.UnmarshalStrict(o.raw, into, strictjson.DisallowUnknownFields); len(unknown) > 0 {
+		return o.Errorf("%w", unknown[0])
+	}
+	return nil
+}
+
+// Size returns the object's length as JSON without white space.
+func (o Object) Size() int {
+	var compact bytes.Buffer
+	// It has been read as JSON before.
+	_ = json.Compact(&compact, o.raw)
+	return compact.Len()
 }
 
 func decode(raw []byte, into any) error {

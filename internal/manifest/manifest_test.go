@@ -143,7 +143,7 @@ func TestReadAllNamesTheFoldersThatItSkips(t *testing.T) {
 		{"d", true, "d/a.json d/b.YML d/eu/west/c.yaml d/linked/d.yaml", ""},
 		{"d d/eu/west elsewhere/d.yaml", false, "d/a.json d/b.YML d/eu/west/c.yaml elsewhere/d.yaml", ""},
 	} {
-		in, err := manifest.ReadAll(strings.Fields(test.paths), manifest.Options{Stdin: strings.NewReader(jsonB), Recursive: test.recursive, Except: "d/policy.yaml"})
+		in, err := manifest.ReadAll(strings.Fields(test.paths), manifest.Options{Stdin: strings.NewReader(jsonB), Recursive: test.recursive, Except: []string{"d/policy.yaml"}})
 		var files []string
 		for _, o := range in.Objects {
 			files = append(files, o.File)

@@ -36,6 +36,8 @@ type Edit struct {
 	Changes []Change `json:"changes"`
 	// Introduced holds the refusals that the base does not have.
 	Introduced []string `json:"introduced,omitempty"`
+	// Policy says what differs in the policy besides its tags, such as a pause.
+	Policy []string `json:"policy,omitempty"`
 }
 
 // compare sets each pool's Edit, and lists the pools that only the base has.
@@ -84,6 +86,7 @@ func (r *Report) compare(base *Report) {
 func (p *Pool) editOf(old *Pool) *Edit {
 	edit := &Edit{New: old == nil, Changes: []Change{}}
 	old = cmp.Or(old, &Pool{Rules: p.Rules})
+	edit.Policy = policyChanges(old.policy, p.policy)
 	for _, finding := range Introduced(old.findings(), p.findings()) {
 		edit.Introduced = append(edit.Introduced, finding.Message)
 	}

@@ -75,7 +75,7 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 	}
 	pool.Slots = pool.SlotsByKind[tags.Instance.String()]
 
-	if b.Base != nil {
+	if b.Base != nil || b.BasePolicy != nil {
 		pool.plan = p
 	}
 	for _, unmet := range p.Unmet {

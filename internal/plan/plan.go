@@ -47,13 +47,15 @@ type Options struct {
 	Clouds Clouds
 	// Cloud names the cloud of pools whose class is not in the input.
 	Cloud string
-	// AllowNetworkTags is as for tags.NewPlan.
+	// AllowNetworkTags is as for tags.NewPlan. If it is empty, an Extension that is given as the policy decides.
 	AllowNetworkTags []string
 	Require          []require.Requirement
 	// Policy, if set, applies to every pool, in place of the policy Secrets in the input.
 	Policy *PolicyFile
 	// Base, if set, holds the manifests as they were before an edit.
 	Base *manifest.Input
+	// BasePolicy, if set, is the policy before an edit. It applies to every pool of the base or, without one, of the input.
+	BasePolicy *PolicyFile
 }
 
 type builder struct {
@@ -70,30 +72,41 @@ type builder struct {
 	finished *tags.Policy
 	// planned finds among Pools the first one that asks for given things.
 	planned map[[sha256.Size]byte]int
-	// volumesPlanned holds the clouds and namespaces that are among Volumes.
-	volumesPlanned map[[2]string]bool
-	entries        int
+	// volumesPlanned holds the clouds and namespaces that are among Volumes, and volumesInBase those of the base.
+	volumesPlanned, volumesInBase map[[2]string]bool
+	entries                       int
 }
 
 // Build plans every pool in the input, and ignores the other kinds. An error means that the input cannot be
 // understood; what would be refused is in the Report.
 func Build(input manifest.Input, o Options) (*Report, error) {
 	b := &builder{Options: o}
-	if err := b.add(input); err != nil {
+	base, baseErr := buildBase(input, o)
+	if base != nil {
+		b.volumesInBase = base.volumesPlanned
+	}
+	// A mistake in the input comes first, since the base may be the same input.
+	if err := cmp.Or(b.add(input), baseErr); err != nil {
 		return nil, err
+	}
+	if o.BasePolicy != nil && o.Policy == nil && len(b.secrets) == 0 {
+		return nil, errors.New("--base-policy needs a policy to compare with; pass the new one with --policy")
 	}
 	// A gate that checked nothing must not pass.
 	if len(b.Pools) == 0 {
 		return nil, b.nothingToPlan()
 	}
 	report := &b.Report
-	if o.Base != nil {
-		// With the old Secret in the base, --policy previews an edit of the policy.
-		base := &builder{Options: o, secretsFirst: true}
-		if err := base.add(*o.Base); err != nil {
-			return nil, fmt.Errorf("--base: %w", err)
-		}
+	if base != nil {
 		report.compare(&base.Report)
+	}
+	if o.BasePolicy != nil {
+		report.Reach = report.reach()
+	}
+	if o.Policy != nil && o.Policy.registration != nil {
+		for _, note := range o.Policy.registration.Notes {
+			b.note(o.Policy.origin + ": " + note)
+		}
 	}
 	report.Refusals = len(report.Problems)
 	for pool := range report.All {
@@ -102,6 +115,28 @@ func Build(input manifest.Input, o Options) (*Report, error) {
 	isGate := len(o.Require) > 0 || o.Policy != nil || len(b.secrets) > 0
 	report.Passed = report.Refusals == 0 && (!isGate || len(report.Skipped) == 0)
 	return report, nil
+}
+
+// buildBase plans the side before the edit. It returns nil if there is none.
+func buildBase(input manifest.Input, o Options) (*builder, error) {
+	// With the old Secret in the base, --policy previews an edit of the policy too.
+	base := &builder{Options: o, secretsFirst: o.BasePolicy == nil}
+	base.Policy = cmp.Or(o.BasePolicy, o.Policy)
+	switch {
+	case o.Base != nil:
+		if err := base.add(*o.Base); err != nil {
+			return nil, fmt.Errorf("--base: %w", err)
+		}
+	case o.BasePolicy != nil:
+		if err := base.add(input); err != nil {
+			return nil, fmt.Errorf("--base-policy: %w", err)
+		}
+		// The report names these already.
+		base.Skipped = nil
+	default:
+		return nil, nil
+	}
+	return base, nil
 }
 
 // nothingToPlan names all that may explain why the input has no pool.
@@ -121,6 +156,7 @@ func (b *builder) nothingToPlan() error {
 }
 
 func (b *builder) add(input manifest.Input) error {
+	b.AllowNetworkTags = b.Policy.AllowNetworkTags(b.AllowNetworkTags)
 	b.planned, b.volumesPlanned = map[[sha256.Size]byte]int{}, map[[2]string]bool{}
 	for _, folder := range input.SkippedFolders {
 		b.Skipped = append(b.Skipped, folder+": it is a subfolder with manifests; pass -R to read it")
@@ -217,7 +253,7 @@ func (b *builder) cloudAt(object manifest.Object, field, name string) (*tags.Rul
 }
 
 func newPool(object manifest.Object, rules *tags.Rules) Pool {
-	return Pool{File: object.File, Kind: object.Kind, Namespace: object.Namespace, Name: object.Name, Cloud: rules.Provider, Entries: []Entry{}, Rules: rules}
+	return Pool{File: object.File, Kind: object.Kind, Namespace: object.Namespace, Name: object.Name, Cloud: rules.Provider, Entries: []Entry{}, Rules: rules, object: object.String()}
 }
 
 // keep adds a finished pool to a list of the report.

@@ -100,7 +100,7 @@ func TestAnUnreadablePolicyIsNamedByFieldAndLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"# ours\nenforced:\n  vm: {a: '${shot}'}": `p.yaml: the policy is unreadable: line 3: enforced.vm.a: unknown variable "shot"`,
 		"":                                    "it is missing or empty",
-		strings.Repeat("#", 2<<20):            "larger than the limit of 64 KiB",
+		strings.Repeat("#", 2<<20):            "larger than the limit of 512 KiB",
 		policySecret("a", "required: {b: (}"): "p.yaml: Secret a/mcm-driver-policy, key policy.yaml: the policy is unreadable: line 1: required.b",
 		policySecret("a", "{}") + policySecret("b", "{}"): "has 2 such Secrets",
 		shoot("aws", ""): "has 0 such Secrets",

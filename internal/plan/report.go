@@ -22,6 +22,10 @@ type Report struct {
 	Skipped []string `json:"skipped,omitempty"`
 	// OnlyInBase names the pools of Options.Base that the input lacks.
 	OnlyInBase []string `json:"onlyInBase,omitempty"`
+	// Reach is set if there is an Options.BasePolicy.
+	Reach *Reach `json:"reach,omitempty"`
+	// Notes are remarks that concern no single pool.
+	Notes []string `json:"notes,omitempty"`
 	// Ignored lists the other kinds in the input, with their API versions.
 	Ignored []string `json:"ignored,omitempty"`
 }
@@ -54,8 +58,11 @@ type Pool struct {
 
 	Rules *tags.Rules `json:"-"`
 
-	// plan is kept only for the comparison with a base.
-	plan *tags.Plan
+	// plan and policy are kept only for the comparison with a base.
+	plan   *tags.Plan
+	policy *tags.Policy
+	// object names the object of the input that the pool comes from.
+	object string
 	// ofObject holds those Problems that are about the object as a whole.
 	ofObject []Problem
 }

@@ -29,11 +29,16 @@ func (b *builder) shootOperator(common *Pool, s workerSet, rules *tags.Rules) (o
 	case policy == nil:
 		return operator, owner, nil
 	}
-	var spec tags.PolicySpec
+	var part shootpolicy.OperatorPart
 	if policy != nil {
-		common.Policy, spec = policy.origin, policy.spec
+		b.judgeForExtension(policy, s)
+		if part, err = s.resolve(common, policy); err != nil {
+			common.Problems = append(common.Problems, Problem{code: unreadablePolicy, why: err.Error() + "; the extension would leave it the policy that it has"})
+			operator.Policy = tags.UnreadablePolicy("", err)
+			return operator, shootpolicy.Owner{}, nil
+		}
 	}
-	if operator.Policy, err = shootpolicy.Merge(rules, shootpolicy.OperatorPart{Spec: spec}, s.shoot, owner); err != nil {
+	if operator.Policy, err = shootpolicy.Merge(rules, part, s.shoot, owner); err != nil {
 		return operator, owner, s.Errorf("its policy is unreadable: %w", err)
 	}
 	for _, problem := range append(problems, owner.Conflicts(rules, operator.Policy)...) {
@@ -44,9 +49,47 @@ func (b *builder) shootOperator(common *Pool, s workerSet, rules *tags.Rules) (o
 	values := s.shoot.Variables()
 	values["namespace"] = operator.Namespace
 	for _, variable := range s.guessed {
-		noteStandIn(common, spec, variable, values[variable])
+		noteStandIn(common, part.Spec, variable, values[variable])
 	}
 	return operator, owner, nil
+}
+
+// resolve returns the operator's part for a Shoot, and says in common where it comes from.
+func (s *workerSet) resolve(common *Pool, policy *PolicyFile) (shootpolicy.OperatorPart, error) {
+	common.Policy = policy.origin
+	if overrides := policy.landscape.OverridesFor(s.shoot); overrides != "" {
+		common.Policy += ", with " + overrides
+	}
+	for _, fact := range s.guessed {
+		if policy.landscape.ChoosesBy(fact) {
+			common.Notes = append(common.Notes, fmt.Sprintf("the input does not give the %s, so the overrides were matched against %s", fact, tags.Quote(s.shoot.Variables()[fact])))
+		}
+	}
+	if r := policy.registration; r != nil && !r.AutoEnabled && s.Kind == kindShoot && s.extension == nil {
+		common.Notes = append(common.Notes, "the Shoot does not list "+shootpolicy.ExtensionType+" and the Extension has no autoEnable, so it gets these tags only once it opts in")
+	}
+	return policy.landscape.Resolve(s.shoot)
+}
+
+// judgeForExtension reports, once, why a policy that stands alone could not be the landscape's. That is a refusal only
+// if a Shoot shows that the extension is in use, and if no other way to write the same policy would do.
+func (b *builder) judgeForExtension(policy *PolicyFile, s workerSet) {
+	if err := policy.RefusedByExtension(); err != nil && s.extension != nil && !s.extension.Disabled {
+		if problem := (Problem{code: unreadablePolicy, why: err.Error()}); !slices.Contains(b.Problems, problem) {
+			b.Problems = append(b.Problems, problem)
+		}
+	} else if err != nil {
+		b.note(err.Error())
+	}
+	if policy.refusedAsValue != nil && (s.extension != nil || policy.landscape.HasOverrides()) {
+		b.note(fmt.Sprintf("%s: before it goes into the Extension, change %v", policy.origin, policy.refusedAsValue))
+	}
+}
+
+func (b *builder) note(text string) {
+	if !slices.Contains(b.Notes, text) {
+		b.Notes = append(b.Notes, text)
+	}
 }
 
 // attributeToOwner tells the defaults that come from a Shoot's providerConfig from the operator's.

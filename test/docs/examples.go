@@ -24,15 +24,15 @@ var blocksNotRun = map[[2]string]string{
 // commandsNotRun lists the commands that are not run as they stand in the docs, with the reason. Their driver flags,
 // make targets and paths are checked all the same.
 var commandsNotRun = map[*regexp.Regexp]string{
-	regexp.MustCompile(`^(az|gcloud) `):                                                       "It needs a cloud account.",
-	regexp.MustCompile(`skopeo copy|helm push`):                                               "It needs a registry.",
-	regexp.MustCompile(`^(make|go|export|eval|mkdir|git tag) `):                               "It builds, tests or changes the checkout.",
-	regexp.MustCompile(`^tar -xzf mcm-driver_`):                                               "The test of make dist unpacks a real archive.",
-	regexp.MustCompile(`^kubectl (apply (-k|--server-side|-f kubernetes/)|create namespace)`): "The tests of the manifests apply them.",
-	regexp.MustCompile(`^kubectl .*\b(exec|logs|set env)\b`):                                  "It needs a kubelet.",
-	regexp.MustCompile(`^kubectl .*(get shoots|label namespace|(get|patch) deployment)`):      "It needs a Gardener landscape.",
-	regexp.MustCompile(`^driver (serve|--driver-endpoint)`):                                   "It runs until it is stopped. The test of the socket component runs it.",
-	regexp.MustCompile(`^driver cleanup --kubeconfig "\$CONTROL_KUBECONFIG"`):                 "TestSwitchingBack reads it from the page and runs it.",
+	regexp.MustCompile(`^(az|gcloud) `):                                                             "It needs a cloud account.",
+	regexp.MustCompile(`skopeo copy|helm push`):                                                     "It needs a registry.",
+	regexp.MustCompile(`^(make|go|export|eval|mkdir|git tag) `):                                     "It builds, tests or changes the checkout.",
+	regexp.MustCompile(`^tar -xzf mcm-driver_`):                                                     "The test of make dist unpacks a real archive.",
+	regexp.MustCompile(`^kubectl (apply (-k|--server-side|-f kubernetes/)|create namespace)`):       "The tests of the manifests apply them.",
+	regexp.MustCompile(`^kubectl .*\b(exec|logs|set env)\b`):                                        "It needs a kubelet.",
+	regexp.MustCompile(`^kubectl .*(get (shoots|projects)|label namespace|(get|patch) deployment)`): "It needs a Gardener landscape.",
+	regexp.MustCompile(`^driver (serve|--driver-endpoint)`):                                         "It runs until it is stopped. The test of the socket component runs it.",
+	regexp.MustCompile(`^driver cleanup --kubeconfig "\$CONTROL_KUBECONFIG"`):                       "TestSwitchingBack reads it from the page and runs it.",
 }
 
 // Command is one shell command, such as a pipeline.

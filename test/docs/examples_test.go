@@ -94,7 +94,9 @@ func checkPolicy(t *testing.T, block Block) {
 	for _, cloud := range clouds.Names() {
 		policy, err := plan.ReadPolicyFile(block.Section, strings.NewReader(block.Text))
 		must(t, err)
-		wantPlanned(t, Block{}, []byte(read(t, "kubernetes/examples/shoots/"+cloud+".yaml")), plan.Options{Policy: policy})
+		// The docs' overrides give the project docks the cost center that the example Shoots ask for.
+		shoot := strings.Replace(read(t, "kubernetes/examples/shoots/"+cloud+".yaml"), "garden-project", "garden-docks", 1)
+		wantPlanned(t, Block{}, []byte(shoot), plan.Options{Policy: policy})
 	}
 }
 

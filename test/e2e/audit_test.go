@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -265,4 +267,31 @@ func TestAuditReportsACloudThatRefusesOrHangs(t *testing.T) {
 	e.stall(sim.Read)
 	table, _ = e.look(2, "audit", "--timeout", "1s")
 	e.wantMentions(table, "gave up after 1s")
+}
+
+func TestAuditJudgesByAPolicyThatIsNotInForce(t *testing.T) {
+	onEveryCloud(t, func(e *env) {
+		adopted := e.adoptPool(2, labels(nil))
+		tagged, bare := adopted[0].Name, adopted[1].Name
+		e.setInCloud(tagged, "env", "prod")
+		e.setInCloud(tagged, "cost", "0815")
+		e.must(e.SetPolicy(e.ctx, "enforced: {vm: {in-force: 'true'}}"))
+		e.actAsReader()
+		file := filepath.Join(e.t.TempDir(), "policy.yaml")
+		preview := func(wantCode int, policy string) auditReport {
+			e.must(os.WriteFile(file, []byte(policy), 0o600))
+			return e.auditJSON(wantCode, "--policy", file)
+		}
+
+		report := preview(1, "enforced: {vm: {cost: '4711'}}\ndefaults: {vm: {env: dev}}")
+		e.wantStates(report, tagged, "env", onAll("kept")...)
+		e.wantStates(report, tagged, "cost", onAll("differs")...)
+		e.wantStates(report, bare, "env", onAll("missing")...)
+		e.wantStates(report, bare, "in-force")
+		e.setInCloud(bare, "env", "test")
+		preview(0, "defaults: {vm: {env: dev}}")
+
+		report = preview(2, "overrides: [{match: {project: docks}, paused: true}]")
+		e.wantMentions(fmt.Sprint(report.Problems), "has no Cluster", "only a Shoot can match")
+	})
 }

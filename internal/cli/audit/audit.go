@@ -28,7 +28,8 @@ type Auditor struct {
 	All bool
 	// Target returns a namespace's target cluster. It is called only if the policy turns volumes on.
 	Target func(namespace string) (cluster.Target, error)
-	// Progress may be nil.
+	// Preview and Progress may be nil.
+	Preview  *Preview
 	Progress *terminal.Progress
 }
 
@@ -48,6 +49,16 @@ type Namespace struct {
 // Run audits a fleet. What cannot be read is part of the result.
 func (a Auditor) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	n := &Namespace{Name: f.Namespace, idle: len(f.Machines) == 0 && !f.Selected && len(f.VolumeAccounts()) > 0}
+	// A preview that turns volumes off takes the tags of the policy in force off them.
+	taggedVolumes := f.Policy().TagsVolumes()
+	if a.Preview != nil {
+		policy, err := a.Preview.policyFor(ctx, n)
+		if err != nil {
+			n.failures = append(n.failures, "--policy cannot be applied here: "+err.Error())
+			return n
+		}
+		f.ReplacePolicy(policy)
+	}
 	if err := f.Policy().Err(); err != nil {
 		n.failures = append(n.failures, fmt.Sprintf("the tags that the policy wants are unknown, because %s in the Secret %s cannot be read: %v", tags.PolicyKey, tags.PolicySecret, err))
 	}
@@ -55,7 +66,7 @@ func (a Auditor) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	slices.SortFunc(n.subjects, func(x, y *subject) int {
 		return cmp.Or(strings.Compare(x.pool, y.pool), strings.Compare(x.name, y.name))
 	})
-	if f.Policy().TagsVolumes() {
+	if taggedVolumes || f.Policy().TagsVolumes() {
 		if err := a.auditVolumes(ctx, f, n); err != nil {
 			n.failures = append(n.failures, "the policy turns volumes on, and they could not be read: "+err.Error())
 		}

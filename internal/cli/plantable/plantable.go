@@ -22,6 +22,15 @@ func Write(w io.Writer, r *plan.Report) error {
 	for _, title := range r.OnlyInBase {
 		page.Linef("only in the base: %s", title)
 	}
+	if r.Reach != nil {
+		for _, object := range r.Reach.Changed {
+			page.Linef("changed: %s", object)
+		}
+		page.Linef("The edit changes %d of %s.", len(r.Reach.Changed), count(len(r.Reach.Changed)+r.Reach.Unchanged, "object"))
+	}
+	for _, note := range r.Notes {
+		page.Linef("note: %s", note)
+	}
 	for _, problem := range r.Problems {
 		page.Linef("refused: %s", problem)
 	}
@@ -136,6 +145,9 @@ func printEdit(page *terminal.Page, e *plan.Edit, rules *tags.Rules) {
 		rows = append(rows, []string{c.Change, kinds, changeText(c)})
 	}
 	page.Table("    ", rows)
+	for _, change := range e.Policy {
+		page.Linef("    in the policy: %s", change)
+	}
 	for _, message := range e.Introduced {
 		page.Linef("    new refusal: %s", message)
 	}

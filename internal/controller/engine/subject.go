@@ -116,7 +116,7 @@ func (e *Engine[In]) add(name string, view View[In]) *Subject[In] {
 
 // drop forgets a subject. That does not stop its pass, since the others in it would have to be listed again.
 func (e *Engine[In]) drop(s *Subject[In]) {
-	s.Stage = Gone
+	s.Stage, s.ledger.needed = Gone, ""
 	delete(e.subjects, s.Name)
 	if s.pass != nil {
 		e.departed[s.Name] = s

@@ -3,9 +3,11 @@ package e2e
 import (
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +33,8 @@ func TestMachinesAndVolumesWithALedgerOfFormat2AreTakenOver(t *testing.T) {
 			}
 			text, err := os.ReadFile("testdata/format2/" + cloud + ".yaml")
 			e.must(err)
+			// A dropped value leaves a ledger five minutes after its last write, so the capture must seem to be recent.
+			text = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]{8}Z`).ReplaceAll(text, []byte(time.Now().UTC().Format(time.RFC3339)))
 			e.must(yaml.Unmarshal(text, &c))
 			for _, stored := range []string{c.Machine.Annotations[tags.RecordAnnotation], c.Volume.Annotations[tags.RecordAnnotation]} {
 				if read, err := ledger.Parse(stored); err != nil || read.String() != stored {

@@ -17,9 +17,9 @@ import (
 // the result, which would undo every change that the copy has missed. So a disk is written only once the copy has caught
 // up. A checked write makes sure of that with two reads. Any other waits until the disk's known tags are older than the lag.
 
-// checkedWrites is how many of a pass's writes to disks are checked, unless there is reason to check more. A small
-// change is then fast, and a large one cheap.
-const checkedWrites = 16
+// A pass that has read up to fewDisks disks checks that many writes, so that a small change does not wait. A larger one
+// waits anyway, and checks only its first sampledWrites, which show whether the lag is as short as assumed.
+const fewDisks, sampledWrites = 16, 4
 
 const tagsAPILag = "the Tags API to show the disk's latest tags"
 
@@ -27,8 +27,8 @@ const tagsAPILag = "the Tags API to show the disk's latest tags"
 type diskNotes struct {
 	mu     sync.Mutex
 	byName map[diskName]diskNote
+	writes int
 
-	writes atomic.Int32
 	// doubts counts the signs that the lag is longer than assumed. While there are any, every write is checked.
 	doubts atomic.Int32
 }
@@ -69,6 +69,14 @@ func (n *diskNotes) noteWrite(disk diskName) {
 	}
 }
 
+// takeCheck counts a write, and reports whether it is among those to be checked.
+func (n *diskNotes) takeCheck() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.writes++
+	return n.writes <= sampledWrites || max(n.writes, len(n.byName)) <= fewDisks
+}
+
 // forget is for a disk whose tags are not as the pass read them. Its writes are checked and polled from then on.
 func (n *diskNotes) forget(disk diskName) {
 	n.mu.Lock()
@@ -92,7 +100,7 @@ const (
 // guardAgainstLag either waits out the lag, or marks the write to be checked.
 func (w *write) guardAgainstLag(ctx context.Context) error {
 	note, known := w.disks.get(w.diskNamed(w.Name))
-	if known && w.disks.writes.Add(1) > checkedWrites {
+	if known && !w.disks.takeCheck() {
 		if pause(ctx, w.waits.diskLag-time.Since(note.knownAt)) != nil {
 			return errInterrupted
 		}

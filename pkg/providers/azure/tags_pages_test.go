@@ -30,7 +30,7 @@ func TestSlowDisksAreConfirmedByThePage(t *testing.T) {
 		f.syncTogether(machines...)
 		f.wantOnDisks("team", "blue")
 		// A machine takes four writes and a read of its VM, and a rename adds four removals and a read before each.
-		f.wantAtMost("a new tag", 5*size+80)
+		f.wantAtMost("a new tag", 5*size+50)
 
 		time.Sleep(10 * time.Minute)
 		for _, m := range machines {

@@ -32,17 +32,31 @@ type alert struct {
 	Labels map[string]string
 }
 
+// ruleFiles returns the rules of the driver and of the extension's charts, by the names that testdata has for them.
+func ruleFiles(t *testing.T) map[string][]byte {
+	t.Helper()
+	var rule struct{ Spec json.RawMessage }
+	check(t, yaml.Unmarshal([]byte(PrometheusRule), &rule))
+	return map[string][]byte{
+		"rules.yaml":     rule.Spec,
+		"seed.yaml":      read(t, "../extension/charts/shoot-mcm-driver/alerts.yaml"),
+		"admission.yaml": read(t, "../extension/charts/shoot-mcm-driver-admission-runtime/alerts.yaml"),
+	}
+}
+
+// alerts returns all alerts, in the manual's order.
 func alerts(t *testing.T) (all []alert) {
 	t.Helper()
-	var rule struct {
-		Spec struct{ Groups []struct{ Rules []alert } }
-	}
-	check(t, yaml.Unmarshal([]byte(PrometheusRule), &rule))
-	for _, group := range rule.Spec.Groups {
-		all = append(all, group.Rules...)
-	}
-	if len(all) == 0 {
-		t.Fatal("there are no alerts")
+	files := ruleFiles(t)
+	for _, name := range []string{"rules.yaml", "seed.yaml", "admission.yaml"} {
+		var rules struct{ Groups []struct{ Rules []alert } }
+		check(t, yaml.Unmarshal(files[name], &rules))
+		if len(rules.Groups) == 0 {
+			t.Fatalf("%s has no alerts", name)
+		}
+		for _, group := range rules.Groups {
+			all = append(all, group.Rules...)
+		}
 	}
 	return all
 }
@@ -52,12 +66,12 @@ func TestAlertsFireAndStaySilentUnderPromtool(t *testing.T) {
 	if assets == "" && os.Getenv("CI") != "true" {
 		t.Skip("PROMETHEUS_ASSETS does not name a folder with promtool; make test sets it")
 	}
-	var rule struct{ Spec json.RawMessage }
-	check(t, yaml.Unmarshal([]byte(PrometheusRule), &rule))
 	dir := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(dir, "rules.yaml"), rule.Spec, 0o600))
+	for name, rules := range ruleFiles(t) {
+		check(t, os.WriteFile(filepath.Join(dir, name), rules, 0o600))
+	}
 	check(t, os.CopyFS(dir, os.DirFS("testdata")))
-	for _, args := range []string{"check rules rules.yaml", "test rules alerts.yaml"} {
+	for _, args := range []string{"check rules rules.yaml seed.yaml admission.yaml", "test rules alerts.yaml extension.yaml"} {
 		cmd := exec.CommandContext(t.Context(), filepath.Join(assets, "promtool"), strings.Fields(args)...)
 		cmd.Dir = dir
 		if output, err := cmd.CombinedOutput(); err != nil {
@@ -67,7 +81,7 @@ func TestAlertsFireAndStaySilentUnderPromtool(t *testing.T) {
 }
 
 func TestEveryAlertHasAFiringAndASilentCase(t *testing.T) {
-	var file struct {
+	type file struct {
 		Tests []struct {
 			Cases []struct {
 				Alertname string
@@ -75,9 +89,11 @@ func TestEveryAlertHasAFiringAndASilentCase(t *testing.T) {
 			} `json:"alert_rule_test"`
 		}
 	}
-	check(t, yaml.Unmarshal(read(t, "testdata/alerts.yaml"), &file))
+	var driver, extension file
+	check(t, yaml.Unmarshal(read(t, "testdata/alerts.yaml"), &driver))
+	check(t, yaml.Unmarshal(read(t, "testdata/extension.yaml"), &extension))
 	firing, silent := map[string]bool{}, map[string]bool{}
-	for _, test := range file.Tests {
+	for _, test := range slices.Concat(driver.Tests, extension.Tests) {
 		for _, c := range test.Cases {
 			if len(c.Expected) > 0 {
 				firing[c.Alertname] = true

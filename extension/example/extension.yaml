@@ -1,4 +1,5 @@
 # Registers the extension with gardener-operator. Apply it to the runtime cluster, with your registry and version.
+# Use "kubectl apply --server-side": the annotation of a plain apply has no room for a large policy.
 apiVersion: operator.gardener.cloud/v1alpha1
 kind: Extension
 metadata:
@@ -25,13 +26,13 @@ spec:
             repository: registry.example.com/mcm-driver
           settings:
             tagResyncPeriod: 10m
+        # The policy reaches every Shoot that has the extension within seconds, so preview an edit first with
+        # "driver plan --policy" on this file. {} asks for no tags. To enforce some, write for example:
+        #   enforced:
+        #     vm:
+        #       cluster: ${project}-${shoot}
         policy: |
-          enforced:
-            vm:
-              cost-center: "4711"
-          defaults:
-            vm:
-              cluster: ${project}-${shoot}
+          {}
     admission:
       runtimeCluster:
         helm:

@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	"sigs.k8s.io/yaml"
 )
 
 // The charts put both values into one ConfigMap, which the API server would refuse above 1 MiB. Their templates have
@@ -94,6 +95,11 @@ func decode(values []byte) (*written, error) {
 	}
 	if all["image"] == nil {
 		return nil, errors.New("image.repository is required")
+	}
+	// Gardener's renderer writes the values as JSON and reads them back as YAML, which allows fewer characters.
+	values, _ = json.Marshal(all)
+	if values, err = yaml.YAMLToJSON(values); err != nil {
+		return nil, fmt.Errorf("the values cannot be given to a chart: %w", err)
 	}
 	if err := resolved.Validate(all); err != nil {
 		return nil, fmt.Errorf("the charts refuse these values: %w", err)

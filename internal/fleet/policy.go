@@ -21,3 +21,12 @@ func CachedPolicy(secrets corelisters.SecretLister, namespace string) *tags.Poli
 	}
 	return PolicyIn(secret)
 }
+
+// CachedNotice returns the notice beside a namespace's policy, or "".
+func CachedNotice(secrets corelisters.SecretLister, namespace string) string {
+	secret, err := secrets.Secrets(namespace).Get(tags.PolicySecret)
+	if err != nil {
+		return ""
+	}
+	return string(secret.Data[tags.NoticeKey])
+}

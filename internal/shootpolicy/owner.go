@@ -135,6 +135,11 @@ func (o Owner) Has(kind tags.Kind, key string) bool {
 	return ok
 }
 
+// ClaimKeys returns the keys that the owner lets a PersistentVolumeClaim ask for.
+func (o Owner) ClaimKeys() []string {
+	return slices.Clone(o.claimKeys)
+}
+
 // overrides reports whether one of the operator's defaults must make way. Left in, another spelling of the key would
 // collide with the owner's, and a narrower kind would win over the owner's vm.
 func (o Owner) overrides(rules *tags.Rules, kind tags.Kind, key string) bool {

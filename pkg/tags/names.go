@@ -49,6 +49,9 @@ const (
 	PolicyKey    = "policy.yaml"
 )
 
+// NoticeKey is an optional second key of that Secret. Its text is added to each machine's condition, and changes no tag.
+const NoticeKey = "notice"
+
 // Input limits, far above what any cloud accepts.
 const (
 	// MaxEntries bounds the entries of each source.

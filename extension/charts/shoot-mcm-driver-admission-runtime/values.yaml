@@ -8,10 +8,7 @@ resources:
     cpu: 10m
     memory: 64Mi
 
-# Give these two the values that the seed's chart has. Of the settings, only allowNetworkTags is used.
-driver:
-  settings: {}
-policy: ""
+# This chart takes "driver" and "policy" too, since it shares its values with the virtual garden's chart, which uses them.
 
 # gardener-operator sets these.
 gardener:

@@ -20,4 +20,5 @@ driver:
   env: {}
 
 # The landscape's policy, as text. Values may use ${shoot}, ${project}, ${seed} and ${purpose}.
+# An empty text counts as a mistake, and leaves the last good policy in force. Only "{}" takes the tags off.
 policy: ""

@@ -8,7 +8,6 @@ import (
 	v1beta1constants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
 	"github.com/gardener/gardener/pkg/client/kubernetes"
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/mcm-driver/mcm-driver/extension/pkg/admission"
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
@@ -26,18 +25,24 @@ func newAdmissionCommand() *cobra.Command {
 	return cmd
 }
 
-// runAdmission keeps its lease and certificates in its own namespace of the garden, so that it needs no
+// runAdmission has its values, lease and certificates in its own namespace of the garden, so that it needs no
 // access to the runtime cluster, whose garden namespace holds the landscape's keys.
 func runAdmission(ctx context.Context, s *server) error {
-	cfg, err := s.loadConfig()
-	if err != nil {
-		return err
-	}
 	// gardener-operator adds this variable to the pod.
 	s.rest.Kubeconfig = cmp.Or(s.rest.Kubeconfig, os.Getenv(v1beta1constants.EnvGenericGardenKubeconfig))
-	mgr, err := s.newManager(kubernetes.GardenScheme, cache.Options{})
+	mgr, store, err := s.newManager(ctx, kubernetes.GardenScheme, nil)
 	if err != nil {
 		return err
 	}
-	return s.serve(ctx, mgr, admission.New(func() (*policy.Landscape, []string) { return cfg.Landscape, cfg.Driver.Settings.AllowNetworkTags }))
+	return s.serve(ctx, mgr, admission.New(func() (landscape *policy.Landscape, allowNetworkTags []string) {
+		values, err := store.Current(ctx)
+		if err != nil {
+			mgr.GetLogger().Error(err, "Judging a Shoot without the operator's values")
+			return nil, nil
+		}
+		if driver := values.Driver.LastGood; driver != nil {
+			allowNetworkTags = driver.Settings.AllowNetworkTags
+		}
+		return values.Policy.LastGood, allowNetworkTags
+	}))
 }

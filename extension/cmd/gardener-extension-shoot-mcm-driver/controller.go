@@ -7,7 +7,6 @@ import (
 	"github.com/gardener/gardener/extensions/pkg/controller/heartbeat"
 	v1beta1constants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
 	"github.com/gardener/gardener/pkg/client/kubernetes"
-	gardenerhealthz "github.com/gardener/gardener/pkg/healthz"
 	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -33,33 +32,25 @@ func newControllerCommand() *cobra.Command {
 }
 
 func runController(ctx context.Context, s *server) error {
-	cfg, err := s.loadConfig()
-	if err != nil {
-		return err
-	}
-	if cfg.Driver.Image == "" {
-		return errors.New(s.configFile + ": driver.image is required")
-	}
-	mgr, err := s.newManager(kubernetes.SeedScheme, cache.Options{ByObject: map[client.Object]cache.ByObject{
+	mgr, values, err := s.newManager(ctx, kubernetes.SeedScheme, map[client.Object]cache.ByObject{
 		// The ClusterRole allows watching Deployments of this name only.
 		&appsv1.Deployment{}: {Field: fields.OneTermEqualSelector("metadata.name", v1beta1constants.DeploymentNameMachineControllerManager)},
-	}})
+	})
 	if err != nil {
 		return err
 	}
-	hook, err := webhook.New(ctx, mgr, cfg.Driver)
+	hook, err := webhook.New(ctx, mgr, values)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(
-		lifecycle.AddToManager(mgr, cfg.Landscape),
+		lifecycle.AddToManager(mgr, values),
 		healthcheck.AddToManager(mgr),
 		// gardenlet trusts an extension's health conditions only while this lease is renewed.
 		heartbeat.Add(mgr, heartbeat.AddArgs{
 			ExtensionName: v1alpha1.ExtensionType, Namespace: s.webhook.Namespace,
 			RenewIntervalSeconds: heartbeat.DefaultAddOptions.RenewIntervalSeconds, Clock: clock.RealClock{},
 		}),
-		mgr.AddReadyzCheck("informer-sync", gardenerhealthz.NewCacheSyncHealthz(mgr.GetCache())),
 	); err != nil {
 		return err
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	controllercmd "github.com/gardener/gardener/extensions/pkg/controller/cmd"
 	extensionswebhook "github.com/gardener/gardener/extensions/pkg/webhook"
 	"github.com/gardener/gardener/extensions/pkg/webhook/certificates"
 	webhookcmd "github.com/gardener/gardener/extensions/pkg/webhook/cmd"
+	gardenerhealthz "github.com/gardener/gardener/pkg/healthz"
 	"github.com/spf13/pflag"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -30,11 +32,10 @@ import (
 // server is what both commands share: Gardener's usual flags, a manager, and one webhook with its certificates.
 type server struct {
 	// name is that of the Service and the webhook configuration, without Gardener's prefix.
-	name       string
-	configFile string
-	rest       controllercmd.RESTOptions
-	manager    controllercmd.ManagerOptions
-	webhook    webhookcmd.ServerOptions
+	name    string
+	rest    controllercmd.RESTOptions
+	manager controllercmd.ManagerOptions
+	webhook webhookcmd.ServerOptions
 }
 
 func newServer(name string, flags *pflag.FlagSet) *server {
@@ -48,33 +49,30 @@ func newServer(name string, flags *pflag.FlagSet) *server {
 		},
 		webhook: webhookcmd.ServerOptions{Mode: extensionswebhook.ModeService, ServicePort: 443},
 	}
-	flags.StringVar(&s.configFile, "config", "", "File with the operator's settings and policy.")
 	s.rest.AddFlags(flags)
 	s.manager.AddFlags(flags)
 	s.webhook.AddFlags(flags)
 	return s
 }
 
-// loadConfig runs before anything connects, so that a pod with bad values never becomes ready and the rollout
-// leaves the previous pods serving.
-func (s *server) loadConfig() (*config.Config, error) {
-	if s.configFile == "" || s.webhook.Namespace == "" {
-		return nil, errors.New("--config and --" + webhookcmd.NamespaceFlag + " are required")
+// newManager also returns the chart's values, which are in the namespace of the webhook's certificates. cached
+// restricts the cache of other kinds.
+func (s *server) newManager(ctx context.Context, scheme *runtime.Scheme, cached map[client.Object]cache.ByObject) (manager.Manager, *config.Store, error) {
+	if s.webhook.Namespace == "" {
+		return nil, nil, errors.New("--" + webhookcmd.NamespaceFlag + " is required")
 	}
-	return config.Load(s.configFile)
-}
-
-func (s *server) newManager(scheme *runtime.Scheme, cached cache.Options) (manager.Manager, error) {
 	if s.manager.LeaderElectionNamespace == "" {
 		s.manager.LeaderElectionNamespace = s.webhook.Namespace
 	}
 	if err := errors.Join(s.rest.Complete(), s.manager.Complete(), s.webhook.Complete()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options := s.manager.Completed().Options()
 	log.SetLogger(options.Logger)
 	klog.SetLogger(options.Logger)
-	options.Scheme, options.Cache, options.LeaderElectionReleaseOnCancel = scheme, cached, true
+	options.Scheme, options.LeaderElectionReleaseOnCancel = scheme, true
+	options.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{s.webhook.Namespace: {}}}}
+	maps.Copy(options.Cache.ByObject, cached)
 	options.Cache.DefaultTransform = cache.TransformStripManagedFields()
 	// A cache of these kinds would need the right to list all of them in the cluster.
 	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{
@@ -85,9 +83,12 @@ func (s *server) newManager(scheme *runtime.Scheme, cached cache.Options) (manag
 	restConfig.QPS, restConfig.Burst = 100, 130
 	mgr, err := manager.New(restConfig, options)
 	if err != nil {
-		return nil, fmt.Errorf("create the manager: %w", err)
+		return nil, nil, fmt.Errorf("create the manager: %w", err)
 	}
-	return mgr, errors.Join(
+	values, err := config.AddToManager(ctx, mgr, s.webhook.Namespace)
+	return mgr, values, errors.Join(
+		err,
+		mgr.AddReadyzCheck("informer-sync", gardenerhealthz.NewCacheSyncHealthz(mgr.GetCache())),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("webhook-server", mgr.GetWebhookServer().StartedChecker()),
 	)

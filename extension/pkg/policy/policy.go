@@ -48,14 +48,6 @@ func ReadOwner(shoot *gardencorev1beta1.Shoot, providerConfig *runtime.RawExtens
 // Landscape is the operator's policy for all Shoots.
 type Landscape = shootpolicy.Landscape
 
-// ParseLandscape reads the operator's policy. Empty text asks for nothing.
-func ParseLandscape(text string) (*Landscape, error) {
-	if strings.TrimSpace(text) == "" {
-		return &Landscape{}, nil
-	}
-	return shootpolicy.ParseLandscape(text)
-}
-
 // Resolve returns what the landscape's policy says for one Shoot. It fails if the overrides add up to a bad policy.
 func Resolve(landscape *Landscape, shoot *gardencorev1beta1.Shoot) (shootpolicy.OperatorPart, error) {
 	return landscape.Resolve(factsOf(shoot))

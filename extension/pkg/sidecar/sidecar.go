@@ -10,11 +10,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-)
 
-// ImageVariable holds the image that the extension put into the container. It marks the container as the
-// driver's even after the operator has moved on to another image.
-const ImageVariable = "GARDENER_EXTENSION_SHOOT_MCM_DRIVER_IMAGE"
+	"github.com/mcm-driver/mcm-driver/internal/chartvalues"
+)
 
 // containerPrefix is followed by the cloud's name.
 const containerPrefix = v1beta1constants.DeploymentNameMachineControllerManager + "-provider-"
@@ -40,11 +38,22 @@ func Swap(container *corev1.Container, image string, variables []corev1.EnvVar) 
 	for _, variable := range variables {
 		container.Env = extensionswebhook.EnsureEnvVarWithName(container.Env, variable)
 	}
-	container.Env = extensionswebhook.EnsureEnvVarWithName(container.Env, corev1.EnvVar{Name: ImageVariable, Value: image})
+	container.Env = extensionswebhook.EnsureEnvVarWithName(container.Env, corev1.EnvVar{Name: chartvalues.ImageVariable, Value: image})
+}
+
+// Keep makes the provider's container run the driver that the previous container ran. Which of that one's variables
+// were the driver's is not known, so it gets all that it lacks.
+func Keep(container, previous *corev1.Container) {
+	container.Image = previous.Image
+	for _, variable := range previous.Env {
+		if !slices.ContainsFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == variable.Name }) {
+			container.Env = append(container.Env, variable)
+		}
+	}
 }
 
 // IsDriver reports whether the Deployment asks for the image that Swap put there.
 func IsDriver(deployment *appsv1.Deployment) bool {
 	container := Container(deployment)
-	return container != nil && slices.Contains(container.Env, corev1.EnvVar{Name: ImageVariable, Value: container.Image})
+	return container != nil && slices.Contains(container.Env, corev1.EnvVar{Name: chartvalues.ImageVariable, Value: container.Image})
 }

@@ -2,6 +2,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -9,7 +10,6 @@ import (
 	v1beta1constants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
 	extensionsv1alpha1 "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -22,7 +22,7 @@ import (
 
 // New returns the webhook. It keeps Gardener's failure policy, Fail: if the API server skipped it, any write
 // would put the upstream sidecar back. Its selectors keep an outage away from everything else in the seed.
-func New(ctx context.Context, mgr manager.Manager, driver config.Driver) (*extensionswebhook.Webhook, error) {
+func New(ctx context.Context, mgr manager.Manager, values *config.Store) (*extensionswebhook.Webhook, error) {
 	// Replicas that do not lead run no controller that would start this informer.
 	if _, err := mgr.GetCache().GetInformer(ctx, &extensionsv1alpha1.Extension{}); err != nil {
 		return nil, fmt.Errorf("watch Extensions: %w", err)
@@ -31,7 +31,7 @@ func New(ctx context.Context, mgr manager.Manager, driver config.Driver) (*exten
 	namespaces.MatchExpressions = append(namespaces.MatchExpressions, metav1.LabelSelectorRequirement{
 		Key: v1beta1constants.LabelShootProvider, Operator: metav1.LabelSelectorOpIn, Values: policy.Clouds.Names(),
 	})
-	m := &mutator{cache: mgr.GetCache(), live: mgr.GetAPIReader(), image: driver.Image, variables: driver.Variables()}
+	m := &mutator{cache: mgr.GetCache(), live: mgr.GetAPIReader(), values: values}
 	return extensionswebhook.New(mgr, extensionswebhook.Args{
 		Name:              "sidecar",
 		Path:              "/sidecar",
@@ -47,8 +47,7 @@ func New(ctx context.Context, mgr manager.Manager, driver config.Driver) (*exten
 
 type mutator struct {
 	cache, live client.Reader
-	image       string
-	variables   []corev1.EnvVar
+	values      *config.Store
 }
 
 func (m *mutator) Mutate(ctx context.Context, object, oldObject client.Object) error {
@@ -64,8 +63,19 @@ func (m *mutator) Mutate(ctx context.Context, object, oldObject client.Object) e
 	}
 	// Until the policy is written, and without an Extension, the Shoot keeps the sidecar that it has.
 	old, isUpdate := oldObject.(*appsv1.Deployment)
-	if ex.DeletionTimestamp == nil && (v1alpha1.HasPolicy(ex) || isUpdate && sidecar.IsDriver(old)) {
-		sidecar.Swap(container, m.image, m.variables)
+	ranDriver := isUpdate && sidecar.IsDriver(old)
+	if ex.DeletionTimestamp != nil || !v1alpha1.HasPolicy(ex) && !ranDriver {
+		return nil
+	}
+	values, err := m.values.Current(ctx)
+	if err != nil {
+		return err
+	}
+	// A seed may never have had a good value. A Shoot then keeps the driver that it came with, or the one that it runs.
+	if driver := cmp.Or(values.Driver.LastGood, v1alpha1.StateOf(ex).Driver); driver != nil {
+		sidecar.Swap(container, driver.Image, driver.Variables())
+	} else if ranDriver {
+		sidecar.Keep(container, sidecar.Container(old))
 	}
 	return nil
 }

@@ -14,11 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/mcm-driver/mcm-driver/extension/pkg/config"
 	"github.com/mcm-driver/mcm-driver/extension/test/landscape"
+	"github.com/mcm-driver/mcm-driver/internal/chartvalues"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
@@ -93,38 +92,6 @@ func TestTheRolesReachNoCredentialsAndNoOtherWorkload(t *testing.T) {
 	}
 }
 
-func TestBadValuesAreRefusedBeforeTheProgramConnects(t *testing.T) {
-	e := parallel(t)
-	settings := func(settings landscape.Values) landscape.Values {
-		return landscape.Values{"driver": landscape.Values{"settings": settings}}
-	}
-	for want, overrides := range map[string]landscape.Values{
-		"driver.image.repository is required": {"driver": landscape.Values{"image": landscape.Values{"repository": ""}}},
-		"policy must be text":                 {"policy": landscape.Values{"enforced": landscape.Values{}}},
-		`unknown variable "shot"`:             {"policy": "defaults: {vm: {cluster: '${shot}'}}"},
-		"line 2: enforce: unknown field":      {"policy": "paused: false\nenforce: {}"},
-		"tagsOnly":                            settings(landscape.Values{"tagsOnly": true}),
-		"driver.settings.tagResyncPeriod":     settings(landscape.Values{"tagResyncPeriod": "often"}),
-	} {
-		values, err := world.Values(overrides)
-		e.must(err)
-		objects, err := world.Render(landscape.SeedChart, values)
-		if err == nil {
-			var pod corev1.PodTemplateSpec
-			deployment := objects[slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == "Deployment" })]
-			template, _, _ := unstructured.NestedMap(deployment.Object, "spec", "template")
-			e.must(runtime.DefaultUnstructuredConverter.FromUnstructured(template, &pod))
-			args, argsErr := landscape.Args(&pod, t.TempDir())
-			e.must(argsErr)
-			output, exit := exec.CommandContext(e.ctx, world.Program, append(args, "--kubeconfig=missing")...).CombinedOutput()
-			err = fmt.Errorf("%w: %s", exit, output)
-		}
-		if !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
-}
-
 func TestTheDriverReadsEachSettingAndRefusesNoneThatTheExtensionTakes(t *testing.T) {
 	e := parallel(t)
 	// The driver checks its flags before it opens this file.
@@ -140,7 +107,7 @@ func TestTheDriverReadsEachSettingAndRefusesNoneThatTheExtensionTakes(t *testing
 		return string(output)
 	}
 	const endpoint = "https://api.example.com"
-	variables := config.Driver{Settings: config.Settings{
+	variables := chartvalues.Driver{Settings: chartvalues.Settings{
 		TagResyncPeriod: "1ns", TagQuotaShare: new(1000.0), AllowNetworkTags: []string{"team-*", "a b"}, AllowTokenFiles: []string{"/var/run/*/token"},
 		AllowTokenHosts: []string{"sts.example.com"}, AzureEndpoint: endpoint, GCPEndpoint: endpoint,
 	}}.Variables()

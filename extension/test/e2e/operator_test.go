@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"strings"
@@ -9,9 +10,12 @@ import (
 	gardencorev1beta1 "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
 	"github.com/mcm-driver/mcm-driver/extension/test/landscape"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 func TestNoProviderConfigStopsAShoot(t *testing.T) {
@@ -32,7 +36,7 @@ func TestNoProviderConfigStopsAShoot(t *testing.T) {
 		if c := s.condition(v1alpha1.ProviderConfigValid); c.Status != gardencorev1beta1.ConditionFalse || !strings.Contains(c.Message, want) {
 			t.Errorf("the Extension reports %s: %s; want %q", c.Status, c.Message, want)
 		}
-		if s.policySecret().ResourceVersion != good.ResourceVersion || s.deployment().Generation != generation {
+		if !bytes.Equal(s.policySecret().Data[tags.PolicyKey], good.Data[tags.PolicyKey]) || s.deployment().Generation != generation {
 			t.Fatalf("the policy or MCM changed over %q", want)
 		}
 	}
@@ -67,7 +71,7 @@ func TestNewValuesReachEveryPolicyAtOnceAndEachSidecarAtItsNextReconciliation(t 
 	e.must(failed.SyncCluster(e.ctx, gardencorev1beta1.LastOperationStateFailed))
 	e.must(migrated.SyncCluster(e.ctx, gardencorev1beta1.LastOperationStateFailed))
 
-	e.install(landscape.Values{
+	e.push(landscape.Values{
 		"driver": landscape.Values{"image": landscape.Values{"tag": "sha256:0123"}},
 		"policy": "enforced:\n  vm: {cost-center: 0471, env: dev, price: $$5}\n",
 	})
@@ -109,6 +113,11 @@ func TestAnOutageSwapsNoSidecarBackAndBlocksOnlyOptedInMCMs(t *testing.T) {
 	other := &appsv1.Deployment{Spec: s.deployment().Spec}
 	other.Namespace, other.Name, other.Labels = s.Namespace, "kube-apiserver", map[string]string{"app": "kubernetes", "role": "apiserver"}
 	e.must(world.Client.Create(e.ctx, other))
+	// dependency-watchdog sends such a patch before it scales MCM down, and gives up if it fails.
+	annotate := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"dependency-watchdog.gardener.cloud/replicas": "1"}}}`))
+	if err := world.Client.Patch(e.ctx, s.deployment(), annotate); err == nil || !strings.Contains(err.Error(), "sidecar.shoot-mcm-driver") {
+		t.Errorf("annotating an opted-in Shoot's MCM gave %v", err)
+	}
 	// Hibernation scales MCM this way.
 	scale, err := s.Core.AppsV1().Deployments(s.Namespace).GetScale(e.ctx, "machine-controller-manager", metav1.GetOptions{})
 	e.must(err)

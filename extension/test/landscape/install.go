@@ -6,14 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/gardener/gardener/pkg/utils"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,6 +27,8 @@ type Server struct {
 	User string
 	// WebhookPort stays the same across restarts, as a Service's address does.
 	WebhookPort int
+	// Metrics serves only to read the metrics, which have a port of their own.
+	Metrics *stack.Process
 }
 
 // Stop ends the process as the kubelet would, if it runs.
@@ -38,7 +38,16 @@ func (s *Server) Stop() {
 	}
 }
 
-// Values returns the values of example/extension.yaml, pointed at the simulated clouds, with overrides on top.
+// Policy is the landscape's policy unless a test gives another, since the example's asks for nothing.
+const Policy = `enforced:
+  vm:
+    cost-center: "4711"
+defaults:
+  vm:
+    cluster: ${project}-${shoot}
+`
+
+// Values returns the values of example/extension.yaml, with Policy and the simulated clouds, and overrides on top.
 func (l *Landscape) Values(overrides Values) (Values, error) {
 	example, err := l.Example("extension.yaml")
 	if err != nil {
@@ -55,22 +64,28 @@ func (l *Landscape) Values(overrides Values) (Values, error) {
 			settings[name+"Endpoint"] = strings.TrimPrefix(arg, "--"+name+"-endpoint=")
 		}
 	}
-	return utils.MergeMaps(utils.MergeMaps(values, Values{"driver": Values{"env": env, "settings": settings}}), overrides), err
+	return utils.MergeMaps(utils.MergeMaps(values, Values{"policy": Policy, "driver": Values{"env": env, "settings": settings}}), overrides), err
 }
 
-// Install applies the three charts, starts or restarts both programs, and waits until they work.
-func (l *Landscape) Install(ctx context.Context, overrides Values) error {
+// Push applies the three charts, as an edit of the operator's Extension does. It restarts nothing, and does not wait.
+func (l *Landscape) Push(ctx context.Context, overrides Values) error {
 	values, err := l.Values(overrides)
 	if err != nil {
 		return err
 	}
-	if l.Controller.Deployment, err = l.apply(ctx, SeedChart, values); err != nil {
+	controller, controllerErr := l.apply(ctx, SeedChart, values)
+	admission, admissionErr := l.apply(ctx, RuntimeChart, values)
+	_, virtualErr := l.apply(ctx, VirtualChart, values)
+	if err := errors.Join(controllerErr, admissionErr, virtualErr); err != nil {
 		return err
 	}
-	if l.Admission.Deployment, err = l.apply(ctx, RuntimeChart, values); err != nil {
-		return err
-	}
-	if _, err := l.apply(ctx, VirtualChart, values); err != nil {
+	l.Controller.Deployment, l.Admission.Deployment = controller, admission
+	return nil
+}
+
+// Install is Push, but also starts or restarts both programs, and waits until they work.
+func (l *Landscape) Install(ctx context.Context, overrides Values) error {
+	if err := l.Push(ctx, overrides); err != nil {
 		return err
 	}
 	l.Controller.User = User(SeedChart.Namespace, l.Controller.Deployment.Spec.Template.Spec.ServiceAccountName)
@@ -106,10 +121,6 @@ func (l *Landscape) start(s *Server, kubeconfigVariable string, extra ...string)
 	if err != nil {
 		return err
 	}
-	args, err := Args(&s.Deployment.Spec.Template, dir)
-	if err != nil {
-		return err
-	}
 	kubeconfig, err := l.kubeconfigAs(s.User)
 	if err != nil {
 		return err
@@ -117,40 +128,19 @@ func (l *Landscape) start(s *Server, kubeconfigVariable string, extra ...string)
 	if s.WebhookPort == 0 {
 		s.WebhookPort = stack.FreePort()
 	}
-	healthPort := stack.FreePort()
-	cmd := exec.Command(l.Program, slices.Concat(args, []string{
+	healthPort, metricsPort := stack.FreePort(), stack.FreePort()
+	cmd := exec.Command(l.Program, slices.Concat(s.Deployment.Spec.Template.Spec.Containers[0].Args, []string{
 		"--webhook-config-mode=url", fmt.Sprintf("--webhook-config-url=127.0.0.1:%d", s.WebhookPort),
 		"--webhook-config-server-host=127.0.0.1", fmt.Sprintf("--webhook-config-server-port=%d", s.WebhookPort),
-		"--webhook-config-cert-dir=" + dir, "--metrics-bind-address=0", fmt.Sprintf("--health-bind-address=127.0.0.1:%d", healthPort),
+		"--webhook-config-cert-dir=" + dir,
+		fmt.Sprintf("--metrics-bind-address=127.0.0.1:%d", metricsPort), fmt.Sprintf("--health-bind-address=127.0.0.1:%d", healthPort),
 	}, extra)...)
 	cmd.Env = []string{kubeconfigVariable + "=" + kubeconfig}
 	if s.Process, err = l.Run(cmd); err != nil {
 		return err
 	}
-	s.Port = healthPort
+	s.Port, s.Metrics = healthPort, &stack.Process{Port: metricsPort}
 	return nil
-}
-
-// Args writes a pod's downward API volumes into dir, and returns its container's arguments with their paths.
-func Args(pod *corev1.PodTemplateSpec, dir string) ([]string, error) {
-	container := pod.Spec.Containers[0]
-	args := slices.Clone(container.Args)
-	for _, volume := range pod.Spec.Volumes {
-		mount := slices.IndexFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name })
-		if volume.DownwardAPI == nil || mount < 0 {
-			continue
-		}
-		for _, item := range volume.DownwardAPI.Items {
-			annotation := strings.TrimSuffix(strings.TrimPrefix(item.FieldRef.FieldPath, "metadata.annotations['"), "']")
-			if err := os.WriteFile(filepath.Join(dir, item.Path), []byte(pod.Annotations[annotation]), 0o600); err != nil {
-				return nil, err
-			}
-		}
-		for i := range args {
-			args[i] = strings.Replace(args[i], "="+container.VolumeMounts[mount].MountPath, "="+dir, 1)
-		}
-	}
-	return args, nil
 }
 
 // waitUntilLeading waits for readiness, and for the certificate that only the leader publishes.

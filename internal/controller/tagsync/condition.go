@@ -29,13 +29,21 @@ func conclusion(s *subject, verdict engine.Verdict) corev1.NodeCondition {
 	return condition.New(verdict.Reason, verdict.Message, request(s))
 }
 
+// withNotice adds the notice from the policy's Secret to a verdict's message.
+func withNotice(verdict engine.Verdict, notice string) engine.Verdict {
+	if notice != "" {
+		verdict.Message += "; note: " + notice
+	}
+	return verdict
+}
+
 // conditionOf returns what the condition should be, given the one on the machine's Node. If there is nothing to write
 // yet, again is how soon to check again.
-func conditionOf(s *subject, onNode corev1.NodeCondition, now time.Time) (want corev1.NodeCondition, again time.Duration) {
+func conditionOf(s *subject, onNode corev1.NodeCondition, notice string, now time.Time) (want corev1.NodeCondition, again time.Duration) {
 	stored := storedCondition(s)
 	switch {
 	case s.Verdict.Reason != "":
-		return conclusion(s, s.Verdict), 0
+		return conclusion(s, withNotice(s.Verdict, notice)), 0
 	case mustBecomePending(s, stored) || mustBecomePending(s, onNode):
 	case mayStay(s, stored):
 		return stored, 0

@@ -72,6 +72,8 @@ type Controller struct {
 	warned map[string][]string
 	// announced is the last policy that announcePolicy has seen, so that it raises one event per change.
 	announced *tags.Policy
+	// notice is the text under tags.NoticeKey.
+	notice string
 }
 
 // New returns a Controller whose handlers are registered with the informers.
@@ -120,9 +122,16 @@ func (c *Controller) secretChanged(secret string) {
 	for _, class := range c.resolver.ClassesOf(secret) {
 		c.classChanged(class)
 	}
-	if secret == tags.PolicySecret && c.resolver.RefreshPolicy() {
+	if secret != tags.PolicySecret {
+		return
+	}
+	before := c.notice
+	c.notice = fleet.CachedNotice(c.Secrets.Lister(), c.Namespace)
+	if c.resolver.RefreshPolicy() {
 		c.engine.ObserveAll()
 		c.announcePolicy()
+	} else if c.notice != before {
+		c.engine.ObserveAll()
 	}
 }
 

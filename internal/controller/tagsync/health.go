@@ -26,7 +26,7 @@ func (c *Controller) listedIn(s *subject) string {
 // lists our condition, MCM treats any status but False as unhealthy. The full sidecar hides that entry from MCM. An
 // upstream sidecar does not, so in tags-only mode the condition is set to False at once.
 func (c *Controller) keepHealthy(s *subject, onNode corev1.NodeCondition, now time.Time) (want corev1.NodeCondition, again time.Duration) {
-	want, again = conditionOf(s, onNode, now)
+	want, again = conditionOf(s, onNode, c.notice, now)
 	setting, announced := c.listedIn(s), s.Input.reported.listedIn
 	if s.Input.reported.listedIn = setting; setting == "" {
 		return want, again

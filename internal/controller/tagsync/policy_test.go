@@ -47,6 +47,24 @@ func TestAPolicyEditTakesOnePassForAllPools(t *testing.T) {
 	})
 }
 
+func TestANoticeReachesTheConditionsWithoutAPass(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.addPool("db", "main", 2)
+		f.createPolicy("enforced: {vm: {cost: 1}}")
+		f.converge()
+		plain := f.onMachine("db-1")
+		for notice, want := range map[string]string{"one": "; note: one", "two\x1b": "; note: " + tags.Printable("two\x1b"), "": ""} {
+			fakecluster.Edit(f.Cluster, tags.PolicySecret, func(s *corev1.Secret) { s.Data[tags.NoticeKey] = []byte(notice) })
+			advance(moment)
+			got := f.onMachine("db-1")
+			if condition.Text(got) != condition.Text(plain)+want || got.Reason != plain.Reason || condition.SubjectOf(got) != condition.SubjectOf(plain) {
+				t.Errorf("with the notice %q the condition is %s: %s", notice, got.Reason, got.Message)
+			}
+		}
+		f.wantPasses()
+	})
+}
+
 // slowLedgers takes half a second for each ledger, as a client at its rate limit would.
 type slowLedgers struct {
 	machineclient.MachineInterface

@@ -1,6 +1,3 @@
-{{- if not (kindIs "string" .Values.policy) }}
-{{- fail "policy must be text: write 'policy: |' and indent the policy below it" }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,10 +6,14 @@ metadata:
   labels:
     app.kubernetes.io/name: gardener-extension-admission-shoot-mcm-driver
     high-availability-config.resources.gardener.cloud/type: server
+  annotations:
+    # Gardener would count a rollout that hangs against the garden, although the garden works without this webhook.
+    # The chart's alerts report it instead.
+    resources.gardener.cloud/skip-health-check: "true"
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ .Values.replicas | toJson }}
   revisionHistoryLimit: 2
-  # A pod with bad values exits, and the previous pods then keep serving.
+  # If a new pod cannot start, the previous pods keep serving.
   strategy:
     rollingUpdate:
       maxUnavailable: 0
@@ -20,15 +21,13 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: gardener-extension-admission-shoot-mcm-driver
+  # Nothing here may depend on the values "policy" and "driver". The pods watch those in a ConfigMap.
   template:
     metadata:
       labels:
         app.kubernetes.io/name: gardener-extension-admission-shoot-mcm-driver
         networking.gardener.cloud/to-dns: allowed
         networking.resources.gardener.cloud/to-virtual-garden-kube-apiserver-tcp-443: allowed
-      annotations:
-        # In the pod and not in a ConfigMap, so that a previous pod that restarts still has its own values.
-        mcm-driver.extensions.gardener.cloud/config: {{ dict "driver" (omit .Values.driver "image") "policy" .Values.policy | toJson | toJson }}
     spec:
       # It talks only to the virtual garden, with the kubeconfig that gardener-operator adds.
       automountServiceAccountToken: false
@@ -42,7 +41,6 @@ spec:
           image: {{ include "image" (list "image" .Values.image .Chart) | quote }}
           args:
             - admission
-            - --config=/etc/extension/config.json
             - --webhook-config-mode=url
             - --webhook-config-url=gardener-extension-admission-shoot-mcm-driver.{{ .Release.Namespace }}
             - --webhook-config-namespace={{ required "gardener.virtualCluster.namespace is required" .Values.gardener.virtualCluster.namespace }}
@@ -73,18 +71,9 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
-            - name: config
-              mountPath: /etc/extension
-              readOnly: true
             - name: certificate
               mountPath: /tmp/webhook-certificate
       volumes:
-        - name: config
-          downwardAPI:
-            items:
-              - path: config.json
-                fieldRef:
-                  fieldPath: metadata.annotations['mcm-driver.extensions.gardener.cloud/config']
         - name: certificate
           emptyDir:
             medium: Memory

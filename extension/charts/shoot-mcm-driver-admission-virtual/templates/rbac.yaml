@@ -38,6 +38,14 @@ metadata:
   name: gardener-extension-admission-shoot-mcm-driver
   namespace: {{ .Release.Namespace }}
 rules:
+  # The chart's values, and the copy of the last good ones that the program keeps.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shoot-mcm-driver-last-good-values]
+    verbs: [create, patch]
   # The webhook's certificates.
   - apiGroups: [""]
     resources: [secrets]

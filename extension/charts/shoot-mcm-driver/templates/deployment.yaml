@@ -1,7 +1,3 @@
-{{- if not (kindIs "string" .Values.policy) }}
-{{- fail "policy must be text: write 'policy: |' and indent the policy below it" }}
-{{- end }}
-{{- $driver := set (omit .Values.driver "image") "image" (include "image" (list "driver.image" .Values.driver.image .Chart)) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,10 +6,14 @@ metadata:
   labels:
     app.kubernetes.io/name: gardener-extension-shoot-mcm-driver
     high-availability-config.resources.gardener.cloud/type: server
+  annotations:
+    # Gardener would count a rollout that hangs against the seed, and then stop all of the seed's Shoots, opted in or
+    # not. The chart's alerts report it instead.
+    resources.gardener.cloud/skip-health-check: "true"
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ .Values.replicas | toJson }}
   revisionHistoryLimit: 2
-  # A pod with bad values exits, and the previous pods then keep serving.
+  # If a new pod cannot start, the previous pods keep serving.
   strategy:
     rollingUpdate:
       maxUnavailable: 0
@@ -21,6 +21,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: gardener-extension-shoot-mcm-driver
+  # Nothing here may depend on the values "policy" and "driver". The pods watch those in a ConfigMap.
   template:
     metadata:
       labels:
@@ -29,9 +30,6 @@ spec:
         networking.gardener.cloud/to-runtime-apiserver: allowed
         # For the clean-up of Nodes and volumes when a Shoot opts out.
         networking.resources.gardener.cloud/to-all-shoots-kube-apiserver-tcp-443: allowed
-      annotations:
-        # In the pod and not in a ConfigMap, so that a previous pod that restarts still has its own values.
-        mcm-driver.extensions.gardener.cloud/config: {{ dict "driver" $driver "policy" .Values.policy | toJson | toJson }}
     spec:
       serviceAccountName: gardener-extension-shoot-mcm-driver
       priorityClassName: gardener-system-900
@@ -44,7 +42,6 @@ spec:
           image: {{ include "image" (list "image" .Values.image .Chart) | quote }}
           args:
             - controller
-            - --config=/etc/extension/config.json
             - --webhook-config-namespace={{ .Release.Namespace }}
           ports:
             - name: webhook
@@ -73,18 +70,9 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
-            - name: config
-              mountPath: /etc/extension
-              readOnly: true
             - name: certificate
               mountPath: /tmp/webhook-certificate
       volumes:
-        - name: config
-          downwardAPI:
-            items:
-              - path: config.json
-                fieldRef:
-                  fieldPath: metadata.annotations['mcm-driver.extensions.gardener.cloud/config']
         - name: certificate
           emptyDir:
             medium: Memory

@@ -29,7 +29,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [mcm-driver-policy]
-    verbs: [create, patch, delete]
+    verbs: [get, create, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [extension-shoot-mcm-driver]
@@ -83,6 +83,14 @@ metadata:
   name: gardener-extension-shoot-mcm-driver
   namespace: {{ .Release.Namespace }}
 rules:
+  # The chart's values, and the copy of the last good ones that the program keeps.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [shoot-mcm-driver-last-good-values]
+    verbs: [create, patch]
   # The webhook's certificates.
   - apiGroups: [""]
     resources: [secrets]

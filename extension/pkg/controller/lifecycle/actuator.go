@@ -3,22 +3,22 @@ package lifecycle
 import (
 	"context"
 	"fmt"
-	"strings"
+	"sync"
 
 	v1beta1helper "github.com/gardener/gardener/pkg/api/core/v1beta1/helper"
 	gardencorev1beta1 "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	extensionsv1alpha1 "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
 	"github.com/gardener/gardener/pkg/extensions"
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
+	"github.com/mcm-driver/mcm-driver/extension/pkg/config"
 	"github.com/mcm-driver/mcm-driver/extension/pkg/policy"
-	"github.com/mcm-driver/mcm-driver/internal/shootpolicy"
 )
 
 type actuator struct {
@@ -27,12 +27,21 @@ type actuator struct {
 	live       client.Reader
 	seedConfig *rest.Config
 	events     events.EventRecorder
-	landscape  *policy.Landscape
+	values     *config.Store
+	// written holds, by namespace, the secretData that this process has last written there.
+	written sync.Map
 }
 
 // Reconcile is the same for a hibernated Shoot, so that the policy is in place when it wakes up. It does not touch
-// MCM, which gardenlet writes next. An error here blocks every node change, so no providerConfig may cause one.
-func (a *actuator) Reconcile(ctx context.Context, log logr.Logger, ex *extensionsv1alpha1.Extension) error {
+// MCM, which gardenlet writes next. An error here blocks every node change, so no value or providerConfig may cause one.
+func (a *actuator) Reconcile(ctx context.Context, _ logr.Logger, ex *extensionsv1alpha1.Extension) error {
+	// Someone may have changed or deleted the objects.
+	a.written.Delete(ex.Namespace)
+	return a.refresh(ctx, ex)
+}
+
+// refresh works out the Shoot's policy, and writes what has changed since this process last did so.
+func (a *actuator) refresh(ctx context.Context, ex *extensionsv1alpha1.Extension) error {
 	shoot, err := extensions.GetShoot(ctx, a.live, ex.Namespace)
 	if err != nil {
 		return fmt.Errorf("read the Cluster: %w", err)
@@ -43,39 +52,56 @@ func (a *actuator) Reconcile(ctx context.Context, log logr.Logger, ex *extension
 		return a.saveStatus(ctx, ex, before)
 	}
 
-	operator, err := policy.Resolve(a.landscape, shoot)
+	secret, err := a.takeInputs(ctx, ex, shoot)
 	if err != nil {
-		return fmt.Errorf("make the policy: %w", err)
-	}
-	shootPolicy, err := policy.Merge(operator, shoot, chooseOwner(log, ex, shoot))
-	if err != nil {
-		return fmt.Errorf("make the policy: %w", err)
-	}
-	if err := a.apply(ctx, ex.Namespace, shootPolicy.Text); err != nil {
 		return err
 	}
-	setCondition(ex, v1alpha1.PolicyWritten, gardencorev1beta1.ConditionTrue, "Written", "The policy and the monitoring are in place.")
+	// The state goes first. If it lagged behind the Secret, falling back to it could take tags off.
+	if err := a.saveStatus(ctx, ex, before); err != nil {
+		return err
+	}
+	if err := a.apply(ctx, ex.Namespace, secret); err != nil {
+		return err
+	}
+	before = ex.DeepCopy()
+	if secret.policy == "" {
+		setCondition(ex, v1alpha1.PolicyWritten, gardencorev1beta1.ConditionTrue, "AwaitingValues",
+			"The policy's Secret is left as it is until the value \"policy\" is good, since the Shoot's last good one is not known.")
+	} else {
+		setCondition(ex, v1alpha1.PolicyWritten, gardencorev1beta1.ConditionTrue, "Written", "The policy and the monitoring are in place.")
+	}
 	return a.saveStatus(ctx, ex, before)
 }
 
-// chooseOwner returns the owner's part of the policy, and notes in ex's status where it came from. The last good
-// providerConfig is kept in status.state, which Gardener carries through a migration.
-func chooseOwner(log logr.Logger, ex *extensionsv1alpha1.Extension, shoot *gardencorev1beta1.Shoot) shootpolicy.Owner {
-	owner, problems := policy.ReadOwner(shoot, ex.Spec.ProviderConfig)
-	if len(problems) == 0 {
-		ex.Status.State = ex.Spec.ProviderConfig
-		setCondition(ex, v1alpha1.ProviderConfigValid, gardencorev1beta1.ConditionTrue, "Valid", "The providerConfig is in use.")
-		return owner
+// takeInputs updates the state and the conditions in ex, and returns what the policy's Secret should hold.
+func (a *actuator) takeInputs(ctx context.Context, ex *extensionsv1alpha1.Extension, shoot *gardencorev1beta1.Shoot) (secretData, error) {
+	values, err := a.values.Current(ctx)
+	if err != nil {
+		return secretData{}, err
 	}
-	var messages []string
-	for _, problem := range problems[:min(len(problems), 5)] {
-		messages = append(messages, problem.Message)
+	state := v1alpha1.StateOf(ex)
+	takeValues(values, ex, shoot, &state)
+	if state.Policy == "" {
+		// This needs the owner's part that is in the Secret, so it comes before the new one is taken.
+		if state.Policy, err = a.inheritedPart(ctx, ex, shoot, state); err != nil {
+			return secretData{}, err
+		}
 	}
-	message := "The last good providerConfig, if there was one, is in use instead of this one: " + strings.Join(messages, "; ")
-	log.Info(message)
-	setCondition(ex, v1alpha1.ProviderConfigValid, gardencorev1beta1.ConditionFalse, "Invalid", message)
-	owner, _ = policy.ReadOwner(shoot, ex.Status.State)
-	return owner
+	mistakes := takeProviderConfig(ex, shoot, &state)
+	raw, err := state.Encode()
+	if err != nil {
+		return secretData{}, fmt.Errorf("encode the Extension's state: %w", err)
+	}
+	ex.Status.State = &runtime.RawExtension{Raw: raw}
+
+	merged, owner, err := policyOf(shoot, state)
+	if err != nil {
+		return secretData{}, fmt.Errorf("make the policy: %w", err)
+	}
+	if merged == nil {
+		return secretData{}, nil
+	}
+	return secretData{policy: merged.Text, notice: noticeFor(mistakes, owner.Conflicts(policy.Rules(shoot), merged))}, nil
 }
 
 // Restore is Reconcile on the new seed. The Machines bring their ledgers with them.
@@ -106,10 +132,12 @@ func setCondition(ex *extensionsv1alpha1.Extension, conditionType gardencorev1be
 // saveStatus takes no lock, because a conflict with the health check would fail the Shoot's reconciliation. At
 // worst the health condition goes back by one check.
 func (a *actuator) saveStatus(ctx context.Context, ex, before *extensionsv1alpha1.Extension) error {
-	if equality.Semantic.DeepEqual(ex.Status, before.Status) {
-		return nil
+	// The patch tells whether anything differs. The state's bytes would not, since the API server sorts its fields.
+	patch := client.MergeFrom(before)
+	if data, err := patch.Data(ex); err != nil || string(data) == "{}" {
+		return err
 	}
-	if err := a.seed.Status().Patch(ctx, ex, client.MergeFrom(before)); err != nil {
+	if err := a.seed.Status().Patch(ctx, ex, patch); err != nil {
 		return fmt.Errorf("write the Extension's status: %w", err)
 	}
 	return nil

@@ -34,15 +34,24 @@ spec:
         - {action: keep, sourceLabels: [__name__], regex: '` + monitoring.KeptMetrics + `'}
 `
 
-// objects returns all that the extension keeps in a control plane's namespace, the policy first.
-func objects(namespace, policyText string) ([]*unstructured.Unstructured, error) {
+// secretData is the content of the policy's Secret. Without a policy, the Secret is left as it is.
+type secretData struct {
+	policy, notice string
+}
+
+// objects returns all that the extension keeps in a control plane's namespace, the policy's Secret first.
+func objects(namespace string, secret secretData) ([]*unstructured.Unstructured, error) {
+	encoded := map[string]string{tags.PolicyKey: base64.StdEncoding.EncodeToString([]byte(secret.policy))}
+	if secret.notice != "" {
+		encoded[tags.NoticeKey] = base64.StdEncoding.EncodeToString([]byte(secret.notice))
+	}
 	forPrometheus := map[string]string{"prometheus": "shoot"}
 	var all []*unstructured.Unstructured
 	for _, o := range []struct {
 		name, manifest string
 		labels, data   map[string]string
 	}{
-		{tags.PolicySecret, "{apiVersion: v1, kind: Secret}", nil, map[string]string{tags.PolicyKey: base64.StdEncoding.EncodeToString([]byte(policyText))}},
+		{tags.PolicySecret, "{apiVersion: v1, kind: Secret}", nil, encoded},
 		{monitoringName, serviceMonitor, forPrometheus, nil},
 		{monitoringName, monitoring.PrometheusRule, forPrometheus, nil},
 		{
@@ -67,28 +76,40 @@ func objects(namespace, policyText string) ([]*unstructured.Unstructured, error)
 	return all, nil
 }
 
-// apply uses server-side apply, which needs no right to read Secrets and changes nothing when it is repeated.
-func (a *actuator) apply(ctx context.Context, namespace, policyText string) error {
-	return forEachObject(namespace, policyText, "apply", func(object *unstructured.Unstructured) error {
-		return a.seed.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner(v1alpha1.ExtensionType), client.ForceOwnership)
-	})
+// apply uses server-side apply, which changes nothing when it is repeated. It skips what this process has written
+// already, so that an edit of the values costs one write for each Shoot that it concerns.
+func (a *actuator) apply(ctx context.Context, namespace string, secret secretData) error {
+	// A write that fails may still have landed, so nothing is known until all have succeeded.
+	last, monitored := a.written.LoadAndDelete(namespace)
+	all, err := objects(namespace, secret)
+	if err != nil {
+		return err
+	}
+	if monitored {
+		all = all[:1]
+	}
+	if last == secret || secret.policy == "" {
+		all = all[1:]
+	}
+	for _, object := range all {
+		if err := a.seed.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner(v1alpha1.ExtensionType), client.ForceOwnership); err != nil {
+			return fmt.Errorf("apply the %s %s: %w", object.GetKind(), object.GetName(), err)
+		}
+	}
+	a.written.Store(namespace, secret)
+	return nil
 }
 
 // remove is safe while a driver still runs, because a missing policy removes no tag.
 func (a *actuator) remove(ctx context.Context, namespace string) error {
-	return forEachObject(namespace, "", "delete", func(object *unstructured.Unstructured) error {
-		return client.IgnoreNotFound(a.seed.Delete(ctx, object))
-	})
-}
-
-func forEachObject(namespace, policyText, verb string, do func(*unstructured.Unstructured) error) error {
-	all, err := objects(namespace, policyText)
+	a.written.Delete(namespace)
+	all, err := objects(namespace, secretData{})
 	if err != nil {
 		return err
 	}
 	for _, object := range all {
-		if err := do(object); err != nil {
-			return fmt.Errorf("%s the %s %s: %w", verb, object.GetKind(), object.GetName(), err)
+		if err := a.seed.Delete(ctx, object); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete the %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
 	return nil

@@ -70,7 +70,7 @@ func (a *actuator) Delete(ctx context.Context, log logr.Logger, ex *extensionsv1
 		log.Error(err, "Giving up on the clean-up, so that the Shoot can be reconciled")
 		a.events.Eventf(ex, nil, corev1.EventTypeWarning, "CleanupSkipped", "OptOut",
 			`Machines and Nodes may keep the driver's conditions; run "driver cleanup" once the upstream sidecar runs. The last error: %.700s`, err.Error())
-	} else if isHibernated(shoot) && a.tagsVolumes(ex, shoot) {
+	} else if isHibernated(shoot) && tagsVolumes(ex, shoot) {
 		// Keeping the Extension until the Shoot wakes up would stand in the way of a migration or of opting in again.
 		a.events.Eventf(ex, nil, corev1.EventTypeWarning, "CleanupSkipped", "OptOut",
 			`The Shoot is hibernated, so its PersistentVolumes keep the driver's annotations; run "driver cleanup" once it is awake.`)
@@ -96,15 +96,10 @@ func isHibernated(shoot *gardencorev1beta1.Shoot) bool {
 	return extensionscontroller.IsHibernated(&extensions.Cluster{Shoot: shoot})
 }
 
-// tagsVolumes works the Shoot's policy out again, since the extension may not read the Secret.
-func (a *actuator) tagsVolumes(ex *extensionsv1alpha1.Extension, shoot *gardencorev1beta1.Shoot) bool {
-	owner, _ := policy.ReadOwner(shoot, ex.Status.State)
-	operator, err := policy.Resolve(a.landscape, shoot)
-	if err != nil {
-		return true
-	}
-	shootPolicy, err := policy.Merge(operator, shoot, owner)
-	return err != nil || shootPolicy.TagsVolumes()
+// tagsVolumes reports whether the Shoot's policy may have tagged volumes.
+func tagsVolumes(ex *extensionsv1alpha1.Extension, shoot *gardencorev1beta1.Shoot) bool {
+	merged, _, _ := policyOf(shoot, v1alpha1.StateOf(ex))
+	return merged == nil || merged.TagsVolumes()
 }
 
 // handBack returns an error until the upstream sidecar runs and the driver's conditions, labels and annotations are gone.

@@ -212,12 +212,17 @@ func (s *sidecar) machineController(ctx context.Context) (machinecontroller.Cont
 	}
 	shared := s.machineInformers.Machine().V1alpha1()
 	own := s.clients.machines(ownAgent).MachineV1alpha1().Machines(s.MCM.Namespace)
+	cached := shared.Machines().Informer().GetStore()
+	scoper, _ := s.driver.(driver.ListScoper)
 	return machinecontroller.NewController(
 		s.MCM.Namespace,
 		unmaskingClientset{s.clients.machines(mcmAgent).MachineV1alpha1()},
 		s.clients.control(mcmAgent),
 		target,
-		guard(annotatingDriver{Driver: s.driver, machines: own, policy: policy}, shared.Machines().Informer().GetStore(), own),
+		&sweepingDriver{
+			Driver: guard(annotatingDriver{Driver: s.driver, machines: own, policy: policy}, cached, own),
+			scoper: scoper, machines: cached, longestRest: s.MCM.SafetyOptions.MachineSafetyOrphanVMsPeriod.Duration, stopping: ctx.Done(),
+		},
 		s.targetInformers,
 		s.controlInformers.Core().V1().Secrets(),
 		shared.MachineClasses(),

@@ -245,5 +245,7 @@ func (t *trial) setRSS(row string) error {
 	}
 	t.set(rssSection, row, mib(peak))
 	t.set(rssSection, row+": the binary's own pages", mib(mapped))
+	// The sidecars on one host share the binary's pages.
+	t.set(rssSection, row+": private memory", mib(peak-mapped))
 	return nil
 }

@@ -33,6 +33,8 @@ const (
 	policyValueSection   = "Another value for that key"
 	policyPerPoolSection = "An enforced value that differs from pool to pool"
 	sweepSection         = "Idle drift sweep"
+	orphansSection       = "Machines deleted five seconds apart, among 12 classes"
+	replaceSection       = "Replacing all machines, among 12 classes"
 	rssSection           = "Sidecar peak RSS"
 	exitSection          = "Shutdown"
 
@@ -46,7 +48,8 @@ const (
 
 var (
 	underMCM = &table{"Machines", []string{
-		topSection, tagSection, newSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyValueSection, policyPerPoolSection, smallSection, sweepSection, rssSection, exitSection,
+		topSection, tagSection, newSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyValueSection, policyPerPoolSection, smallSection, sweepSection,
+		orphansSection, replaceSection, rssSection, exitSection,
 	}}
 	alone     = &table{"The driver alone", []string{aloneTagSection, aloneSweepSection}}
 	lifecycle = &table{"The lifecycle", []string{createSection, listSection, deleteSection}}

@@ -1064,6 +1064,95 @@ func (x *ListMachinesResponse) GetMachines() map[string]string {
 	return nil
 }
 
+type GetListScopeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MachineClass  *MachineClass          `protobuf:"bytes,1,opt,name=machine_class,json=machineClass,proto3" json:"machine_class,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetListScopeRequest) Reset() {
+	*x = GetListScopeRequest{}
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetListScopeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetListScopeRequest) ProtoMessage() {}
+
+func (x *GetListScopeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetListScopeRequest.ProtoReflect.Descriptor instead.
+func (*GetListScopeRequest) Descriptor() ([]byte, []int) {
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GetListScopeRequest) GetMachineClass() *MachineClass {
+	if x != nil {
+		return x.MachineClass
+	}
+	return nil
+}
+
+type GetListScopeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Equal for two classes of a provider only if, with the same credentials, they list the same VMs. Empty if the driver cannot tell.
+	Scope         string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetListScopeResponse) Reset() {
+	*x = GetListScopeResponse{}
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetListScopeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetListScopeResponse) ProtoMessage() {}
+
+func (x *GetListScopeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetListScopeResponse.ProtoReflect.Descriptor instead.
+func (*GetListScopeResponse) Descriptor() ([]byte, []int) {
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *GetListScopeResponse) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
 type GetVolumeIDsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each is a PersistentVolumeSpec in JSON.
@@ -1074,7 +1163,7 @@ type GetVolumeIDsRequest struct {
 
 func (x *GetVolumeIDsRequest) Reset() {
 	*x = GetVolumeIDsRequest{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[17]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1175,7 @@ func (x *GetVolumeIDsRequest) String() string {
 func (*GetVolumeIDsRequest) ProtoMessage() {}
 
 func (x *GetVolumeIDsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[17]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1188,7 @@ func (x *GetVolumeIDsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVolumeIDsRequest.ProtoReflect.Descriptor instead.
 func (*GetVolumeIDsRequest) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetVolumeIDsRequest) GetPersistentVolumeSpecs() [][]byte {
@@ -1118,7 +1207,7 @@ type GetVolumeIDsResponse struct {
 
 func (x *GetVolumeIDsResponse) Reset() {
 	*x = GetVolumeIDsResponse{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[18]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1219,7 @@ func (x *GetVolumeIDsResponse) String() string {
 func (*GetVolumeIDsResponse) ProtoMessage() {}
 
 func (x *GetVolumeIDsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[18]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1232,7 @@ func (x *GetVolumeIDsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVolumeIDsResponse.ProtoReflect.Descriptor instead.
 func (*GetVolumeIDsResponse) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetVolumeIDsResponse) GetVolumeIds() []string {
@@ -1172,7 +1261,7 @@ type UpdateMachineRequest struct {
 
 func (x *UpdateMachineRequest) Reset() {
 	*x = UpdateMachineRequest{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[19]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1273,7 @@ func (x *UpdateMachineRequest) String() string {
 func (*UpdateMachineRequest) ProtoMessage() {}
 
 func (x *UpdateMachineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[19]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1286,7 @@ func (x *UpdateMachineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMachineRequest.ProtoReflect.Descriptor instead.
 func (*UpdateMachineRequest) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UpdateMachineRequest) GetMachine() *Machine {
@@ -1263,7 +1352,7 @@ type UpdateMachinesRequest struct {
 
 func (x *UpdateMachinesRequest) Reset() {
 	*x = UpdateMachinesRequest{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[20]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1364,7 @@ func (x *UpdateMachinesRequest) String() string {
 func (*UpdateMachinesRequest) ProtoMessage() {}
 
 func (x *UpdateMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[20]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1377,7 @@ func (x *UpdateMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMachinesRequest.ProtoReflect.Descriptor instead.
 func (*UpdateMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UpdateMachinesRequest) GetSecret() *Secret {
@@ -1336,7 +1425,7 @@ type UpdateVolumesRequest struct {
 
 func (x *UpdateVolumesRequest) Reset() {
 	*x = UpdateVolumesRequest{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[21]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1437,7 @@ func (x *UpdateVolumesRequest) String() string {
 func (*UpdateVolumesRequest) ProtoMessage() {}
 
 func (x *UpdateVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[21]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1450,7 @@ func (x *UpdateVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateVolumesRequest.ProtoReflect.Descriptor instead.
 func (*UpdateVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UpdateVolumesRequest) GetSecret() *Secret {
@@ -1416,7 +1505,7 @@ type PersistentVolume struct {
 
 func (x *PersistentVolume) Reset() {
 	*x = PersistentVolume{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[22]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1517,7 @@ func (x *PersistentVolume) String() string {
 func (*PersistentVolume) ProtoMessage() {}
 
 func (x *PersistentVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[22]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1530,7 @@ func (x *PersistentVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistentVolume.ProtoReflect.Descriptor instead.
 func (*PersistentVolume) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PersistentVolume) GetName() string {
@@ -1499,7 +1588,7 @@ type UpdateVolumesResponse struct {
 
 func (x *UpdateVolumesResponse) Reset() {
 	*x = UpdateVolumesResponse{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[23]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1600,7 @@ func (x *UpdateVolumesResponse) String() string {
 func (*UpdateVolumesResponse) ProtoMessage() {}
 
 func (x *UpdateVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[23]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1613,7 @@ func (x *UpdateVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateVolumesResponse.ProtoReflect.Descriptor instead.
 func (*UpdateVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UpdateVolumesResponse) GetVolume() string {
@@ -1561,7 +1650,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[24]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1662,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[24]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1675,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Pool) GetMachineClass() *MachineClass {
@@ -1633,7 +1722,7 @@ type PoolMachine struct {
 
 func (x *PoolMachine) Reset() {
 	*x = PoolMachine{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[25]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1734,7 @@ func (x *PoolMachine) String() string {
 func (*PoolMachine) ProtoMessage() {}
 
 func (x *PoolMachine) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[25]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1747,7 @@ func (x *PoolMachine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolMachine.ProtoReflect.Descriptor instead.
 func (*PoolMachine) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PoolMachine) GetName() string {
@@ -1709,7 +1798,7 @@ type UpdateMachinesResponse struct {
 
 func (x *UpdateMachinesResponse) Reset() {
 	*x = UpdateMachinesResponse{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[26]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1810,7 @@ func (x *UpdateMachinesResponse) String() string {
 func (*UpdateMachinesResponse) ProtoMessage() {}
 
 func (x *UpdateMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[26]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1823,7 @@ func (x *UpdateMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMachinesResponse.ProtoReflect.Descriptor instead.
 func (*UpdateMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UpdateMachinesResponse) GetMachine() string {
@@ -1791,7 +1880,7 @@ type UpdateMachineResponse struct {
 
 func (x *UpdateMachineResponse) Reset() {
 	*x = UpdateMachineResponse{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[27]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +1892,7 @@ func (x *UpdateMachineResponse) String() string {
 func (*UpdateMachineResponse) ProtoMessage() {}
 
 func (x *UpdateMachineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[27]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +1905,7 @@ func (x *UpdateMachineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMachineResponse.ProtoReflect.Descriptor instead.
 func (*UpdateMachineResponse) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateMachineResponse) GetReason() string {
@@ -1920,7 +2009,7 @@ type TagChange struct {
 
 func (x *TagChange) Reset() {
 	*x = TagChange{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[28]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2021,7 @@ func (x *TagChange) String() string {
 func (*TagChange) ProtoMessage() {}
 
 func (x *TagChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[28]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2034,7 @@ func (x *TagChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagChange.ProtoReflect.Descriptor instead.
 func (*TagChange) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TagChange) GetResource() string {
@@ -2079,7 +2168,11 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\bmachines\x18\x01 \x03(\v20.mcmdriver.v1.ListMachinesResponse.MachinesEntryR\bmachines\x1a;\n" +
 	"\rMachinesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"M\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"V\n" +
+	"\x13GetListScopeRequest\x12?\n" +
+	"\rmachine_class\x18\x01 \x01(\v2\x1a.mcmdriver.v1.MachineClassR\fmachineClass\",\n" +
+	"\x14GetListScopeResponse\x12\x14\n" +
+	"\x05scope\x18\x01 \x01(\tR\x05scope\"M\n" +
 	"\x13GetVolumeIDsRequest\x126\n" +
 	"\x17persistent_volume_specs\x18\x01 \x03(\fR\x15persistentVolumeSpecs\"5\n" +
 	"\x14GetVolumeIDsResponse\x12\x1d\n" +
@@ -2173,13 +2266,14 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"_old_valueB\f\n" +
 	"\n" +
-	"_new_value2\xcf\x06\n" +
+	"_new_value2\xa6\a\n" +
 	"\rDriverService\x12X\n" +
 	"\rCreateMachine\x12\".mcmdriver.v1.CreateMachineRequest\x1a#.mcmdriver.v1.CreateMachineResponse\x12d\n" +
 	"\x11InitializeMachine\x12&.mcmdriver.v1.InitializeMachineRequest\x1a'.mcmdriver.v1.InitializeMachineResponse\x12X\n" +
 	"\rDeleteMachine\x12\".mcmdriver.v1.DeleteMachineRequest\x1a#.mcmdriver.v1.DeleteMachineResponse\x12a\n" +
 	"\x10GetMachineStatus\x12%.mcmdriver.v1.GetMachineStatusRequest\x1a&.mcmdriver.v1.GetMachineStatusResponse\x12U\n" +
 	"\fListMachines\x12!.mcmdriver.v1.ListMachinesRequest\x1a\".mcmdriver.v1.ListMachinesResponse\x12U\n" +
+	"\fGetListScope\x12!.mcmdriver.v1.GetListScopeRequest\x1a\".mcmdriver.v1.GetListScopeResponse\x12U\n" +
 	"\fGetVolumeIDs\x12!.mcmdriver.v1.GetVolumeIDsRequest\x1a\".mcmdriver.v1.GetVolumeIDsResponse\x12X\n" +
 	"\rUpdateMachine\x12\".mcmdriver.v1.UpdateMachineRequest\x1a#.mcmdriver.v1.UpdateMachineResponse\x12]\n" +
 	"\x0eUpdateMachines\x12#.mcmdriver.v1.UpdateMachinesRequest\x1a$.mcmdriver.v1.UpdateMachinesResponse0\x01\x12Z\n" +
@@ -2197,7 +2291,7 @@ func file_mcmdriver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_mcmdriver_v1_driver_proto_rawDescData
 }
 
-var file_mcmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_mcmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_mcmdriver_v1_driver_proto_goTypes = []any{
 	(*Machine)(nil),                   // 0: mcmdriver.v1.Machine
 	(*MachineClass)(nil),              // 1: mcmdriver.v1.MachineClass
@@ -2216,36 +2310,38 @@ var file_mcmdriver_v1_driver_proto_goTypes = []any{
 	(*GetMachineStatusResponse)(nil),  // 14: mcmdriver.v1.GetMachineStatusResponse
 	(*ListMachinesRequest)(nil),       // 15: mcmdriver.v1.ListMachinesRequest
 	(*ListMachinesResponse)(nil),      // 16: mcmdriver.v1.ListMachinesResponse
-	(*GetVolumeIDsRequest)(nil),       // 17: mcmdriver.v1.GetVolumeIDsRequest
-	(*GetVolumeIDsResponse)(nil),      // 18: mcmdriver.v1.GetVolumeIDsResponse
-	(*UpdateMachineRequest)(nil),      // 19: mcmdriver.v1.UpdateMachineRequest
-	(*UpdateMachinesRequest)(nil),     // 20: mcmdriver.v1.UpdateMachinesRequest
-	(*UpdateVolumesRequest)(nil),      // 21: mcmdriver.v1.UpdateVolumesRequest
-	(*PersistentVolume)(nil),          // 22: mcmdriver.v1.PersistentVolume
-	(*UpdateVolumesResponse)(nil),     // 23: mcmdriver.v1.UpdateVolumesResponse
-	(*Pool)(nil),                      // 24: mcmdriver.v1.Pool
-	(*PoolMachine)(nil),               // 25: mcmdriver.v1.PoolMachine
-	(*UpdateMachinesResponse)(nil),    // 26: mcmdriver.v1.UpdateMachinesResponse
-	(*UpdateMachineResponse)(nil),     // 27: mcmdriver.v1.UpdateMachineResponse
-	(*TagChange)(nil),                 // 28: mcmdriver.v1.TagChange
-	nil,                               // 29: mcmdriver.v1.Machine.LabelsEntry
-	nil,                               // 30: mcmdriver.v1.Machine.AnnotationsEntry
-	nil,                               // 31: mcmdriver.v1.Machine.NodeTemplateLabelsEntry
-	nil,                               // 32: mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
-	nil,                               // 33: mcmdriver.v1.Secret.DataEntry
-	nil,                               // 34: mcmdriver.v1.ListMachinesResponse.MachinesEntry
-	nil,                               // 35: mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
-	nil,                               // 36: mcmdriver.v1.Pool.NodeTemplateLabelsEntry
-	nil,                               // 37: mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
-	nil,                               // 38: mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
-	(*durationpb.Duration)(nil),       // 39: google.protobuf.Duration
+	(*GetListScopeRequest)(nil),       // 17: mcmdriver.v1.GetListScopeRequest
+	(*GetListScopeResponse)(nil),      // 18: mcmdriver.v1.GetListScopeResponse
+	(*GetVolumeIDsRequest)(nil),       // 19: mcmdriver.v1.GetVolumeIDsRequest
+	(*GetVolumeIDsResponse)(nil),      // 20: mcmdriver.v1.GetVolumeIDsResponse
+	(*UpdateMachineRequest)(nil),      // 21: mcmdriver.v1.UpdateMachineRequest
+	(*UpdateMachinesRequest)(nil),     // 22: mcmdriver.v1.UpdateMachinesRequest
+	(*UpdateVolumesRequest)(nil),      // 23: mcmdriver.v1.UpdateVolumesRequest
+	(*PersistentVolume)(nil),          // 24: mcmdriver.v1.PersistentVolume
+	(*UpdateVolumesResponse)(nil),     // 25: mcmdriver.v1.UpdateVolumesResponse
+	(*Pool)(nil),                      // 26: mcmdriver.v1.Pool
+	(*PoolMachine)(nil),               // 27: mcmdriver.v1.PoolMachine
+	(*UpdateMachinesResponse)(nil),    // 28: mcmdriver.v1.UpdateMachinesResponse
+	(*UpdateMachineResponse)(nil),     // 29: mcmdriver.v1.UpdateMachineResponse
+	(*TagChange)(nil),                 // 30: mcmdriver.v1.TagChange
+	nil,                               // 31: mcmdriver.v1.Machine.LabelsEntry
+	nil,                               // 32: mcmdriver.v1.Machine.AnnotationsEntry
+	nil,                               // 33: mcmdriver.v1.Machine.NodeTemplateLabelsEntry
+	nil,                               // 34: mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
+	nil,                               // 35: mcmdriver.v1.Secret.DataEntry
+	nil,                               // 36: mcmdriver.v1.ListMachinesResponse.MachinesEntry
+	nil,                               // 37: mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
+	nil,                               // 38: mcmdriver.v1.Pool.NodeTemplateLabelsEntry
+	nil,                               // 39: mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
+	nil,                               // 40: mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
+	(*durationpb.Duration)(nil),       // 41: google.protobuf.Duration
 }
 var file_mcmdriver_v1_driver_proto_depIdxs = []int32{
-	29, // 0: mcmdriver.v1.Machine.labels:type_name -> mcmdriver.v1.Machine.LabelsEntry
-	30, // 1: mcmdriver.v1.Machine.annotations:type_name -> mcmdriver.v1.Machine.AnnotationsEntry
-	31, // 2: mcmdriver.v1.Machine.node_template_labels:type_name -> mcmdriver.v1.Machine.NodeTemplateLabelsEntry
-	32, // 3: mcmdriver.v1.Machine.node_template_annotations:type_name -> mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
-	33, // 4: mcmdriver.v1.Secret.data:type_name -> mcmdriver.v1.Secret.DataEntry
+	31, // 0: mcmdriver.v1.Machine.labels:type_name -> mcmdriver.v1.Machine.LabelsEntry
+	32, // 1: mcmdriver.v1.Machine.annotations:type_name -> mcmdriver.v1.Machine.AnnotationsEntry
+	33, // 2: mcmdriver.v1.Machine.node_template_labels:type_name -> mcmdriver.v1.Machine.NodeTemplateLabelsEntry
+	34, // 3: mcmdriver.v1.Machine.node_template_annotations:type_name -> mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
+	35, // 4: mcmdriver.v1.Secret.data:type_name -> mcmdriver.v1.Secret.DataEntry
 	5,  // 5: mcmdriver.v1.VM.addresses:type_name -> mcmdriver.v1.NodeAddress
 	8,  // 6: mcmdriver.v1.Failure.create_machine:type_name -> mcmdriver.v1.CreateMachineResponse
 	10, // 7: mcmdriver.v1.Failure.initialize_machine:type_name -> mcmdriver.v1.InitializeMachineResponse
@@ -2269,52 +2365,55 @@ var file_mcmdriver_v1_driver_proto_depIdxs = []int32{
 	4,  // 25: mcmdriver.v1.GetMachineStatusResponse.vm:type_name -> mcmdriver.v1.VM
 	1,  // 26: mcmdriver.v1.ListMachinesRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
 	2,  // 27: mcmdriver.v1.ListMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
-	34, // 28: mcmdriver.v1.ListMachinesResponse.machines:type_name -> mcmdriver.v1.ListMachinesResponse.MachinesEntry
-	0,  // 29: mcmdriver.v1.UpdateMachineRequest.machine:type_name -> mcmdriver.v1.Machine
-	1,  // 30: mcmdriver.v1.UpdateMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	2,  // 31: mcmdriver.v1.UpdateMachineRequest.secret:type_name -> mcmdriver.v1.Secret
-	3,  // 32: mcmdriver.v1.UpdateMachineRequest.policy:type_name -> mcmdriver.v1.Policy
-	2,  // 33: mcmdriver.v1.UpdateMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
-	24, // 34: mcmdriver.v1.UpdateMachinesRequest.pools:type_name -> mcmdriver.v1.Pool
-	3,  // 35: mcmdriver.v1.UpdateMachinesRequest.policy:type_name -> mcmdriver.v1.Policy
-	2,  // 36: mcmdriver.v1.UpdateVolumesRequest.secret:type_name -> mcmdriver.v1.Secret
-	1,  // 37: mcmdriver.v1.UpdateVolumesRequest.machine_classes:type_name -> mcmdriver.v1.MachineClass
-	3,  // 38: mcmdriver.v1.UpdateVolumesRequest.policy:type_name -> mcmdriver.v1.Policy
-	22, // 39: mcmdriver.v1.UpdateVolumesRequest.volumes:type_name -> mcmdriver.v1.PersistentVolume
-	35, // 40: mcmdriver.v1.PersistentVolume.claim_annotations:type_name -> mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
-	27, // 41: mcmdriver.v1.UpdateVolumesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
-	1,  // 42: mcmdriver.v1.Pool.machine_class:type_name -> mcmdriver.v1.MachineClass
-	36, // 43: mcmdriver.v1.Pool.node_template_labels:type_name -> mcmdriver.v1.Pool.NodeTemplateLabelsEntry
-	37, // 44: mcmdriver.v1.Pool.node_template_annotations:type_name -> mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
-	25, // 45: mcmdriver.v1.Pool.machines:type_name -> mcmdriver.v1.PoolMachine
-	27, // 46: mcmdriver.v1.UpdateMachinesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
-	39, // 47: mcmdriver.v1.UpdateMachineResponse.retry_after:type_name -> google.protobuf.Duration
-	28, // 48: mcmdriver.v1.UpdateMachineResponse.changes:type_name -> mcmdriver.v1.TagChange
-	38, // 49: mcmdriver.v1.UpdateMachineResponse.node_labels:type_name -> mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
-	28, // 50: mcmdriver.v1.UpdateMachineResponse.released:type_name -> mcmdriver.v1.TagChange
-	7,  // 51: mcmdriver.v1.DriverService.CreateMachine:input_type -> mcmdriver.v1.CreateMachineRequest
-	9,  // 52: mcmdriver.v1.DriverService.InitializeMachine:input_type -> mcmdriver.v1.InitializeMachineRequest
-	11, // 53: mcmdriver.v1.DriverService.DeleteMachine:input_type -> mcmdriver.v1.DeleteMachineRequest
-	13, // 54: mcmdriver.v1.DriverService.GetMachineStatus:input_type -> mcmdriver.v1.GetMachineStatusRequest
-	15, // 55: mcmdriver.v1.DriverService.ListMachines:input_type -> mcmdriver.v1.ListMachinesRequest
-	17, // 56: mcmdriver.v1.DriverService.GetVolumeIDs:input_type -> mcmdriver.v1.GetVolumeIDsRequest
-	19, // 57: mcmdriver.v1.DriverService.UpdateMachine:input_type -> mcmdriver.v1.UpdateMachineRequest
-	20, // 58: mcmdriver.v1.DriverService.UpdateMachines:input_type -> mcmdriver.v1.UpdateMachinesRequest
-	21, // 59: mcmdriver.v1.DriverService.UpdateVolumes:input_type -> mcmdriver.v1.UpdateVolumesRequest
-	8,  // 60: mcmdriver.v1.DriverService.CreateMachine:output_type -> mcmdriver.v1.CreateMachineResponse
-	10, // 61: mcmdriver.v1.DriverService.InitializeMachine:output_type -> mcmdriver.v1.InitializeMachineResponse
-	12, // 62: mcmdriver.v1.DriverService.DeleteMachine:output_type -> mcmdriver.v1.DeleteMachineResponse
-	14, // 63: mcmdriver.v1.DriverService.GetMachineStatus:output_type -> mcmdriver.v1.GetMachineStatusResponse
-	16, // 64: mcmdriver.v1.DriverService.ListMachines:output_type -> mcmdriver.v1.ListMachinesResponse
-	18, // 65: mcmdriver.v1.DriverService.GetVolumeIDs:output_type -> mcmdriver.v1.GetVolumeIDsResponse
-	27, // 66: mcmdriver.v1.DriverService.UpdateMachine:output_type -> mcmdriver.v1.UpdateMachineResponse
-	26, // 67: mcmdriver.v1.DriverService.UpdateMachines:output_type -> mcmdriver.v1.UpdateMachinesResponse
-	23, // 68: mcmdriver.v1.DriverService.UpdateVolumes:output_type -> mcmdriver.v1.UpdateVolumesResponse
-	60, // [60:69] is the sub-list for method output_type
-	51, // [51:60] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	36, // 28: mcmdriver.v1.ListMachinesResponse.machines:type_name -> mcmdriver.v1.ListMachinesResponse.MachinesEntry
+	1,  // 29: mcmdriver.v1.GetListScopeRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	0,  // 30: mcmdriver.v1.UpdateMachineRequest.machine:type_name -> mcmdriver.v1.Machine
+	1,  // 31: mcmdriver.v1.UpdateMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	2,  // 32: mcmdriver.v1.UpdateMachineRequest.secret:type_name -> mcmdriver.v1.Secret
+	3,  // 33: mcmdriver.v1.UpdateMachineRequest.policy:type_name -> mcmdriver.v1.Policy
+	2,  // 34: mcmdriver.v1.UpdateMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
+	26, // 35: mcmdriver.v1.UpdateMachinesRequest.pools:type_name -> mcmdriver.v1.Pool
+	3,  // 36: mcmdriver.v1.UpdateMachinesRequest.policy:type_name -> mcmdriver.v1.Policy
+	2,  // 37: mcmdriver.v1.UpdateVolumesRequest.secret:type_name -> mcmdriver.v1.Secret
+	1,  // 38: mcmdriver.v1.UpdateVolumesRequest.machine_classes:type_name -> mcmdriver.v1.MachineClass
+	3,  // 39: mcmdriver.v1.UpdateVolumesRequest.policy:type_name -> mcmdriver.v1.Policy
+	24, // 40: mcmdriver.v1.UpdateVolumesRequest.volumes:type_name -> mcmdriver.v1.PersistentVolume
+	37, // 41: mcmdriver.v1.PersistentVolume.claim_annotations:type_name -> mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
+	29, // 42: mcmdriver.v1.UpdateVolumesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
+	1,  // 43: mcmdriver.v1.Pool.machine_class:type_name -> mcmdriver.v1.MachineClass
+	38, // 44: mcmdriver.v1.Pool.node_template_labels:type_name -> mcmdriver.v1.Pool.NodeTemplateLabelsEntry
+	39, // 45: mcmdriver.v1.Pool.node_template_annotations:type_name -> mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
+	27, // 46: mcmdriver.v1.Pool.machines:type_name -> mcmdriver.v1.PoolMachine
+	29, // 47: mcmdriver.v1.UpdateMachinesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
+	41, // 48: mcmdriver.v1.UpdateMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	30, // 49: mcmdriver.v1.UpdateMachineResponse.changes:type_name -> mcmdriver.v1.TagChange
+	40, // 50: mcmdriver.v1.UpdateMachineResponse.node_labels:type_name -> mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
+	30, // 51: mcmdriver.v1.UpdateMachineResponse.released:type_name -> mcmdriver.v1.TagChange
+	7,  // 52: mcmdriver.v1.DriverService.CreateMachine:input_type -> mcmdriver.v1.CreateMachineRequest
+	9,  // 53: mcmdriver.v1.DriverService.InitializeMachine:input_type -> mcmdriver.v1.InitializeMachineRequest
+	11, // 54: mcmdriver.v1.DriverService.DeleteMachine:input_type -> mcmdriver.v1.DeleteMachineRequest
+	13, // 55: mcmdriver.v1.DriverService.GetMachineStatus:input_type -> mcmdriver.v1.GetMachineStatusRequest
+	15, // 56: mcmdriver.v1.DriverService.ListMachines:input_type -> mcmdriver.v1.ListMachinesRequest
+	17, // 57: mcmdriver.v1.DriverService.GetListScope:input_type -> mcmdriver.v1.GetListScopeRequest
+	19, // 58: mcmdriver.v1.DriverService.GetVolumeIDs:input_type -> mcmdriver.v1.GetVolumeIDsRequest
+	21, // 59: mcmdriver.v1.DriverService.UpdateMachine:input_type -> mcmdriver.v1.UpdateMachineRequest
+	22, // 60: mcmdriver.v1.DriverService.UpdateMachines:input_type -> mcmdriver.v1.UpdateMachinesRequest
+	23, // 61: mcmdriver.v1.DriverService.UpdateVolumes:input_type -> mcmdriver.v1.UpdateVolumesRequest
+	8,  // 62: mcmdriver.v1.DriverService.CreateMachine:output_type -> mcmdriver.v1.CreateMachineResponse
+	10, // 63: mcmdriver.v1.DriverService.InitializeMachine:output_type -> mcmdriver.v1.InitializeMachineResponse
+	12, // 64: mcmdriver.v1.DriverService.DeleteMachine:output_type -> mcmdriver.v1.DeleteMachineResponse
+	14, // 65: mcmdriver.v1.DriverService.GetMachineStatus:output_type -> mcmdriver.v1.GetMachineStatusResponse
+	16, // 66: mcmdriver.v1.DriverService.ListMachines:output_type -> mcmdriver.v1.ListMachinesResponse
+	18, // 67: mcmdriver.v1.DriverService.GetListScope:output_type -> mcmdriver.v1.GetListScopeResponse
+	20, // 68: mcmdriver.v1.DriverService.GetVolumeIDs:output_type -> mcmdriver.v1.GetVolumeIDsResponse
+	29, // 69: mcmdriver.v1.DriverService.UpdateMachine:output_type -> mcmdriver.v1.UpdateMachineResponse
+	28, // 70: mcmdriver.v1.DriverService.UpdateMachines:output_type -> mcmdriver.v1.UpdateMachinesResponse
+	25, // 71: mcmdriver.v1.DriverService.UpdateVolumes:output_type -> mcmdriver.v1.UpdateVolumesResponse
+	62, // [62:72] is the sub-list for method output_type
+	52, // [52:62] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_mcmdriver_v1_driver_proto_init() }
@@ -2328,14 +2427,14 @@ func file_mcmdriver_v1_driver_proto_init() {
 		(*Failure_DeleteMachine)(nil),
 		(*Failure_GetMachineStatus)(nil),
 	}
-	file_mcmdriver_v1_driver_proto_msgTypes[28].OneofWrappers = []any{}
+	file_mcmdriver_v1_driver_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mcmdriver_v1_driver_proto_rawDesc), len(file_mcmdriver_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	DriverService_DeleteMachine_FullMethodName     = "/mcmdriver.v1.DriverService/DeleteMachine"
 	DriverService_GetMachineStatus_FullMethodName  = "/mcmdriver.v1.DriverService/GetMachineStatus"
 	DriverService_ListMachines_FullMethodName      = "/mcmdriver.v1.DriverService/ListMachines"
+	DriverService_GetListScope_FullMethodName      = "/mcmdriver.v1.DriverService/GetListScope"
 	DriverService_GetVolumeIDs_FullMethodName      = "/mcmdriver.v1.DriverService/GetVolumeIDs"
 	DriverService_UpdateMachine_FullMethodName     = "/mcmdriver.v1.DriverService/UpdateMachine"
 	DriverService_UpdateMachines_FullMethodName    = "/mcmdriver.v1.DriverService/UpdateMachines"
@@ -49,6 +50,8 @@ type DriverServiceClient interface {
 	GetMachineStatus(ctx context.Context, in *GetMachineStatusRequest, opts ...grpc.CallOption) (*GetMachineStatusResponse, error)
 	// ListMachines lists the cluster's VMs. MCM deletes those that match no Machine.
 	ListMachines(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*ListMachinesResponse, error)
+	// GetListScope tells which classes list the same VMs, so that a client can call ListMachines for one of them. It is optional.
+	GetListScope(ctx context.Context, in *GetListScopeRequest, opts ...grpc.CallOption) (*GetListScopeResponse, error)
 	// GetVolumeIDs returns the cloud's IDs of persistent volumes.
 	GetVolumeIDs(ctx context.Context, in *GetVolumeIDsRequest, opts ...grpc.CallOption) (*GetVolumeIDsResponse, error)
 	// UpdateMachine reconciles the requested tags onto the VM and its own disks and NICs.
@@ -112,6 +115,16 @@ func (c *driverServiceClient) ListMachines(ctx context.Context, in *ListMachines
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListMachinesResponse)
 	err := c.cc.Invoke(ctx, DriverService_ListMachines_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) GetListScope(ctx context.Context, in *GetListScopeRequest, opts ...grpc.CallOption) (*GetListScopeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetListScopeResponse)
+	err := c.cc.Invoke(ctx, DriverService_GetListScope_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -195,6 +208,8 @@ type DriverServiceServer interface {
 	GetMachineStatus(context.Context, *GetMachineStatusRequest) (*GetMachineStatusResponse, error)
 	// ListMachines lists the cluster's VMs. MCM deletes those that match no Machine.
 	ListMachines(context.Context, *ListMachinesRequest) (*ListMachinesResponse, error)
+	// GetListScope tells which classes list the same VMs, so that a client can call ListMachines for one of them. It is optional.
+	GetListScope(context.Context, *GetListScopeRequest) (*GetListScopeResponse, error)
 	// GetVolumeIDs returns the cloud's IDs of persistent volumes.
 	GetVolumeIDs(context.Context, *GetVolumeIDsRequest) (*GetVolumeIDsResponse, error)
 	// UpdateMachine reconciles the requested tags onto the VM and its own disks and NICs.
@@ -228,6 +243,9 @@ func (UnimplementedDriverServiceServer) GetMachineStatus(context.Context, *GetMa
 }
 func (UnimplementedDriverServiceServer) ListMachines(context.Context, *ListMachinesRequest) (*ListMachinesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListMachines not implemented")
+}
+func (UnimplementedDriverServiceServer) GetListScope(context.Context, *GetListScopeRequest) (*GetListScopeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetListScope not implemented")
 }
 func (UnimplementedDriverServiceServer) GetVolumeIDs(context.Context, *GetVolumeIDsRequest) (*GetVolumeIDsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetVolumeIDs not implemented")
@@ -352,6 +370,24 @@ func _DriverService_ListMachines_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_GetListScope_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetListScopeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).GetListScope(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_GetListScope_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).GetListScope(ctx, req.(*GetListScopeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _DriverService_GetVolumeIDs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetVolumeIDsRequest)
 	if err := dec(in); err != nil {
@@ -436,6 +472,10 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListMachines",
 			Handler:    _DriverService_ListMachines_Handler,
+		},
+		{
+			MethodName: "GetListScope",
+			Handler:    _DriverService_GetListScope_Handler,
 		},
 		{
 			MethodName: "GetVolumeIDs",

@@ -8,6 +8,7 @@ import (
 
 type checkFlags struct {
 	cloudFlags
+	acceptUntested []string
 }
 
 func newCheckCommand() *cobra.Command {
@@ -17,7 +18,8 @@ func newCheckCommand() *cobra.Command {
 		Short: "Test whether the cloud credentials have every permission that the driver needs",
 		Long: `For each set of credentials that a MachineClass uses, ask the cloud about every permission that the driver needs to
 create and delete VMs, to tag them, and to tag volumes. Also send each kind of read that the driver relies on once.
-If a permission is missing, print the statement or command that grants it.
+If a permission is missing, print the statement or command that grants it, where one would. A needed permission that
+cannot be tested keeps the check from passing.
 
 ` + cloudHelp,
 		Example: `  # Before switching a namespace to the driver
@@ -30,6 +32,9 @@ If a permission is missing, print the statement or command that grants it.
   kubectl exec -n machines deployment/machine-controller-manager -c driver -- /driver check`,
 	}
 	f.add(cmd, check.Formats, f.run)
+	cmd.Flags().StringSliceVar(&f.acceptUntested, "accept-untested", nil,
+		"Permissions that you have verified yourself, and that may be not testable; a * stands for any text")
+	complete(cmd, "accept-untested", nil)
 	return cmd
 }
 
@@ -38,12 +43,13 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	checker := check.Checker{Driver: s.router, Target: s.target}
+	checker := check.Checker{Driver: s.router, Target: s.target, Control: s.client, AcceptUntested: f.acceptUntested}
 	if len(s.namespaces) == 1 {
 		checker.Progress = s.walk.Progress
 	}
 	report := check.NewReport(f.output, cmd.OutOrStdout())
 	visitFleets(cmd.Context(), s, checker.Run, func(name string) *check.Namespace { return &check.Namespace{Name: name} }, report.Add)
 	summary, err := report.Close()
-	return conclude(err, summary.Complete, summary.Findings > 0)
+	// A denial can keep other permissions from being tested, and is then the thing to report.
+	return conclude(err, summary.Complete || summary.Answered() && summary.Findings > 0, summary.Findings > 0)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"unique"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -70,13 +71,19 @@ func (c *Client) ReadFleet(ctx context.Context, namespace string, selector label
 	return f, err
 }
 
-// trimmed returns the parts of a Machine that concern tags. It keeps one copy of each long text in shared,
+// ConcernsLaunch reports whether a nodeTemplate's label or annotation can change the request for a VM. Besides the tags,
+// a provider reads some of MCM's annotations, such as for a placement.
+func ConcernsLaunch(key string) bool {
+	return tags.Concerns(key) || key == tags.PoolLabel || strings.HasPrefix(key, "machine.sapcloud.io/")
+}
+
+// trimmed returns the parts of a Machine that concern tags or its launch. It keeps one copy of each long text in shared,
 // since a pool's Machines all repeat its map of tags.
 func trimmed(m *v1alpha1.Machine, shared map[unique.Handle[string]]bool) v1alpha1.Machine {
 	keep := func(entries map[string]string) map[string]string {
 		kept := map[string]string{}
 		for key, value := range entries {
-			if tags.Concerns(key) || key == tags.PoolLabel || key == tags.RecordAnnotation {
+			if ConcernsLaunch(key) || key == tags.RecordAnnotation {
 				handle := unique.Make(value)
 				shared[handle], kept[key] = true, handle.Value()
 			}

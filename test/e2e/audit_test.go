@@ -74,12 +74,12 @@ func (e *env) wantMentions(output string, mentions ...string) {
 }
 
 // actAsReader gives the commands the least that any of the sidecar's roles allows: lists in one namespace.
-func (e *env) actAsReader() {
+func (e *env) actAsReader(more ...string) {
 	e.t.Helper()
 	e.User = e.Namespace
 	meta := metav1.ObjectMeta{Name: "reader"}
 	_, err := e.Core.RbacV1().Roles(e.Namespace).Create(e.ctx, &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
-		{APIGroups: []string{"", v1alpha1.GroupName}, Resources: []string{"machines", "machineclasses", "secrets"}, Verbs: []string{"list"}},
+		{APIGroups: []string{"", v1alpha1.GroupName}, Resources: append(more, "machines", "machineclasses", "secrets"), Verbs: []string{"list"}},
 	}}, metav1.CreateOptions{})
 	e.must(err)
 	_, err = e.Core.RbacV1().RoleBindings(e.Namespace).Create(e.ctx, &rbacv1.RoleBinding{

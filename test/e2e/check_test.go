@@ -8,6 +8,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/check"
 	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
 )
 
 func (e *env) denyPermission(name string, denied bool) {
@@ -27,8 +28,8 @@ func (e *env) checkJSON(wantCode int, args ...string) check.Account {
 
 func TestCheckNamesAMissingPermissionAndChangesNothing(t *testing.T) {
 	onEveryCloud(t, func(e *env) {
-		e.adoptPool(1, labels(nil))
-		e.actAsReader()
+		e.adoptPool(1, labels(kv{"team": "blue"}))
+		e.actAsReader("machinedeployments", "machinesets")
 		account := e.checkJSON(0)
 		if len(account.Permissions) == 0 || len(account.Reads) == 0 || account.Grant != "" || !slices.Equal(account.Secrets, []string{"cloudprovider"}) {
 			e.t.Errorf("with every permission, got %+v", account)
@@ -78,4 +79,52 @@ func TestCheckCountsTheVolumesPermissionsOnlyIfVolumesAreOn(t *testing.T) {
 	e.stall(sim.Read)
 	table, _ = e.look(2, "check", "--timeout", "1s")
 	e.wantMentions(table, "gave up after 1s")
+}
+
+func TestCheckTestsAPoolThatHasNoMachineWithItsOwnTags(t *testing.T) {
+	e := newEnv(t, "aws")
+	e.adoptPool(1, labels(kv{"cost-center": "4711"}))
+	e.world.Require("cost-center", true)
+	empty, spare := e.Pool("empty"), e.Pool("spare")
+	e.must(spare.Create(e.ctx, spare.Class(nil), 0, labels(kv{"cost-center": "4712"})))
+	e.checkJSON(0)
+
+	e.must(empty.Create(e.ctx, empty.Class(nil), 0, labels(kv{"team": "blue"})))
+	table, _ := e.look(1, "check")
+	e.wantMentions(table, "ec2:RunInstances denied", "Pool "+empty.Name+": ")
+	e.checkJSON(0, "-l", "name="+e.pool.Name)
+
+	e.actAsReader()
+	table, _ = e.look(2, "check")
+	e.wantMentions(table, "the pools that have no Machine are unknown", "machinedeployments")
+}
+
+func TestCheckDoesNotPassWhileANeededRightIsUnknown(t *testing.T) {
+	e := newEnv(t, "gcp")
+	e.adoptPool(1, labels(nil))
+	e.cloud.(*gcpsim.Server).DisableAPI("cloudresourcemanager.googleapis.com")
+	e.denyPermission("compute.instances.create", true)
+	table, _ := e.look(2, "check")
+	e.wantMentions(table, "compute.instances.create not testable", "gcloud services enable cloudresourcemanager.googleapis.com", "--accept-untested")
+	e.checkJSON(2, "--accept-untested", "*.create")
+	e.checkJSON(0, "--accept-untested", "*.create,compute.zoneOperations.get")
+
+	// A denial is never accepted.
+	e.denyPermission("compute.instances.delete", true)
+	e.checkJSON(1, "--accept-untested", "*")
+	e.checkJSON(1)
+}
+
+func TestAnInvalidClassKeepsCheckFromPassingButNotFromTestingTheOthers(t *testing.T) {
+	onEveryCloud(t, func(e *env) {
+		e.adoptPool(1, labels(nil))
+		broken := e.Pool("broken")
+		class := broken.Class(nil)
+		class.ProviderSpec.Raw = []byte(`{}`)
+		e.must(broken.Create(e.ctx, class, 0, labels(nil)))
+		account := e.checkJSON(2)
+		if len(account.Permissions) == 0 || account.Reads[0].Result != "unanswered" || !strings.Contains(account.Reads[0].Name, broken.Name) {
+			e.t.Errorf("got %+v", account)
+		}
+	})
 }

@@ -75,11 +75,12 @@ func (s *session) sayf(format string, args ...any) {
 func (s *session) checkAccess(ctx context.Context) error {
 	credentials := &corev1.Secret{Data: maps.Clone(s.secret.Data)}
 	delete(credentials.Data, driver.UserDataKey)
-	account := check.Credentials(ctx, s.driver, driver.AccessRequest{Secret: credentials, Classes: []*v1alpha1.MachineClass{s.class}}, nil)
+	account := check.Credentials(ctx, s.driver, driver.AccessRequest{Secret: credentials, Pools: []driver.Pool{check.PoolOfClass(s.class)}})
 	report := check.NewReport(check.Formats[0], s.out)
 	report.Add(&check.Namespace{Name: s.class.Namespace, Accounts: []check.Account{account}})
 	summary, err := report.Close()
-	if err == nil && (!summary.Complete || summary.Findings > 0) {
+	// The run itself tests what the check cannot.
+	if err == nil && (!summary.Answered() || summary.Findings > 0) {
 		return errors.New("the credentials did not pass the check")
 	}
 	return err

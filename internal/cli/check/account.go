@@ -2,12 +2,13 @@ package check
 
 import (
 	"context"
+	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // The results of a read, and of a login.
@@ -39,12 +40,19 @@ type Test struct {
 	Needed bool   `json:"needed"`
 	Result string `json:"result"`
 	Detail string `json:"detail,omitempty"`
+	// Remedy says what would make it testable, or what to do about a denial besides a grant.
+	Remedy string `json:"remedy,omitempty"`
+	// Pools names the pools that got a result other than granted.
+	Pools []string `json:"pools,omitempty"`
+	// Accepted marks a permission that is not testable, and that the caller vouches for.
+	Accepted bool `json:"accepted,omitempty"`
 }
 
-// Credentials tests one set of credentials. The policy may be nil.
-func Credentials(ctx context.Context, d driver.AccessChecker, req driver.AccessRequest, policy *tags.Policy) Account {
-	a := Account{Provider: req.Classes[0].Provider, Secrets: []string{}, Permissions: []Test{}, Reads: []Test{}}
-	for _, class := range req.Classes {
+// Credentials tests one set of credentials.
+func Credentials(ctx context.Context, d driver.AccessChecker, req driver.AccessRequest) Account {
+	a := Account{Provider: req.Pools[0].MachineClass.Provider, Secrets: []string{}, Permissions: []Test{}, Reads: []Test{}}
+	for _, pool := range req.Pools {
+		class := pool.MachineClass
 		a.Classes = append(a.Classes, class.Name)
 		// Where a class names both, the other Secret holds the user data.
 		for _, ref := range []*corev1.SecretReference{class.CredentialsSecretRef, class.SecretRef} {
@@ -55,22 +63,24 @@ func Credentials(ctx context.Context, d driver.AccessChecker, req driver.AccessR
 		}
 	}
 	slices.Sort(a.Secrets)
-	a.Secrets = slices.Compact(a.Secrets)
+	slices.Sort(a.Classes)
+	a.Secrets, a.Classes = slices.Compact(a.Secrets), slices.Compact(a.Classes)
 
-	// A role can require tags at launch, so the launch that is tested must have the policy's.
-	report, err := d.CheckAccess(driver.WithPolicy(ctx, policy), req)
+	report, err := d.CheckAccess(ctx, req)
 	if err != nil {
 		a.Failure = &Test{Needed: true}
 		a.Failure.Result, a.Failure.Detail = outcome(err)
 		return a
 	}
 	needed := func(uses []driver.Use) bool {
-		return slices.ContainsFunc(uses, func(use driver.Use) bool { return use != driver.ForVolumes || policy.TagsVolumes() })
+		return slices.ContainsFunc(uses, func(use driver.Use) bool { return use != driver.ForVolumes || req.Policy.TagsVolumes() })
 	}
 	for _, p := range report.Permissions {
-		a.Permissions = append(a.Permissions, Test{Name: p.Name, Scope: p.Scope, Uses: p.Uses, Needed: needed(p.Uses), Result: string(p.Access), Detail: p.Detail})
+		a.Permissions = append(a.Permissions, Test{
+			Name: p.Name, Scope: p.Scope, Uses: p.Uses, Needed: needed(p.Uses), Result: string(p.Access), Detail: p.Detail, Remedy: p.Remedy, Pools: p.Pools,
+		})
 	}
-	if a.Grant = report.GrantWithoutVolumes; policy.TagsVolumes() {
+	if a.Grant = report.GrantWithoutVolumes; req.Policy.TagsVolumes() {
 		a.Grant = report.Grant
 	}
 	for _, read := range report.Reads {
@@ -92,15 +102,20 @@ func outcome(err error) (result, detail string) {
 	return unanswered, failure.Message
 }
 
-// lacksVolume reports whether a permission that only volumes need could not be tested.
-func (a Account) lacksVolume() bool {
-	return slices.ContainsFunc(a.Permissions, func(t Test) bool {
-		return t.Result == string(driver.NotTestable) && slices.Equal(t.Uses, []driver.Use{driver.ForVolumes})
-	})
+// accept marks the permissions that are not testable and whose names match a pattern, in which a star stands for any text.
+func (a Account) accept(patterns []string) {
+	// The star of path.Match stops at a slash, and Azure's names have them.
+	flat := strings.NewReplacer("/", ":").Replace
+	for i, test := range a.Permissions {
+		a.Permissions[i].Accepted = test.Result == string(driver.NotTestable) && slices.ContainsFunc(patterns, func(pattern string) bool {
+			matches, _ := path.Match(flat(pattern), flat(test.Name))
+			return matches
+		})
+	}
 }
 
 type counts struct {
-	passed, findings, untestable, unanswered int
+	passed, findings, untestable, accepted, unanswered int
 }
 
 // count goes over the tests that are needed.
@@ -119,7 +134,9 @@ func (a Account) count() (c counts) {
 		case refused, string(driver.Denied):
 			c.findings++
 		case string(driver.NotTestable):
-			c.untestable++
+			if c.untestable++; test.Accepted {
+				c.accepted++
+			}
 		default:
 			c.unanswered++
 		}

@@ -7,12 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
 	"github.com/mcm-driver/mcm-driver/internal/cluster"
-	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -22,6 +18,10 @@ type Checker struct {
 	Driver driver.AccessChecker
 	// Target returns a namespace's target cluster. It is called only if the policy turns volumes on.
 	Target func(namespace string) (cluster.Target, error)
+	// Control reads the pools, which may have no Machine.
+	Control *cluster.Client
+	// AcceptUntested holds patterns for the permissions that need not be testable.
+	AcceptUntested []string
 	// Progress may be nil.
 	Progress *terminal.Progress
 }
@@ -40,47 +40,44 @@ func (c Checker) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	if err := policy.Err(); err != nil {
 		n.Fail(fmt.Errorf("what the policy needs is unknown, because %s in the Secret %s cannot be read: %w", tags.PolicyKey, tags.PolicySecret, err))
 	}
-	used, machines := sets.New[string](), map[fleet.Account][]driver.Subject{}
-	for i := range f.Machines {
-		machine := &f.Machines[i]
-		class := f.Class(machine.Spec.Class.Name)
-		switch {
-		case class.Object == nil && !used.Has(class.Name):
-			n.Fail(fmt.Errorf("the MachineClass %s of Machine %s does not exist", tags.Quote(class.Name), machine.Name))
-		case class.Object != nil && machine.Spec.ProviderID != "" && machine.DeletionTimestamp == nil:
-			machines[class.Account] = append(machines[class.Account], driver.Subject{Name: machine.Name, ProviderID: machine.Spec.ProviderID, Class: class.Object})
-		}
-		used.Insert(class.Name)
+	templates, err := c.templates(ctx, f)
+	if err != nil {
+		n.Fail(fmt.Errorf("the pools that have no Machine are unknown: %w", err))
 	}
-	volumes, volumesErr := c.volumes(ctx, f)
+	volumes, err := c.volumes(ctx, f)
+	if err != nil {
+		n.Fail(fmt.Errorf("the tags of the volumes are unknown: %w", err))
+	}
+	pools := poolsOf(f, templates, n.Fail)
 	var requests []driver.AccessRequest
 	for _, account := range f.VolumeAccounts() {
-		req := driver.AccessRequest{Secret: account.Secret, Machines: machines[account.Account]}
-		req.Classes = slices.DeleteFunc(account.Classes, func(class *v1alpha1.MachineClass) bool { return f.Selected && !used.Has(class.Name) })
-		if len(req.Classes) == 0 {
-			continue
+		req := driver.AccessRequest{Secret: account.Secret, Policy: policy, Volumes: volumes}
+		for _, class := range account.Classes {
+			req.Pools = append(req.Pools, pools[class.Name]...)
+			if len(pools[class.Name]) == 0 && !f.Selected {
+				req.Pools = append(req.Pools, PoolOfClass(class))
+			}
 		}
-		for _, volume := range volumes {
-			req.Volumes = append(req.Volumes, driver.Subject{Name: volume.Object.Name, Class: req.Classes[0], Volume: &volume.Object.Spec.PersistentVolumeSource})
+		if len(req.Pools) > 0 {
+			requests = append(requests, req)
 		}
-		requests = append(requests, req)
 	}
 	c.Progress.Setf("Asking the cloud about the permissions")
 	// The accounts are asked at once, so that one which hangs leaves time for the others.
 	n.Accounts = make([]Account, len(requests))
 	var wg sync.WaitGroup
 	for i, req := range requests {
-		wg.Go(func() { n.Accounts[i] = Credentials(ctx, c.Driver, req, policy) })
+		wg.Go(func() {
+			n.Accounts[i] = Credentials(ctx, c.Driver, req)
+			n.Accounts[i].accept(c.AcceptUntested)
+		})
 	}
 	wg.Wait()
-	if volumesErr != nil && slices.ContainsFunc(n.Accounts, Account.lacksVolume) {
-		n.Fail(fmt.Errorf("some permissions can be tested only on a volume, and the volumes could not be read: %w", volumesErr))
-	}
 	return n
 }
 
-// volumes returns volumes to ask about, since some permissions can be tested only on a resource that exists.
-func (c Checker) volumes(ctx context.Context, f *cluster.Fleet) ([]fleet.Volume, error) {
+// volumes returns the persistent volumes that the driver would tag.
+func (c Checker) volumes(ctx context.Context, f *cluster.Fleet) (tagged []driver.PersistentVolume, _ error) {
 	if !f.Policy().TagsVolumes() {
 		return nil, nil
 	}
@@ -89,7 +86,10 @@ func (c Checker) volumes(ctx context.Context, f *cluster.Fleet) ([]fleet.Volume,
 		return nil, err
 	}
 	volumes, _, err := f.Volumes(ctx, target)
-	return volumes, err
+	for _, v := range volumes {
+		tagged = append(tagged, driver.PersistentVolume{Name: v.Object.Name, Source: &v.Object.Spec.PersistentVolumeSource, Claim: v.Claim})
+	}
+	return tagged, err
 }
 
 // Fail records why the namespace could not be checked, or not to the end.

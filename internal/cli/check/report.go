@@ -18,13 +18,15 @@ var Formats = []string{"table", "json"}
 
 // Summary is the outcome of all namespaces. It counts only the tests that are needed.
 type Summary struct {
-	// Complete says that every test was answered, and that there were credentials to test.
+	// Complete says that every needed right is known or accepted, and that there were credentials to test.
 	Complete bool `json:"complete"`
 	Accounts int  `json:"accounts"`
 	Passed   int  `json:"passed"`
 	// Findings counts denied permissions, refused reads and refused logins.
 	Findings    int `json:"findings"`
 	NotTestable int `json:"notTestable"`
+	// Accepted counts those of NotTestable that the caller vouches for.
+	Accepted int `json:"accepted"`
 	// Unanswered also counts the namespaces and accounts that could not be checked.
 	Unanswered int `json:"unanswered"`
 }
@@ -33,7 +35,16 @@ func (s Summary) String() string {
 	if s.Accounts+s.Unanswered == 0 {
 		return "No MachineClass was found, so there are no credentials to check; check the namespace and the selector"
 	}
-	return fmt.Sprintf("%d passed, %d denied or refused, %d not testable, %d unanswered", s.Passed, s.Findings, s.NotTestable, s.Unanswered)
+	text := fmt.Sprintf("%d passed, %d denied or refused, %d not testable, %d unanswered", s.Passed, s.Findings, s.NotTestable, s.Unanswered)
+	if s.NotTestable > s.Accepted && s.Findings == 0 {
+		text += "\nA needed permission that is not testable keeps the check from passing. Make it testable, or verify it yourself and name it in --accept-untested."
+	}
+	return text
+}
+
+// Answered reports whether there were credentials to test, and no test failed to get an answer.
+func (s Summary) Answered() bool {
+	return s.Unanswered == 0 && s.Accounts > 0
 }
 
 // Report writes each namespace as it arrives, and keeps none.
@@ -64,6 +75,7 @@ func (r *Report) Add(n *Namespace) {
 		r.summary.Passed += c.passed
 		r.summary.Findings += c.findings
 		r.summary.NotTestable += c.untestable
+		r.summary.Accepted += c.accepted
 		r.summary.Unanswered += c.unanswered
 	}
 	if r.json {
@@ -83,7 +95,7 @@ func (r *Report) writeJSON(before string, value any, lineBreak string) {
 
 // Close ends the output. Its error says that some of the output was lost.
 func (r *Report) Close() (Summary, error) {
-	r.summary.Complete = r.summary.Unanswered == 0 && r.summary.Accounts > 0
+	r.summary.Complete = r.summary.Answered() && r.summary.NotTestable == r.summary.Accepted
 	if r.json {
 		r.writeJSON("\n  ],\n  \"summary\": ", r.summary, "\n  ")
 		_, _ = r.out.WriteString("\n}\n")
@@ -127,22 +139,36 @@ func addTests(page *terminal.Page, heading string, tests []Test) {
 		return
 	}
 	rows := [][]string{{heading, "RESULT", "NEEDED FOR", "SCOPE"}}
-	var details []string
+	var notes []string
 	for _, test := range tests {
 		result := test.Result
-		if test.Detail != "" && test.Needed {
-			if !slices.Contains(details, test.Detail) {
-				details = append(details, test.Detail)
+		if test.Accepted {
+			result += ", accepted"
+		}
+		if note := noteOf(test); note != "" && test.Needed {
+			if !slices.Contains(notes, note) {
+				notes = append(notes, note)
 			}
-			result += fmt.Sprintf(" [%d]", slices.Index(details, test.Detail)+1)
+			result += fmt.Sprintf(" [%d]", slices.Index(notes, note)+1)
 		}
 		rows = append(rows, []string{test.Name, result, neededFor(test), test.Scope})
 	}
 	page.Table("  ", rows)
-	for i, detail := range details {
-		page.Linef("  [%d] %s", i+1, detail)
+	for i, note := range notes {
+		page.Linef("  [%d] %s", i+1, note)
 	}
 	page.Linef("")
+}
+
+func noteOf(test Test) string {
+	note := test.Detail
+	if len(test.Pools) > 0 {
+		note = "Pool " + tags.SomeOf(test.Pools) + ": " + note
+	}
+	if test.Remedy != "" {
+		note = strings.TrimSuffix(note, ".") + ". " + test.Remedy
+	}
+	return note
 }
 
 func neededFor(test Test) string {

@@ -18,6 +18,10 @@ rules:
   - apiGroups: [machine.sapcloud.io]
     resources: [machineclasses]
     verbs: [list, watch]
+  # Only "driver check" reads these, to find the pools that have no Machine.
+  - apiGroups: [machine.sapcloud.io]
+    resources: [machinedeployments, machinesets]
+    verbs: [list]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]

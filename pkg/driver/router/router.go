@@ -107,41 +107,6 @@ func (r *Router) GetVolumeIDs(_ context.Context, req *mcm.GetVolumeIDsRequest) (
 	return resp, nil
 }
 
-// CheckAccess tests one set of credentials. All classes of the request must name the same provider.
-func (r *Router) CheckAccess(ctx context.Context, req driver.AccessRequest) (*driver.AccessReport, error) {
-	if len(req.Classes) == 0 {
-		return nil, driver.Errorf(codes.InvalidArgument, "the request has no MachineClass")
-	}
-	provider, err := r.providerOf(req.Classes[0], req.Secret)
-	if err != nil {
-		return nil, err
-	}
-	checker, ok := provider.(driver.AccessChecker)
-	if !ok {
-		return nil, driver.Errorf(codes.Unimplemented, "the provider %s cannot test its permissions", req.Classes[0].Provider)
-	}
-	// The cloud's error text may quote a credential.
-	safe := func(err error) error {
-		if err == nil {
-			return nil
-		}
-		failure := *driver.AsError(err)
-		failure.Message = driver.Redact(failure.Message, req.Secret.Data)
-		return &failure
-	}
-	report, err := checker.CheckAccess(ctx, req)
-	if err != nil {
-		return nil, safe(err)
-	}
-	for i := range report.Permissions {
-		report.Permissions[i].Detail = driver.Redact(report.Permissions[i].Detail, req.Secret.Data)
-	}
-	for i := range report.Reads {
-		report.Reads[i].Err = safe(report.Reads[i].Err)
-	}
-	return report, nil
-}
-
 func routeMachine[Response any](r *Router, operation string, machine *v1alpha1.Machine, class *v1alpha1.MachineClass, secret *corev1.Secret,
 	call func(driver.Provider) (*Response, error)) (*Response, error) {
 	// An empty name would select the wrong VMs, or a whole collection.

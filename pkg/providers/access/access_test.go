@@ -20,21 +20,36 @@ func names(denied []driver.Permission) string {
 	return strings.Join(access.Names(denied), " ")
 }
 
-func TestOnePermissionTestedTwiceGetsTheWorseAnswer(t *testing.T) {
-	for _, pair := range [][2]driver.Access{
-		{driver.Denied, driver.Unanswered}, {driver.Denied, driver.Granted}, {driver.Unanswered, driver.Granted}, {driver.Granted, driver.NotTestable},
-	} {
-		wins := driver.Permission{Name: "read", Uses: volumes, Access: pair[0], Detail: "wins"}
-		loses := driver.Permission{Name: "read", Uses: lifecycle, Access: pair[1], Detail: "loses"}
-		for _, order := range [][2]driver.Permission{{wins, loses}, {loses, wins}} {
+func TestAPermissionIsGrantedOnlyIfEveryTestSaysSo(t *testing.T) {
+	for _, failure := range []driver.Access{driver.Denied, driver.Unanswered, driver.NotTestable} {
+		fails := driver.Permission{Name: "read", Uses: volumes, Access: failure, Pools: []string{"db"}}
+		passes := driver.Permission{Name: "read", Uses: lifecycle, Access: driver.Granted, Pools: []string{"web"}}
+		for _, order := range [][2]driver.Permission{{fails, passes}, {passes, fails}} {
 			var results access.Results
 			results.AddPermission(order[0])
 			results.AddPermission(order[1])
-			want := []driver.Permission{{Name: "read", Uses: both, Access: pair[0], Detail: "wins"}}
+			want := []driver.Permission{{Name: "read", Uses: both, Access: failure, Pools: []string{"db"}}}
 			if got := results.Report(names).Permissions; !reflect.DeepEqual(got, want) {
 				t.Errorf("%v gave %v, want %v", order, got, want)
 			}
 		}
+	}
+}
+
+func TestEachDifferentFailureNamesItsPools(t *testing.T) {
+	var results access.Results
+	for _, test := range [][2]string{{"web", "the key"}, {"db", "the value"}, {"api", "the key"}, {"web", "the key"}} {
+		results.AddPermission(driver.Permission{Name: "write", Access: driver.Denied, Pools: []string{test[0]}, Detail: test[1]})
+	}
+	results.AddNeed(driver.Permission{Name: "write", Uses: lifecycle, Access: driver.NotTestable})
+	results.AddNeed(driver.Permission{Name: "zap", Uses: volumes, Access: driver.NotTestable})
+	want := []driver.Permission{
+		{Name: "write", Uses: lifecycle, Access: driver.Denied, Pools: []string{"api", "web"}, Detail: "the key"},
+		{Name: "write", Uses: lifecycle, Access: driver.Denied, Pools: []string{"db"}, Detail: "the value"},
+		{Name: "zap", Uses: volumes, Access: driver.NotTestable},
+	}
+	if got := results.Report(names).Permissions; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -22,33 +22,70 @@ type Need struct {
 // useOrder is the order in which reports list uses.
 var useOrder = []driver.Use{driver.ForLifecycle, driver.ForTagging, driver.ForVolumes}
 
-// precedence lists the possible results from the weakest to the strongest. If a permission is tested several times, the
-// strongest result is reported, so it is granted only if every test that was sent says so.
-var precedence = []driver.Access{driver.NotTestable, driver.Granted, driver.Unanswered, driver.Denied}
-
 // Results collects the results of one check. The zero value is ready to use, and is safe for concurrent use.
 type Results struct {
 	mu          sync.Mutex
-	permissions map[key]driver.Permission
+	permissions map[key]*tested
 	reads       map[key]driver.Read
 }
 
 type key struct{ scope, name string }
 
-// AddPermission records one test. Tests of the same name and scope become one entry that has all their uses.
-// Denied wins over Unanswered, that over Granted, and that over NotTestable. Among equals, the first detail is kept.
+// tested is all that is known of one permission on one scope.
+type tested struct {
+	uses []driver.Use
+	// failures holds the different results other than Granted.
+	failures          []driver.Permission
+	granted, fallback *driver.Permission
+}
+
+func (r *Results) entry(p driver.Permission) *tested {
+	if r.permissions == nil {
+		r.permissions = map[key]*tested{}
+	}
+	k := key{p.Scope, p.Name}
+	if r.permissions[k] == nil {
+		r.permissions[k] = &tested{}
+	}
+	r.permissions[k].uses = Uses(r.permissions[k].uses, p.Uses)
+	return r.permissions[k]
+}
+
+// AddPermission records one test. A permission is granted on a scope only if every test says so. Failures with the
+// same result and detail become one entry that has all their pools.
 func (r *Results) AddPermission(p driver.Permission) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.permissions == nil {
-		r.permissions = map[key]driver.Permission{}
+	t := r.entry(p)
+	if p.Access == driver.Granted {
+		p.Pools = nil
+		t.granted = cmp.Or(t.granted, &p)
+		return
 	}
-	earlier, tested := r.permissions[key{p.Scope, p.Name}]
-	if tested && slices.Index(precedence, earlier.Access) >= slices.Index(precedence, p.Access) {
-		p.Access, p.Detail = earlier.Access, earlier.Detail
+	i := slices.IndexFunc(t.failures, func(f driver.Permission) bool { return f.Access == p.Access && f.Detail == p.Detail })
+	if i < 0 {
+		i, t.failures = len(t.failures), append(t.failures, p)
 	}
-	p.Uses = Uses(earlier.Uses, p.Uses)
-	r.permissions[key{p.Scope, p.Name}] = p
+	t.failures[i].Pools = slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.failures[i].Pools, p.Pools))))
+}
+
+// AddNeed adds to a permission's uses, and gives the result that stands if no test is recorded for it.
+func (r *Results) AddNeed(p driver.Permission) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := r.entry(p)
+	t.fallback = cmp.Or(t.fallback, &p)
+}
+
+func (t *tested) results() []driver.Permission {
+	results := slices.Clone(t.failures)
+	if len(results) == 0 {
+		results = append(results, *cmp.Or(t.granted, t.fallback))
+	}
+	for i := range results {
+		results[i].Uses = t.uses
+	}
+	return results
 }
 
 // AddRead records one read. Reads of the same name and scope become one entry, with all their uses and the first error.
@@ -67,11 +104,14 @@ func (r *Results) AddRead(read driver.Read) {
 }
 
 // Report returns the results, sorted by scope and name. It calls grant with the denied permissions that something
-// needs, if there are any, to get the instructions for granting them.
+// needs, if there are any, to get the instructions for granting those that can be granted.
 func (r *Results) Report(grant func(denied []driver.Permission) string) *driver.AccessReport {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	report := &driver.AccessReport{Permissions: sorted(r.permissions), Reads: sorted(r.reads)}
+	report := &driver.AccessReport{Reads: sorted(r.reads)}
+	for _, t := range sorted(r.permissions) {
+		report.Permissions = append(report.Permissions, t.results()...)
+	}
 	denied := slices.DeleteFunc(slices.Clone(report.Permissions), func(p driver.Permission) bool {
 		return p.Access != driver.Denied || len(p.Uses) == 0
 	})

@@ -1,92 +1,130 @@
 package aws
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	"github.com/aws/smithy-go"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
-	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 const (
-	// checkName is the machine name and the tag key in the check's requests.
+	// checkName is the machine name in the check's reads, and the tag key where nothing asks for one.
 	checkName = "mcm-driver-check"
 	// checkPatience is how long one test may wait for a rate limit.
 	checkPatience = time.Minute
+	// maxSamples is how many machines or volumes are read to find one that exists.
+	maxSamples = 10
 )
 
 var errDryRunIgnored = errors.New("the endpoint does not support DryRun, so there is no harmless way to test it")
 
-// regionCheck tests one set of credentials in one region.
+// check is one test of a set of credentials.
+type check struct {
+	provider *Provider
+	secret   *corev1.Secret
+	regions  []*regionCheck
+	results  access.Results
+	grants   grants
+}
+
+// regionCheck is the part of a check that concerns one region.
 type regionCheck struct {
+	*check
 	*account
-	classes []checkedClass
-	results *access.Results
+	pools []*checkedPool
 	// ignoresDryRun is set once the endpoint has carried out a dry run. No other is sent after that.
 	ignoresDryRun bool
+	// keyRefused remembers the tests of single tags.
+	keyRefused map[singleTag]bool
 }
 
-type checkedClass struct {
-	*v1alpha1.MachineClass
+// checkedPool is one or more pools that send the same requests.
+type checkedPool struct {
+	driver.AccessPool
 	*spec
+	names []string
+	// requests is equal for the pools that send the same.
+	requests string
+	// sample holds the resources of one machine, the instance first. It is empty if the region has none.
+	sample []driver.Resource
 }
 
-// CheckAccess tests the permissions in each region that the classes name. A class that cannot be read, or a region
-// that does not answer, is part of the report as long as there is another that can be tested.
-func (p *Provider) CheckAccess(ctx context.Context, req driver.AccessRequest) (*driver.AccessReport, error) {
-	var (
-		results  access.Results
-		checks   []*regionCheck
-		firstErr error
-	)
-	for _, class := range req.Classes {
-		s, c, err := p.connect(class, req.Secret, (*spec).checkLookup)
-		if err != nil {
-			results.AddRead(driver.Read{Name: "MachineClass " + tags.Quote(class.Name), Uses: access.Uses(forLifecycle.Uses, forTagging.Uses), Err: err})
-			firstErr = cmp.Or(firstErr, err)
-			continue
-		}
-		i := slices.IndexFunc(checks, func(check *regionCheck) bool { return check.region == s.Region })
-		if i < 0 {
-			i, checks = len(checks), append(checks, &regionCheck{account: p.newAccount(c, s.Region, checkPatience), results: &results})
-		}
-		checks[i].classes = append(checks[i].classes, checkedClass{class, s})
+// NewAccessCheck returns a check that sends each kind of read, and each write as a dry run.
+func (p *Provider) NewAccessCheck(secret *corev1.Secret) driver.AccessCheck {
+	return &check{provider: p, secret: secret}
+}
+
+func (k *check) Add(pool driver.AccessPool) error {
+	s, client, err := k.provider.connect(pool.Class, k.secret, (*spec).checkLookup)
+	if err != nil {
+		return err
 	}
+	in, err := s.runInput(pool.Next, "", nil, pool.Plan.Launch(checkName))
+	if err != nil {
+		return err
+	}
+	launch, err := digestOf(in)
+	if err != nil {
+		return err
+	}
+	requests := fmt.Sprintf("%s %s %q", launch, pool.Class.ProviderSpec.Raw,
+		[]map[string]string{pool.Plan.Tags(tags.Instance, nil), pool.Plan.Tags(tags.Disk, nil), pool.Plan.Tags(tags.NIC, nil)})
+
+	i := slices.IndexFunc(k.regions, func(c *regionCheck) bool { return c.region == s.Region })
+	if i < 0 {
+		region := &regionCheck{check: k, account: k.provider.newAccount(client, s.Region, checkPatience), keyRefused: map[singleTag]bool{}}
+		i, k.regions = len(k.regions), append(k.regions, region)
+	}
+	c := k.regions[i]
+	if i := slices.IndexFunc(c.pools, func(p *checkedPool) bool { return p.requests == requests }); i >= 0 {
+		c.pools[i].names, c.pools[i].Machines = append(c.pools[i].names, pool.Name), append(c.pools[i].Machines, pool.Machines...)
+	} else {
+		c.pools = append(c.pools, &checkedPool{AccessPool: pool, spec: s, names: []string{pool.Name}, requests: requests})
+	}
+	return nil
+}
+
+// Run makes a region that does not answer part of the report, as long as there is another that can be tested.
+func (k *check) Run(ctx context.Context, volumes []driver.AccessVolume) (*driver.AccessReport, error) {
+	var firstErr error
 	tested := false
-	for _, check := range checks {
-		err := check.run(ctx, req)
-		check.addNeeds(err)
+	for _, c := range k.regions {
+		err := c.run(ctx, volumes)
+		c.addNeeds(err)
 		tested, firstErr = tested || err == nil, cmp.Or(firstErr, err)
 	}
 	if !tested {
 		return nil, firstErr
 	}
-	return results.Report(grant), nil
+	return k.results.Report(k.grants.policy), nil
 }
 
 // run returns an error if the region could not be tested at all.
-func (c *regionCheck) run(ctx context.Context, req driver.AccessRequest) error {
+func (c *regionCheck) run(ctx context.Context, volumes []driver.AccessVolume) error {
 	if err := c.firstContact(ctx); err != nil {
 		return err
 	}
-	machine := c.findMachine(ctx, req.Machines)
-	rootDevices := c.testReads(ctx, machine)
+	c.findSamples(ctx)
+	rootDevices := c.testReads(ctx, c.pools[0].sample)
 	// The dry runs go from the least to the most harmful, in case the endpoint carries one out.
-	c.testTagWrites(ctx, "", machine)
-	c.testTagWrites(ctx, onVolumes, c.findVolume(ctx, req.Volumes))
-	c.testSourceCheck(ctx, machine)
-	c.testLaunches(ctx, rootDevices, machine)
-	c.testTermination(ctx, machine)
+	writes := slices.Concat(c.machineWrites(), c.volumeWrites(ctx, volumes))
+	c.testTagWrites(ctx, createTags, writes)
+	c.testTagWrites(ctx, deleteTags, writes)
+	c.testSourceChecks(ctx)
+	c.testLaunches(ctx, rootDevices)
+	c.testTerminations(ctx)
 	return nil
 }
 
@@ -109,10 +147,32 @@ func (c *regionCheck) firstContact(ctx context.Context) error {
 	return f.as(codes.Unavailable)
 }
 
+// encodedDenial is a denial with the message that tells an administrator which statement or condition caused it. A
+// failure leaves that out, because it differs each time.
+type encodedDenial struct {
+	error
+	message string
+}
+
+func (d encodedDenial) Unwrap() error { return d.error }
+
+var encodedMessage = regexp.MustCompile(`Encoded authorization failure message: ([\w-]+)`)
+
 // request makes one paced call. The check has a metric of its own, since its calls do none of the usual work.
 func (c *regionCheck) request(ctx context.Context, op operation, send func(context.Context) error) error {
 	op.Metric = "access_check"
-	return c.call(ctx, op.Operation, send)
+	var encoded []string
+	err := c.call(ctx, op.Operation, func(ctx context.Context) error {
+		err := send(ctx)
+		if answer, ok := errors.AsType[smithy.APIError](err); ok {
+			encoded = encodedMessage.FindStringSubmatch(answer.ErrorMessage())
+		}
+		return err
+	})
+	if isDenial(err) && encoded != nil {
+		return encodedDenial{err, encoded[1]}
+	}
+	return err
 }
 
 // dryRun makes a call that has DryRun set, and returns nil if EC2 says that it would have been allowed.
@@ -133,78 +193,48 @@ func (c *regionCheck) dryRun(ctx context.Context, op operation, send func(contex
 	return err
 }
 
-// record reports the outcome of one test. note says what the test was, where the answer may depend on that.
-func (c *regionCheck) record(permission, scope string, err error, note string) {
-	result := driver.Permission{Name: permission, Scope: c.region + scope, Access: driver.Unanswered}
-	switch {
-	case err == nil:
-		result.Access, result.Detail = driver.Granted, note
-	case errors.Is(err, errDryRunIgnored):
-		result.Access, result.Detail = driver.NotTestable, err.Error()
-	case isDenial(err):
-		if result.Access, result.Detail = driver.Denied, err.Error(); note != "" {
-			result.Detail += " (" + note + ")"
-		}
-	default:
-		result.Detail = driver.AsError(err).Message
-	}
-	c.results.AddPermission(result)
-}
-
-// addNeeds gives each permission of the table its uses, and an entry if no test was sent for it. regionErr is the
+// addNeeds gives each permission of the table its uses, and a result if no test was sent for it. regionErr is the
 // error of run.
 func (c *regionCheck) addNeeds(regionErr error) {
 	for _, n := range allNeeds() {
-		entry := driver.Permission{Name: n.Permission, Scope: c.region + n.scope, Uses: n.Uses, Access: driver.NotTestable, Detail: n.untested}
-		switch {
-		case n.applies != nil && !c.anyClass(n.applies):
-			entry.Uses, entry.Detail = nil, "no class needs it"
-		case regionErr != nil:
-			entry.Access, entry.Detail = driver.Unanswered, driver.AsError(regionErr).Message
+		entry := driver.Permission{Name: n.Permission, Scope: c.region + n.scope, Uses: n.Uses, Access: driver.NotTestable, Detail: n.untested, Remedy: n.remedy}
+		for _, pool := range c.pools {
+			if n.applies != nil && n.applies(pool.spec) {
+				entry.Pools = append(entry.Pools, pool.names...)
+			}
 		}
-		c.results.AddPermission(entry)
+		switch entry.Pools = slices.Compact(slices.Sorted(slices.Values(entry.Pools))); {
+		case n.applies != nil && len(entry.Pools) == 0:
+			entry.Uses, entry.Detail, entry.Remedy = nil, "no class needs it", ""
+		case regionErr != nil:
+			entry.Access, entry.Detail, entry.Remedy = driver.Unanswered, driver.AsError(regionErr).Message, ""
+		}
+		c.results.AddNeed(entry)
 	}
 }
 
-func (c *regionCheck) anyClass(applies func(*spec) bool) bool {
-	return slices.ContainsFunc(c.classes, func(class checkedClass) bool { return applies(class.spec) })
-}
-
-// findMachine returns the resources of one machine in the region, the instance first, or nil.
-func (c *regionCheck) findMachine(ctx context.Context, machines []driver.Subject) []driver.Resource {
-	machines = slices.DeleteFunc(slices.Clone(machines), func(m driver.Subject) bool {
-		return m.ProviderID == "" || !slices.ContainsFunc(c.classes, func(class checkedClass) bool {
-			return bytes.Equal(class.ProviderSpec.Raw, m.Class.ProviderSpec.Raw)
-		})
-	})
-	var best []driver.Resource
-	for i, o := range c.Observe(ctx, machines[:min(len(machines), maxFilterValues)]) {
+// findSamples reads one machine of each pool. A pool that has none gets another's, to send its own tags to.
+func (c *regionCheck) findSamples(ctx context.Context) {
+	var machines []driver.Subject
+	var owners []*checkedPool
+	for _, pool := range c.pools {
+		for _, m := range pool.Machines[:min(len(pool.Machines), maxSamples)] {
+			machines, owners = append(machines, m), append(owners, pool)
+		}
+	}
+	var spare []driver.Resource
+	for i, o := range c.Observe(ctx, machines) {
 		// A read that fails does not keep the writes from being tested on the instance that the Machine names.
 		if id, err := instanceID(machines[i].ProviderID); err == nil && o.Err != nil && driver.AsError(o.Err).Reason != driver.VMNotFound {
 			o.Resources = []driver.Resource{{Kind: driver.VM, Name: id}}
 		}
-		if len(o.Resources) > len(best) {
-			best = o.Resources
+		if len(o.Resources) > len(owners[i].sample) {
+			owners[i].sample, spare = o.Resources, o.Resources
 		}
 	}
-	return best
-}
-
-// findVolume returns one persistent volume that the driver would tag, or nil.
-func (c *regionCheck) findVolume(ctx context.Context, volumes []driver.Subject) []driver.Resource {
-	volumes = slices.DeleteFunc(slices.Clone(volumes), func(v driver.Subject) bool { _, ok := volumeID(v.Volume); return !ok })
-	searched := map[string]bool{}
-	for _, class := range c.classes {
-		cluster := &volumeAccount{c.account, class.keysWith(awstags.ClusterKeyPart)}
-		if searched[cluster.Place()] {
-			continue
-		}
-		searched[cluster.Place()] = true
-		for _, o := range cluster.Observe(ctx, volumes[:min(len(volumes), maxFilterValues)]) {
-			if o.Err == nil {
-				return o.Resources
-			}
+	for _, pool := range c.pools {
+		if len(pool.sample) == 0 {
+			pool.sample = spare
 		}
 	}
-	return nil
 }

@@ -23,27 +23,32 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/permissiontable"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/awssim"
+	"github.com/mcm-driver/mcm-driver/test/tagcaller"
 )
 
 const withPrefixes = `"networkInterfaces":[{"subnetID":"subnet-1","securityGroupIDs":["sg-1"],"ipv6PrefixCount":1}]`
 
 func (c *caller) checkClasses(classes ...*v1alpha1.MachineClass) (*driver.AccessReport, error) {
-	return c.driver.CheckAccess(c.Context(), driver.AccessRequest{Secret: c.secret, Classes: classes})
+	return c.driver.CheckAccess(c.Context(), driver.AccessRequest{Secret: c.secret, Pools: tagcaller.PoolsOf(classes...)})
 }
 
-func (c *caller) check(machines []driver.Subject, volumes ...driver.Subject) *driver.AccessReport {
+func (c *caller) check(policy string, pools []driver.Pool, volumes ...*volume) *driver.AccessReport {
 	c.Helper()
-	report, err := c.driver.CheckAccess(c.Context(), driver.AccessRequest{
-		Secret: c.secret, Classes: []*v1alpha1.MachineClass{c.class}, Machines: machines, Volumes: volumes,
-	})
+	req := driver.AccessRequest{Secret: c.secret, Policy: policyfile.Read(policy), Pools: pools}
+	for _, v := range volumes {
+		req.Volumes = append(req.Volumes, v.PersistentVolume)
+	}
+	report, err := c.driver.CheckAccess(c.Context(), req)
 	c.must(err)
 	return report
 }
 
 // checker adds a machine and a persistent volume, and returns a function that checks the permissions on them.
 func (a *account) checker() func() *driver.AccessReport {
-	m, v := a.subject(a.adopt("sample")), a.provision(sim.Volume{Name: "sample", Cluster: cluster})
-	return func() *driver.AccessReport { return a.check([]driver.Subject{m}, v.subject()) }
+	m, v := a.adopt("sample"), a.provision(sim.Volume{Name: "sample", Cluster: cluster})
+	return func() *driver.AccessReport {
+		return a.check(teamOnVolumes, []driver.Pool{tagcaller.Pool("web", a.class, team, m)}, v)
+	}
 }
 
 // notGranted returns the answer for each needed permission that is not granted, by its name and its scope within the region.
@@ -137,9 +142,9 @@ func TestEachMissingPermissionIsReportedAndBreaksWhatNeedsIt(t *testing.T) {
 			// This one has no dry run.
 			if permission != "ec2:AssignIpv6Addresses" {
 				wantDenied = want
-				var policy struct{ Statement []struct{ Action []string } }
+				var policy struct{ Statement []struct{ Action string } }
 				a.must(json.Unmarshal([]byte(report.Grant), &policy))
-				equal(t, "statements of the grant", fmt.Sprint(policy.Statement), "[{["+permission+"]}]")
+				equal(t, "actions of the grant", fmt.Sprint(slices.Compact(policy.Statement)), "[{"+permission+"}]")
 			}
 			equal(t, "uses that are reported as denied", denied, wantDenied)
 
@@ -205,7 +210,8 @@ func TestDocsListThePermissions(t *testing.T) {
 func TestWhatCannotBeTestedIsNeverGranted(t *testing.T) {
 	t.Parallel()
 	a := newAccount(t)
-	gone := a.subject(a.adopt("gone"))
+	a.cloud.SetDryRunFindsResources(true)
+	gone := a.adopt("gone")
 	a.cloud.RemoveVM("gone")
 	a.setSpec(withPrefixes + `,"blockDevices":[{"ebs":{"volumeSize":50,"volumeType":"gp3","kmsKeyID":"alias/fake"}}]`)
 	foreign := a.provision(sim.Volume{Name: "pv", Cluster: "meadow"})
@@ -217,7 +223,11 @@ func TestWhatCannotBeTestedIsNeverGranted(t *testing.T) {
 	} {
 		want[name] = driver.NotTestable
 	}
-	equal(t, "not granted", notGranted(a.check([]driver.Subject{gone}, foreign.subject())), want)
+	report := a.check(teamOnVolumes, []driver.Pool{tagcaller.Pool("web", a.class, team, gone)}, foreign)
+	equal(t, "not granted", notGranted(report), want)
+	for _, p := range report.Permissions {
+		equal(t, "whether "+p.Name+" has a remedy", p.Remedy != "", p.Access != driver.Granted)
+	}
 }
 
 func TestCheckTellsTaggingAtLaunchFromRetagging(t *testing.T) {
@@ -230,33 +240,6 @@ func TestCheckTellsTaggingAtLaunchFromRetagging(t *testing.T) {
 	a.cloud.DenyAction("CreateTags", true)
 	equal(t, "with tags allowed at launch only", notGranted(check()),
 		map[string]driver.Access{"ec2:CreateTags": driver.Denied, "ec2:CreateTags, persistent volumes": driver.Denied})
-}
-
-func TestGrantPassesOnlyTheNodesRole(t *testing.T) {
-	t.Parallel()
-	a := newAccount(t)
-	check := a.checker()
-	a.cloud.DenyPermission("iam:PassRole", true)
-	a.cloud.DenyPermission("ec2:DeleteTags", true)
-	equal(t, "grant", strings.Join(strings.Fields(check().Grant), ""), `{"Version":"2012-10-17","Statement":[`+
-		`{"Effect":"Allow","Action":["ec2:DeleteTags"],"Resource":["*"]},`+
-		`{"Effect":"Allow","Action":["iam:PassRole"],"Resource":["arn:aws:iam::000000000000:role/nodes"]}]}`)
-}
-
-func TestLaunchIsTestedWithATagThatIAMRequires(t *testing.T) {
-	t.Parallel()
-	a := newAccount(t)
-	check := a.checker()
-	a.world.Require("cost-center", true)
-	equal(t, "without the tag", notGranted(check())["ec2:RunInstances"], driver.Denied)
-
-	ctx := driver.WithPolicy(t.Context(), policyfile.Read(`enforced: {vm: {cost-center: "${pool}"}}`))
-	report, err := a.driver.CheckAccess(ctx, driver.AccessRequest{Secret: a.secret, Classes: []*v1alpha1.MachineClass{a.class}})
-	a.must(err)
-	equal(t, "with the tag in the policy", notGranted(report)["ec2:RunInstances"], "")
-
-	a.setTag(a.vmID("sample"), "cost-center", "4711")
-	equal(t, "with the tag on the running machines", notGranted(check()), nil)
 }
 
 func TestEndpointThatIgnoresDryRunGetsNoFurtherWrite(t *testing.T) {
@@ -312,14 +295,13 @@ func TestCheckFailsOnlyIfNothingCanBeTested(t *testing.T) {
 	}
 	first, twin, larger := class("first", ""), class("twin", ""), class("larger", `"machineType":"m5.xlarge"`)
 	noRegion, noImage := class("no-region", `"region":""`), class("no-image", `"ami":"","region":"us-east-1"`)
-	report, err := a.checkClasses(noRegion, first, twin, larger, noImage)
+	report, err := a.checkClasses(noRegion, first, first, twin, larger, noImage)
 	a.must(err)
-	equal(t, "failed reads", failedReads(report), []string{`MachineClass "no-region"`})
+	equal(t, "failed reads", failedReads(report), []string{`MachineClass "no-region"`, `MachineClass "no-image"`})
 	equal(t, "launch of the good classes", notGranted(report)["ec2:RunInstances"], "")
-	equal(t, "launch of the class without an image", notGranted(report)["ec2:RunInstancesus-east-1"], driver.Unanswered)
-	equal(t, "launches tested", len(a.sent("RunInstances")), 2)
+	equal(t, "launches tested", len(a.sent("RunInstances")), 3)
 
-	a.wantCode(errorOf(a.checkClasses(noRegion)), codes.InvalidArgument, "providerSpec.region")
+	a.wantCode(errorOf(a.checkClasses(noRegion)), driver.CodeOf(a.provider.CheckSpec(noRegion.ProviderSpec.Raw)), "providerSpec.region")
 	stop := a.fail("DescribeInstances", sim.ServerError, -1)
 	a.wantCode(errorOf(a.checkClasses(first)), codes.Unavailable, "InternalError")
 	stop()

@@ -3,6 +3,8 @@ package aws
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -39,8 +41,13 @@ func (c *regionCheck) testReads(ctx context.Context, machine []driver.Resource) 
 		}
 		c.results.AddRead(driver.Read{Name: read.name, Scope: c.region, Uses: read.uses, Err: err})
 	}
-	for permission, err := range answers {
-		c.record(permission, "", err, "")
+	for _, permission := range slices.Sorted(maps.Keys(answers)) {
+		err := answers[permission]
+		// A read that EC2 rejects for another cause is a finding of its own, and shows nothing about the permission.
+		if err != nil && !isDenial(err) {
+			err = errors.New(driver.AsError(err).Message)
+		}
+		c.record(test{allow: allow{action: permission}}, err)
 	}
 	for ami, device := range rootDevices {
 		if device == "" {
@@ -62,22 +69,22 @@ func (c *regionCheck) lifecycleReads(machine []driver.Resource, rootDevices map[
 			return err
 		}})
 	}
-	instances("instances by name, cluster, role and state", c.classes[0].clusterQuery(filter(nameFilter, checkName)))
+	instances("instances by name, cluster, role and state", c.pools[0].clusterQuery(filter(nameFilter, checkName)))
 	instances("instances by client token", tokenQuery(checkName))
 	// An ID list fails unless the instance exists.
 	if len(machine) > 0 {
 		instances("one instance by its ID", idQuery(machine[0].Name))
 	}
 	asked := map[string]bool{"": true}
-	for _, class := range c.classes {
-		if asked[class.AMI] {
+	for _, pool := range c.pools {
+		if asked[pool.AMI] {
 			continue
 		}
-		asked[class.AMI] = true
-		reads = append(reads, testRead{imageRead(class.AMI), describeImages, forLifecycle.Uses, func(ctx context.Context) error {
-			out, err := c.client.api.DescribeImages(ctx, imageQuery(class.AMI))
+		asked[pool.AMI] = true
+		reads = append(reads, testRead{imageRead(pool.AMI), describeImages, forLifecycle.Uses, func(ctx context.Context) error {
+			out, err := c.client.api.DescribeImages(ctx, imageQuery(pool.AMI))
 			if err == nil {
-				rootDevices[class.AMI], _ = rootDeviceOf(class.AMI, out)
+				rootDevices[pool.AMI], _ = rootDeviceOf(pool.AMI, out)
 			}
 			return err
 		}})
@@ -93,8 +100,7 @@ func (c *regionCheck) tagReads() (reads []testRead) {
 			return err
 		}})
 	}
-	const noID = "-00000000000000000"
-	keys := c.classes[0].keysWith(awstags.ClusterKeyPart)
+	keys := c.pools[0].keysWith(awstags.ClusterKeyPart)
 	instances, disks, nics := c.machineReaders(newInventory(nil), keys)
 	volumes := (&volumeAccount{c.account, keys}).reader(func(*ec2.DescribeVolumesOutput) []string { return nil })
 	add("instances by ID", instances, forTagging.Uses, filter(instances.idFilter, "i"+noID))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/test/sim/moto"
+	"github.com/mcm-driver/mcm-driver/test/tagcaller"
 )
 
 func unknownMachines(n int) (machines []*v1alpha1.Machine) {
@@ -81,12 +82,12 @@ func TestLifecycleAndRetaggingOnMoto(t *testing.T) {
 	equal(t, "the volume's tag", server.VolumeTags(id)["team"], "blue")
 
 	before := server.Resources("m")
-	report := c.check([]driver.Subject{c.subject(m)}, volumes[0].subject())
+	report := c.check(teamOnVolumes, []driver.Pool{tagcaller.Pool("web", c.class, team, m)}, volumes[0])
 	equal(t, "permissions without a grant", notGranted(report), nil)
 	// moto does not know the client-token filter.
 	equal(t, "failed reads", failedReads(report), []string{"instances by client token"})
 	equal(t, "the machine after the permission check", reflect.DeepEqual(server.Resources("m"), before), true)
-	equal(t, "launched by the permission check", server.Resources("mcm-driver-check"), nil)
+	equal(t, "launched by the permission check", server.Resources("m-check"), nil)
 
 	c.must(c.delete(m))
 	c.must(c.delete(m))

@@ -25,8 +25,8 @@ type need struct {
 	scope string
 	// applies reports whether a class calls for the permission, as When describes. Nil means that all classes do.
 	applies func(*spec) bool
-	// untested says why a report has no answer, if the check sent no test.
-	untested string
+	// untested says why a report has no answer, if the check sent no test, and remedy what to do about it.
+	untested, remedy string
 }
 
 const (
@@ -35,9 +35,9 @@ const (
 
 	passRole = "iam:PassRole"
 
-	noMachine     = "there is no running machine to test it on"
-	noVolume      = "there is no persistent volume of this cluster to test it on"
-	launchRefused = "EC2 names only one missing permission of a launch; grant that one and check again"
+	launchRefused = "no launch has passed, and EC2 names only one fault at a time"
+	checkAgain    = "Mend that one, and check again"
+	simulate      = "An administrator can verify it with aws iam simulate-principal-policy"
 )
 
 var (
@@ -45,7 +45,7 @@ var (
 	forTagging   = access.Need{Uses: []driver.Use{driver.ForTagging}}
 	forVolumes   = access.Need{Uses: []driver.Use{driver.ForVolumes}}
 
-	tagWriteNeeds = []need{{Need: forTagging, untested: noMachine}, {Need: forVolumes, scope: onVolumes, untested: noVolume}}
+	tagWriteNeeds = []need{{Need: forTagging}, {Need: forVolumes, scope: onVolumes}}
 )
 
 // The operations. EC2 gives each action a token bucket of its own, whose size and refill rate are in its developer guide.
@@ -53,22 +53,22 @@ var (
 	describeInstances = action("DescribeInstances", "tags_get_instances", 100, 20, need{Need: forLifecycle}, need{Need: forTagging})
 	describeVolumes   = action("DescribeVolumes", "tags_get_volumes", 100, 20, need{Need: forTagging}, need{Need: forVolumes})
 	describeNICs      = action("DescribeNetworkInterfaces", "tags_get_network_interfaces", 100, 20, need{Need: forTagging})
-	describeImages    = action("DescribeImages", "", 100, 20, need{Need: forLifecycle, untested: "no class names an image"})
+	describeImages    = action("DescribeImages", "", 100, 20, need{Need: forLifecycle})
 	createTags        = action("CreateTags", "tags_create", 100, 10, tagWriteNeeds...)
 	deleteTags        = action("DeleteTags", "tags_delete", 100, 10, tagWriteNeeds...)
 
 	runInstances = action("RunInstances", "", 5, 2,
-		need{Need: forLifecycle, untested: launchRefused},
-		need{Need: lifecycleNeed(createTags.Permission, ""), scope: atLaunch, untested: launchRefused},
-		need{Need: lifecycleNeed(passRole, ""), untested: launchRefused},
+		need{Need: forLifecycle, untested: launchRefused, remedy: checkAgain},
+		need{Need: lifecycleNeed(createTags.Permission, ""), scope: atLaunch, untested: launchRefused, remedy: checkAgain},
+		need{Need: lifecycleNeed(passRole, ""), untested: launchRefused, remedy: checkAgain},
 		keyNeed("kms:CreateGrant"), keyNeed("kms:Decrypt"), keyNeed("kms:DescribeKey"),
 		keyNeed("kms:GenerateDataKeyWithoutPlaintext"), keyNeed("kms:ReEncrypt*"))
-	terminateInstances = action("TerminateInstances", "instance_terminate", 100, 5, need{Need: forLifecycle, untested: noMachine})
+	terminateInstances = action("TerminateInstances", "instance_terminate", 100, 5, need{Need: forLifecycle})
 	modifyNIC          = action("ModifyNetworkInterfaceAttribute", "instance_disable_source_dest_check", 100, 5, need{
-		Need: lifecycleNeed("", "`srcAndDstChecksEnabled` is false"), applies: (*spec).disablesSourceCheck, untested: noMachine,
+		Need: lifecycleNeed("", "`srcAndDstChecksEnabled` is false"), applies: (*spec).disablesSourceCheck,
 	})
 	assignPrefixes = action("AssignIpv6Addresses", "", 100, 5, need{
-		Need: lifecycleNeed("", "An interface has `ipv6PrefixCount`"), applies: (*spec).wantsPrefixes, untested: "EC2 has no dry run for this action",
+		Need: lifecycleNeed("", "An interface has `ipv6PrefixCount`"), applies: (*spec).wantsPrefixes, untested: "EC2 has no dry run for this action", remedy: simulate,
 	})
 
 	operations = []operation{
@@ -98,6 +98,7 @@ func keyNeed(permission string) need {
 	return need{
 		Need: lifecycleNeed(permission, "A disk has `kmsKeyID`"), applies: (*spec).usesOwnKey,
 		untested: "EC2 uses the key only after it has accepted a launch, so a dry run does not test it",
+		remedy:   simulate + ", given the key's policy",
 	}
 }
 

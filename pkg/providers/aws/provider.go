@@ -45,7 +45,7 @@ type Provider struct {
 
 var (
 	_ driver.Provider       = (*Provider)(nil)
-	_ driver.AccessChecker  = (*Provider)(nil)
+	_ driver.AccessProvider = (*Provider)(nil)
 	_ driver.VolumeProvider = (*Provider)(nil)
 )
 

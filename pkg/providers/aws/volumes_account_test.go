@@ -45,10 +45,6 @@ func csiVolume(name, handle string) *volume {
 	return &volume{driver.PersistentVolume{Name: name, Source: source}, handle}
 }
 
-func (v *volume) subject() driver.Subject {
-	return driver.Subject{Name: v.Name, Volume: v.Source}
-}
-
 // updateVolumes runs passes and stores the ledgers, as the volume controller does, until each volume has a result.
 func (c *caller) updateVolumes(policy string, volumes ...*volume) map[string]*driver.UpdateMachineResponse {
 	c.Helper()

@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -20,11 +20,14 @@ import (
 // checkPatience is how long one request of a check may wait for a rate limit.
 const checkPatience = time.Minute
 
-var _ driver.AccessChecker = (*Provider)(nil)
+var _ driver.AccessProvider = (*Provider)(nil)
 
-// check is one run of CheckAccess.
+// check is one test of a set of credentials.
 type check struct {
-	results access.Results
+	provider *Provider
+	secret   *corev1.Secret
+	classes  []*checkedClass
+	results  access.Results
 	// replies holds the answer to each request, so that what several classes have in common is asked once.
 	replies map[string]reply
 	// observed holds what the check's own reads showed about their permissions. It overrides the list of
@@ -43,43 +46,42 @@ type reply struct {
 
 type scopedPermission struct{ scope, name string }
 
-// verdict is the result for one permission on one scope.
+// verdict is the result for one permission on one scope. A denial that has a remedy gets no grant.
 type verdict struct {
-	access driver.Access
-	detail string
+	access         driver.Access
+	detail, remedy string
 }
 
-// CheckAccess sends each kind of read once, and looks up the other permissions in the list that Azure gives for each
-// scope. It sends no write.
-func (p *Provider) CheckAccess(ctx context.Context, req driver.AccessRequest) (*driver.AccessReport, error) {
-	k := &check{replies: map[string]reply{}, observed: map[scopedPermission]verdict{}, needed: sets.New[string](), unverified: sets.New[string]()}
-	var classes []*checkedClass
-	var unusable error
-	for _, class := range req.Classes {
-		s, group, err := p.open(class, req.Secret)
-		if err != nil {
-			unusable = cmp.Or(unusable, err)
-			k.results.AddRead(driver.Read{Name: "MachineClass " + class.Name, Uses: access.Uses(lifecycle, taggingAndVolumes),
-				Err: driver.Refusal(driver.CloudError, driver.AsError(err).Message)})
-			continue
-		}
-		classes = append(classes, &checkedClass{resourceGroup: p.resourceGroup(s, group, checkPatience), spec: s})
+// NewAccessCheck returns a check that sends each kind of read once, and looks up the other permissions in the list that
+// Azure gives for each scope. It sends no write.
+func (p *Provider) NewAccessCheck(secret *corev1.Secret) driver.AccessCheck {
+	return &check{
+		provider: p, secret: secret,
+		replies: map[string]reply{}, observed: map[scopedPermission]verdict{}, needed: sets.New[string](), unverified: sets.New[string](),
 	}
-	if len(classes) == 0 {
-		return nil, unusable
+}
+
+func (k *check) Add(pool driver.AccessPool) error {
+	s, group, err := k.provider.open(pool.Class, k.secret)
+	if err == nil {
+		k.classes = append(k.classes, &checkedClass{resourceGroup: k.provider.resourceGroup(s, group, checkPatience), spec: s, pool: pool.Name})
 	}
-	first := classes[0]
+	return err
+}
+
+func (k *check) Run(ctx context.Context, volumes []driver.AccessVolume) (*driver.AccessReport, error) {
+	first := k.classes[0]
 	if err := k.connect(ctx, first); err != nil {
 		return nil, err
 	}
-	for _, c := range classes {
+	for _, c := range k.classes {
 		k.readResources(ctx, c)
 		k.readLaunchInputs(ctx, c)
 	}
-	for _, c := range classes {
+	for _, c := range k.classes {
 		k.testClass(ctx, c)
 	}
-	k.testVolumeGroups(ctx, classes, req.Volumes)
+	k.testVolumeGroups(ctx, volumes)
 	k.testUnneeded(ctx, first)
 	return k.results.Report(func(denied []driver.Permission) string { return k.grant(first.client, denied) }), nil
 }
@@ -116,7 +118,7 @@ func (k *check) testClass(ctx context.Context, c *checkedClass) {
 		for _, n := range op.needs {
 			for _, id := range slices.DeleteFunc(n.scopes(c), blank) {
 				k.needed.Insert(n.permission)
-				k.test(ctx, c.resourceGroup, n.permission, id, op.uses)
+				k.test(ctx, c.resourceGroup, n.permission, id, op.uses, c.pool)
 			}
 		}
 	}
@@ -135,9 +137,9 @@ func (k *check) testUnneeded(ctx context.Context, c *checkedClass) {
 
 // testVolumeGroups tests the permissions for volumes on the resource groups that hold volumes and no machines. A
 // group counts only if one of its disks is the cluster's, or cannot be read, since a PersistentVolume may be forged.
-func (k *check) testVolumeGroups(ctx context.Context, classes []*checkedClass, volumes []driver.Subject) {
+func (k *check) testVolumeGroups(ctx context.Context, volumes []driver.AccessVolume) {
 	places := sets.New[string]()
-	for _, c := range classes {
+	for _, c := range k.classes {
 		a := volumeAccount{c.resourceGroup, c.spec}
 		if places.Has(a.Place()) {
 			continue
@@ -146,7 +148,7 @@ func (k *check) testVolumeGroups(ctx context.Context, classes []*checkedClass, v
 		byGroup := map[string][]driver.Subject{}
 		for _, volume := range volumes {
 			if group, _, err := a.locate(volume.Volume); err == nil && group != a.group {
-				byGroup[group] = append(byGroup[group], volume)
+				byGroup[group] = append(byGroup[group], volume.Subject)
 			}
 		}
 		for group, inGroup := range byGroup {
@@ -177,12 +179,12 @@ func (k *check) testVolumeGroup(ctx context.Context, g *resourceGroup, disks []d
 }
 
 // test reports one permission on the scope with this ID.
-func (k *check) test(ctx context.Context, g *resourceGroup, permission, id string, uses []driver.Use) {
+func (k *check) test(ctx context.Context, g *resourceGroup, permission, id string, uses []driver.Use, pools ...string) {
 	v, ok := k.observed[scopedPermission{id, permission}]
 	if !ok {
 		v = k.lookUp(ctx, g, permission, id)
 	}
-	k.results.AddPermission(driver.Permission{Name: permission, Scope: g.scopeName(id), Uses: uses, Access: v.access, Detail: v.detail})
+	k.results.AddPermission(driver.Permission{Name: permission, Scope: g.scopeName(id), Uses: uses, Access: v.access, Detail: v.detail, Remedy: v.remedy, Pools: pools})
 }
 
 // scopeName shortens the ID of one of the subscription's resource groups to its name, and leaves other IDs whole.

@@ -23,6 +23,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/permissiontable"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/azuresim"
+	"github.com/mcm-driver/mcm-driver/test/tagcaller"
 )
 
 const (
@@ -69,7 +70,7 @@ func (f *fixture) everyFeature() []*v1alpha1.MachineClass {
 
 func (f *fixture) check(classes ...*v1alpha1.MachineClass) *driver.AccessReport {
 	f.Helper()
-	report, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Classes: classes})
+	report, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Pools: tagcaller.PoolsOf(classes...)})
 	f.must(err)
 	return report
 }
@@ -242,7 +243,7 @@ func (f *fixture) applyGrant(grant string) (roles []azuresim.Role) {
 	shell.Dir = f.TempDir()
 	out, err := shell.Output()
 	f.must(err)
-	defined := map[string][]string{"Tag Contributor": {"Microsoft.Resources/tags/*"}}
+	defined := map[string][]string{}
 	for line := range strings.Lines(string(out)) {
 		args := strings.Split(line, "\t")
 		if args[1] == "definition" {
@@ -273,12 +274,48 @@ func TestTheGrantIsEnoughToRunMachines(t *testing.T) {
 	f.equal("the lifecycle works", jobs[driver.ForLifecycle](f, classes), true)
 }
 
-func TestWithoutTheTagsAPITheGrantIsABuiltInRole(t *testing.T) {
+func TestWithoutTheTagsAPITheGrantHasItsTwoActionsAlone(t *testing.T) {
 	f := setup(t)
 	f.cloud.DenyTagsAPI(true)
 	// This class has no use for the permission.
 	f.cloud.DenyPermission(termsWrite, true)
-	f.equal("grant", f.check(f.class).Grant, "az role assignment create --assignee '"+azuresim.Client+"' --role 'Tag Contributor' --scope '"+groups+cluster+"'")
+	f.equal("roles", f.applyGrant(f.check(f.class).Grant), []azuresim.Role{{Scope: groups + cluster, Actions: []string{tagsRead, tagsWrite}}})
+}
+
+func TestADenyAssignmentGetsNoGrant(t *testing.T) {
+	f := setup(t)
+	f.cloud.Fail("Disks.List", failure(403, "DenyAssignmentAuthorizationFailed", "no"))
+	report := f.check(f.class)
+	f.equal("denied", with(report, driver.Denied), []string{"Microsoft.Compute/disks/read on " + cluster})
+	f.equal("grant", report.Grant, "")
+}
+
+func TestARefusedListOfPermissionsHasARemedyThatWorks(t *testing.T) {
+	const permissionsRead = "Microsoft.Authorization/permissions/read"
+	f := setup(t)
+	f.cloud.SetListTakesAction(true)
+	report := f.check(f.class)
+	f.contains(strings.Join(with(report, driver.Granted), "\n"), tagsRead, subnetRead)
+	f.contains(strings.Join(with(report, driver.NotTestable), "\n"), tagsWrite)
+	for _, p := range report.Permissions {
+		f.equal(p.Name+" has the remedy", strings.Contains(p.Remedy, permissionsRead), p.Access != driver.Granted)
+	}
+	f.equal("grant", report.Grant, "")
+	f.cloud.AssignRoles(azuresim.Role{Actions: append(tablePermissions(), permissionsRead)})
+	f.equal("not testable with the action", with(f.check(f.class), driver.NotTestable), []string(nil))
+}
+
+func TestADenialNamesThePoolsThatNeedThePermission(t *testing.T) {
+	f := setup(t)
+	plain := f.class.DeepCopy()
+	f.set("properties.identityID", `"`+identityID+`"`)
+	f.class.Name = "with-identity"
+	f.cloud.DenyPermission("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action", true)
+	var pools []string
+	for _, p := range f.check(plain, f.class).Permissions {
+		pools = append(pools, p.Pools...)
+	}
+	f.equal("pools", pools, []string{"with-identity"})
 }
 
 func TestTermsNeedNoWriteOnceAcceptedOrWithoutAPlan(t *testing.T) {
@@ -302,7 +339,7 @@ func TestCheckNeverGrantsWhatItDidNotSee(t *testing.T) {
 		want       driver.Access
 		reads      []string
 	}{
-		"the list is refused": {listRoles, failure(403, "AuthorizationFailed", "no"), tagsWrite, driver.Unanswered, nil},
+		"the list is refused": {listRoles, failure(403, "AuthorizationFailed", "no"), tagsWrite, driver.NotTestable, nil},
 		"the list fails":      {listRoles, failure(500, "InternalServerError", "no"), tagsWrite, driver.Unanswered, nil},
 		"a deny assignment": {"Disks.List", failure(403, "DenyAssignmentAuthorizationFailed", "no"), "Microsoft.Compute/disks/read", driver.Denied,
 			[]string{"list disks (2023-04-02): lasts true"}},
@@ -325,7 +362,7 @@ func TestCheckWithBadInput(t *testing.T) {
 	f := setup(t)
 	good := f.class.DeepCopy()
 	checkErr := func(class *v1alpha1.MachineClass) error {
-		_, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Classes: []*v1alpha1.MachineClass{class}})
+		_, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Pools: tagcaller.PoolsOf(class)})
 		return err
 	}
 	for _, id := range []string{"nodes", identityID + "/../other"} {
@@ -335,7 +372,7 @@ func TestCheckWithBadInput(t *testing.T) {
 	f.class.Name = "broken"
 	f.set("resourceGroup", `""`)
 	f.wantError(checkErr(f.class), codes.InvalidArgument, "resourceGroup")
-	f.equal("beside a good class", failedReads(f.check(f.class, good)), []string{"MachineClass broken: lasts true"})
+	f.equal("beside a good class", failedReads(f.check(f.class, good)), []string{`MachineClass "broken": lasts false`})
 
 	f.secret.Data["subscriptionID"] = []byte(azuresim.Tenant)
 	f.wantFailure(checkErr(good), driver.PermissionDenied, "SubscriptionNotFound")
@@ -345,23 +382,23 @@ func TestCheckWithBadInput(t *testing.T) {
 
 func TestVolumesInOtherGroupsAreCheckedOnlyIfTheyMayBeOurs(t *testing.T) {
 	f := setup(t)
-	var subjects []driver.Subject
+	var volumes []driver.PersistentVolume
 	for _, v := range []*volume{
 		f.addVolume(sim.Volume{Name: "near"}), f.addVolume(sim.Volume{Name: "far", Elsewhere: true}),
 		csiVolume("forged", f.cloud.AddDisk("readable", "disk", nil)), csiVolume("unread", f.cloud.AddDisk("unreadable", "disk", nil)),
 	} {
-		subjects = append(subjects, driver.Subject{Name: v.Name, Class: f.class, Volume: v.Source})
+		volumes = append(volumes, v.PersistentVolume)
 	}
 	reader := []string{"*/read"}
 	f.cloud.AssignRoles(azuresim.Role{Scope: groups + cluster, Actions: []string{"*"}},
 		azuresim.Role{Scope: groups + azuresim.ElsewhereGroup, Actions: reader}, azuresim.Role{Scope: groups + "readable", Actions: reader})
-	report, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Classes: []*v1alpha1.MachineClass{f.class}, Volumes: subjects})
+	report, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Pools: tagcaller.PoolsOf(f.class), Volumes: volumes})
 	f.must(err)
 	f.equal("denied", with(report, driver.Denied), []string{
 		tagsWrite + " on " + azuresim.ElsewhereGroup,
 		"Microsoft.Compute/disks/read on unreadable", diskPollRight + " on unreadable", tagsRead + " on unreadable", tagsWrite + " on unreadable",
 	})
-	f.equal("pasted roles", f.applyGrant(report.Grant), []azuresim.Role{{Scope: groups + azuresim.ElsewhereGroup, Actions: []string{"Microsoft.Resources/tags/*"}}})
+	f.equal("pasted roles", f.applyGrant(report.Grant), []azuresim.Role{{Scope: groups + azuresim.ElsewhereGroup, Actions: []string{tagsWrite}}})
 	f.contains(report.Grant, "--scope '"+groups+"unreadable'")
 }
 

@@ -65,10 +65,11 @@ func onImages(imageType string) condition {
 	}}
 }
 
-// checkedClass is a class whose permissions are being tested.
+// checkedClass is the class of a pool whose permissions are being tested.
 type checkedClass struct {
 	*resourceGroup
 	spec *spec
+	pool string
 	// mayHavePlan and termsAccepted are what the check has read about the OS image. If it could not read the image or
 	// its terms, it assumes that a launch needs to accept them.
 	mayHavePlan, termsAccepted bool

@@ -12,28 +12,28 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
 )
 
-// grant returns the Azure CLI commands that grant the denied permissions, each on the scope where it is needed. For
-// the Tags API there is a built-in role. Anything else gets a custom role, since the built-in ones allow far more.
+// grant returns the Azure CLI commands that grant those denied permissions that have no other remedy, each on the scope
+// where it is needed. The roles are custom ones, since every built-in role allows more.
 func (k *check) grant(a *client, denied []driver.Permission) string {
 	byScope := map[string][]driver.Permission{}
 	for _, p := range denied {
-		id := a.scopeID(p.Scope)
-		byScope[id] = append(byScope[id], p)
+		if id := a.scopeID(p.Scope); p.Remedy == "" {
+			byScope[id] = append(byScope[id], p)
+		}
 	}
 	var lines []string
 	for _, id := range slices.Sorted(maps.Keys(byScope)) {
-		actions, roleName := access.Names(byScope[id]), "Tag Contributor"
-		var commands []string
-		if slices.ContainsFunc(actions, func(action string) bool { return action != tagsRead && action != tagsWrite }) {
-			// A custom role's name must be unique in the tenant.
-			roleName = fmt.Sprintf("mcm-driver-%.4x", sha256.Sum256(fmt.Append(nil, id, actions)))
-			definition, _ := json.Marshal(struct {
-				Name, Description         string
-				Actions, AssignableScopes []string
-			}{roleName, "Permissions that mcm-driver needs", actions, []string{id}})
-			commands = append(commands, "az role definition create --role-definition "+shellQuote(string(definition)))
+		actions := access.Names(byScope[id])
+		// A custom role's name must be unique in the tenant.
+		roleName := fmt.Sprintf("mcm-driver-%.4x", sha256.Sum256(fmt.Append(nil, id, actions)))
+		definition, _ := json.Marshal(struct {
+			Name, Description         string
+			Actions, AssignableScopes []string
+		}{roleName, "Permissions that mcm-driver needs", actions, []string{id}})
+		commands := []string{
+			"az role definition create --role-definition " + shellQuote(string(definition)),
+			fmt.Sprintf("az role assignment create --assignee %s --role %s --scope %s", shellQuote(a.clientID), shellQuote(roleName), shellQuote(id)),
 		}
-		commands = append(commands, fmt.Sprintf("az role assignment create --assignee %s --role %s --scope %s", shellQuote(a.clientID), shellQuote(roleName), shellQuote(id)))
 		// Pasting the commands must not give access to a group just because a cluster's admin has named it.
 		prefix := ""
 		if k.unverified.Has(id) {

@@ -80,10 +80,16 @@ func (k *check) send(ctx context.Context, c *checkedClass, p probe, into any) bo
 	case err == nil && k.observed[about].access != driver.Denied:
 		k.observed[about] = verdict{access: driver.Granted}
 	case !answered:
-	case f.status == http.StatusForbidden && f.is("AuthorizationFailed", "DenyAssignmentAuthorizationFailed"):
-		k.observed[about] = verdict{driver.Denied, f.stable()}
+	case f.status == http.StatusForbidden && f.is("DenyAssignmentAuthorizationFailed"):
+		k.observed[about] = verdict{driver.Denied, f.stable(), "No role overrides a deny assignment: its owner has to exclude the credentials"}
+	case f.status == http.StatusForbidden && f.is("AuthorizationFailed"):
+		if k.observed[about].remedy == "" {
+			k.observed[about] = verdict{access: driver.Denied, detail: f.stable()}
+		}
 	case p.mayBeAbsent && f.absent() && !f.is("ResourceGroupNotFound"):
-		result.Err = nil
+		if result.Err = nil; k.observed[about].access != driver.Denied {
+			k.observed[about] = verdict{access: driver.Granted}
+		}
 	case f.status == http.StatusNotFound:
 		result.Err = driver.Refusal(driver.CloudError, f.stable())
 	}

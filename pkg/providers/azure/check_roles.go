@@ -2,6 +2,8 @@ package azure
 
 import (
 	"context"
+	"errors"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,6 +12,9 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
+
+// permissionsRead is the action that the list of permissions may take.
+const permissionsRead = "Microsoft.Authorization/permissions/read"
 
 // role is one entry in Azure's list of the caller's permissions on a scope. It stands for one role assignment.
 type role struct {
@@ -45,18 +50,23 @@ func (k *check) roles(ctx context.Context, g *resourceGroup, id string) (all []r
 // role's notActions do not affect the others.
 func (k *check) lookUp(ctx context.Context, g *resourceGroup, permission, id string) verdict {
 	if !isResourceID(id) {
-		return verdict{driver.Unanswered, "the class gives this as a resource ID, but it is not one"}
+		return verdict{access: driver.Unanswered, detail: "the class gives this as a resource ID, but it is not one"}
 	}
 	roles, err := k.roles(ctx, g, id)
-	if err != nil {
-		return verdict{driver.Unanswered, "cannot list the credentials' permissions: " + driver.AsError(explain(noPermission, err)).Message}
+	if f, ok := errors.AsType[*failure](err); ok && f.status == http.StatusForbidden {
+		return verdict{driver.NotTestable, "Azure does not list the credentials' permissions here (" + f.code + ")",
+			"Add the action " + permissionsRead + " to a role of theirs on this scope or above it; only the check uses it"}
 	}
-	v := verdict{driver.Denied, "no role of the credentials allows this action here"}
+	if err != nil {
+		return verdict{access: driver.Unanswered, detail: "cannot list the credentials' permissions: " + driver.AsError(explain(noPermission, err)).Message}
+	}
+	v := verdict{access: driver.Denied, detail: "no role of the credentials allows this action here"}
 	for _, r := range roles {
 		switch {
 		case !anyMatches(r.Actions, permission) || anyMatches(r.NotActions, permission):
 		case r.hasConditionOn(permission):
-			v = verdict{driver.NotTestable, "a role allows this action under a condition, which Azure evaluates only for a real request"}
+			v = verdict{driver.NotTestable, "a role allows this action under a condition, which Azure evaluates only for a real request",
+				"Verify that the condition covers the cluster's resources, or assign a role without one"}
 		default:
 			return verdict{access: driver.Granted}
 		}

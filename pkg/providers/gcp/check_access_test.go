@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
+	"github.com/mcm-driver/mcm-driver/test/tagcaller"
 )
 
 const resourceManager = "cloudresourcemanager.googleapis.com"
@@ -24,11 +24,11 @@ func (f *fixture) needEverything() {
 
 // accessRequest names the machine node-a and a zonal and a regional volume, which it makes.
 func (f *fixture) accessRequest() driver.AccessRequest {
-	m := f.adopt("node-a", nil)
 	return driver.AccessRequest{
-		Secret: f.secret, Classes: []*v1alpha1.MachineClass{f.class},
-		Machines: []driver.Subject{{Name: m.Name, ProviderID: m.Spec.ProviderID, Class: f.class}},
-		Volumes:  f.volumeSubjects(f.volume(sim.Volume{Name: "pv-zonal"}), f.volume(sim.Volume{Name: "pv-regional", Regional: true})),
+		Secret: f.secret, Pools: []driver.Pool{tagcaller.Pool("web", f.class, nil, f.adopt("node-a", nil))},
+		Volumes: []driver.PersistentVolume{
+			f.volume(sim.Volume{Name: "pv-zonal"}).PersistentVolume, f.volume(sim.Volume{Name: "pv-regional", Regional: true}).PersistentVolume,
+		},
 	}
 }
 
@@ -41,7 +41,7 @@ func (f *fixture) check(req driver.AccessRequest) *driver.AccessReport {
 
 func (f *fixture) checkEmptyProject() *driver.AccessReport {
 	f.Helper()
-	return f.check(driver.AccessRequest{Secret: f.secret, Classes: []*v1alpha1.MachineClass{f.class}})
+	return f.check(driver.AccessRequest{Secret: f.secret, Pools: tagcaller.PoolsOf(f.class)})
 }
 
 func namesWith(report *driver.AccessReport, result driver.Access) (names []string) {
@@ -51,7 +51,7 @@ func namesWith(report *driver.AccessReport, result driver.Access) (names []strin
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }
 
 func (f *fixture) permission(report *driver.AccessReport, name string) driver.Permission {
@@ -77,7 +77,7 @@ func TestCheckOnlyReadsAndTestsWhatClassesShareOnce(t *testing.T) {
 	req := f.accessRequest()
 	second := f.class.DeepCopy()
 	second.ProviderSpec.Raw = f.patched(second.ProviderSpec.Raw, `{"zone": "europe-west3-b"}`)
-	req.Classes = append(req.Classes, f.class.DeepCopy(), second)
+	req.Pools = append(req.Pools, tagcaller.PoolsOf(f.class.DeepCopy(), second)...)
 	before := f.world.All()
 	report := f.check(req)
 
@@ -159,8 +159,10 @@ func TestGrantNamesEachResourceAndTheCredentialsPrincipal(t *testing.T) {
 		equal(f, "grant", f.checkEmptyProject().Grant, strings.ReplaceAll(strings.ReplaceAll(
 			`gcloud iam service-accounts add-iam-policy-binding mcm@$P.iam.gserviceaccount.com --member=$M --role=roles/iam.serviceAccountUser
 gcloud compute images add-iam-policy-binding example-linux --project=example-images --member=$M --role=roles/compute.imageUser
-gcloud iam roles create mcm_driver_c4d21373 --project=$P --permissions=compute.disks.setLabels,compute.subnetworks.use
-gcloud projects add-iam-policy-binding $P --member=$M --role=projects/$P/roles/mcm_driver_c4d21373`, "$M", member), "$P", f.cloud.Project()))
+gcloud iam roles create mcm_driver_931cd4f2 --project=$P --permissions=compute.disks.setLabels
+gcloud projects add-iam-policy-binding $P --member=$M --role=projects/$P/roles/mcm_driver_931cd4f2
+gcloud iam roles create mcm_driver_f5902608 --project=$P --permissions=compute.subnetworks.use
+gcloud compute networks subnets add-iam-policy-binding demo-nodes --project=$P --region=europe-west3 --member=$M --role=projects/$P/roles/mcm_driver_f5902608`, "$M", member), "$P", f.cloud.Project()))
 	})
 }
 
@@ -170,7 +172,7 @@ func TestPermissionThatIsBoundToResourcesCountsAsGranted(t *testing.T) {
 		f.cloud.GrantOnResources(name)
 	}
 	req := f.accessRequest()
-	req.Machines = append(f.subjects("node-gone"), req.Machines...)
+	req.Pools[0].Machines = append([]driver.Member{{Name: "node-gone"}}, req.Pools[0].Machines...)
 	report := f.check(req)
 	equal(f, "granted", len(namesWith(report, driver.Granted)), len(report.Permissions))
 	equal(f, "failed reads", failedReads(report), nil)
@@ -189,6 +191,7 @@ func TestCheckWithoutResourceManagerAsksResourcesAndClaimsNoMore(t *testing.T) {
 
 	f.cloud.DisableAPI("iam.googleapis.com")
 	f.cloud.DenyPermission("compute.images.list", true)
+	f.cloud.DenyPermission("compute.images.get", true)
 	equal(f, "granted in an empty project", namesWith(f.checkEmptyProject(), driver.Granted),
 		[]string{"compute.disks.list", "compute.instances.list", "compute.subnetworks.use"})
 }
@@ -196,6 +199,7 @@ func TestCheckWithoutResourceManagerAsksResourcesAndClaimsNoMore(t *testing.T) {
 func TestProjectsGrantSaysNothingOfAnotherProjectsResource(t *testing.T) {
 	f := parallel(t)
 	f.cloud.DisableAPI("iam.googleapis.com")
+	f.cloud.DenyPermission("compute.images.get", true)
 	f.patchSpec(`{"serviceAccounts": [{"email": "nodes@other.iam.gserviceaccount.com"}],
 		"disks": [{"boot": true, "image": "https://www.googleapis.com/compute/v1/projects/other/global/images/family/linux"}]}`)
 	equal(f, "not testable", namesWith(f.checkEmptyProject(), driver.NotTestable), []string{"compute.images.useReadOnly", "iam.serviceAccounts.actAs"})
@@ -205,7 +209,8 @@ func TestFailedTestIsUnansweredAndNeverDenied(t *testing.T) {
 	f := parallel(t)
 	f.always(sim.ServerError, "projects.testIamPermissions", "resources.testIamPermissions", "serviceAccounts.testIamPermissions")
 	report := f.checkEmptyProject()
-	equal(f, "unanswered", len(namesWith(report, driver.Unanswered)), len(report.Permissions))
+	equal(f, "granted, as the reads have shown", namesWith(report, driver.Granted), []string{"compute.disks.list", "compute.instances.list"})
+	equal(f, "unanswered", len(namesWith(report, driver.Unanswered)), len(report.Permissions)-2)
 	equal(f, "grant", report.Grant, "")
 }
 
@@ -214,7 +219,7 @@ func TestCheckReportsReadsThatGoogleRejectsOrAnswersWrongly(t *testing.T) {
 	req := f.accessRequest()
 	nowhere := f.class.DeepCopy()
 	nowhere.ProviderSpec.Raw = f.patched(nowhere.ProviderSpec.Raw, `{"zone": "nowhere"}`)
-	req.Classes = append(req.Classes, nowhere)
+	req.Pools = append(req.Pools, tagcaller.PoolsOf(nowhere)...)
 	f.cloud.FailNext("disks.aggregatedList", gcpsim.Failure{Status: http.StatusBadRequest, Reason: "invalid", Message: "Invalid list filter expression."})
 	f.world.Do(func(s *sim.State) { s.Get("disks/node-a").Hidden = true })
 	report := f.check(req)
@@ -233,7 +238,9 @@ func TestHostileTextReachesNoURLAndNoCommand(t *testing.T) {
 	f.patchSpec(`{"serviceAccounts": [{"email": "$(evil)@` + f.cloud.Project() + `.iam.gserviceaccount.com"}],
 		"networkInterfaces": [{"subnetwork": "../../evil?x"}], "disks": [{"boot": true, "image": "global/images/a;evil"}]}`)
 	req := f.accessRequest()
-	req.Volumes = f.volumeSubjects(f.forged("pv-a", "projects/$P/zones/evil/disks/pv-a"), f.volume(sim.Volume{Name: "pv-rival", Cluster: "rival"}))
+	req.Volumes = []driver.PersistentVolume{
+		f.forged("pv-a", "projects/$P/zones/evil/disks/pv-a").PersistentVolume, f.volume(sim.Volume{Name: "pv-rival", Cluster: "rival"}).PersistentVolume,
+	}
 	for _, name := range []string{"iam.serviceAccounts.actAs", "compute.images.useReadOnly", "compute.subnetworks.use"} {
 		f.cloud.DenyPermission(name, true)
 	}
@@ -253,7 +260,7 @@ func TestHostileTextReachesNoURLAndNoCommand(t *testing.T) {
 func TestCheckFailsAsAWholeIfNothingCanBeTested(t *testing.T) {
 	t.Parallel()
 	run := func(f *fixture) error {
-		_, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Classes: []*v1alpha1.MachineClass{f.class}})
+		_, err := f.driver.CheckAccess(f.Context(), driver.AccessRequest{Secret: f.secret, Pools: tagcaller.PoolsOf(f.class)})
 		return err
 	}
 	revoked := newFixture(t)
@@ -268,4 +275,72 @@ func TestCheckFailsAsAWholeIfNothingCanBeTested(t *testing.T) {
 	broken.class.Name = "pool-z1"
 	broken.patchSpec(`{"machineType": ""}`)
 	broken.fails(run(broken), codes.Internal, "pool-z1", "machineType")
+}
+
+func TestOneInvalidClassLeavesTheOthersChecked(t *testing.T) {
+	f := parallel(t)
+	req := f.accessRequest()
+	broken := f.class.DeepCopy()
+	broken.Name, broken.ProviderSpec.Raw = "broken", f.patched(broken.ProviderSpec.Raw, `{"machineType": ""}`)
+	req.Pools = append(tagcaller.PoolsOf(broken, broken), req.Pools...)
+	report := f.check(req)
+	equal(f, "failed reads", failedReads(report), []string{`MachineClass "broken"`})
+	equal(f, "granted", f.permission(report, "compute.instances.create").Access, driver.Granted)
+}
+
+func TestWhatAConditionMayGrantIsNeverDenied(t *testing.T) {
+	const create, readPolicy = "compute.instances.create", "resourcemanager.projects.getIamPolicy"
+	type state struct {
+		conditional, denied []string
+		want                driver.Access
+		remedy              string
+	}
+	each(t, map[string]state{
+		"the policy shows the condition": {conditional: []string{create}, want: driver.NotTestable, remedy: "the condition covers"},
+		"a VM shows it":                  {[]string{create, "compute.instances.delete"}, []string{readPolicy}, driver.NotTestable, "the condition covers"},
+		"nothing shows it":               {[]string{create}, []string{readPolicy}, driver.NotTestable, readPolicy},
+		"the policy rules it out":        {denied: []string{create}, want: driver.Denied},
+	}, func(f *fixture, c state) {
+		for _, name := range c.conditional {
+			f.cloud.GrantOnResources(name)
+		}
+		for _, name := range c.denied {
+			f.cloud.DenyPermission(name, true)
+		}
+		report := f.check(f.accessRequest())
+		equal(f, "result", f.permission(report, create).Access, c.want)
+		f.contains(f.permission(report, create).Remedy, c.remedy)
+		equal(f, "whether there is a grant", report.Grant != "", c.want == driver.Denied)
+	})
+}
+
+func TestAConditionThatLeavesOutOnePoolNamesItAndGetsNoGrant(t *testing.T) {
+	f := parallel(t)
+	req := f.accessRequest()
+	req.Pools = append(req.Pools, tagcaller.Pool("db", f.class, nil, f.adopt("db-a", nil)))
+	f.cloud.GrantOnResources("compute.instances.setLabels")
+	f.cloud.DenyOnResource("db-a")
+	report := f.check(req)
+	equal(f, "denied", namesWith(report, driver.Denied), []string{"compute.instances.setLabels"})
+	equal(f, "pools", f.permission(report, "compute.instances.setLabels").Pools, []string{"db"})
+	equal(f, "grant", report.Grant, "")
+}
+
+func TestGardenersRolesPassWithASharedImage(t *testing.T) {
+	each(t, map[string]string{"by name": "linux-1", "by family": "family/linux"}, func(f *fixture, image string) {
+		f.patchSpec(`{"disks": [{"boot": true, "image": "projects/other/global/images/` + image + `"}]}`)
+		f.cloud.DenyPermission("compute.images.list", true)
+		f.cloud.DenyPermission("resourcemanager.projects.getIamPolicy", true)
+		report := f.checkEmptyProject()
+		equal(f, "granted", len(namesWith(report, driver.Granted)), len(report.Permissions))
+	})
+}
+
+func TestAnotherProjectsResourceGetsNoGrantOnThisProject(t *testing.T) {
+	f := parallel(t)
+	f.patchSpec(`{"disks": [{"boot": true, "image": "global/images/linux", "storagePool": "projects/other/zones/europe-west3-a/storagePools/fast"}]}`)
+	f.cloud.DenyPermission("compute.storagePools.use", true)
+	report := f.checkEmptyProject()
+	equal(f, "denied", namesWith(report, driver.Denied), []string{"compute.storagePools.use"})
+	equal(f, "grant", report.Grant, "")
 }

@@ -4,19 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
-	"regexp"
+	"slices"
 	"strings"
 
 	"google.golang.org/api/googleapi"
-
-	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
 )
+
+const resourceManagerEndpoint = "https://cloudresourcemanager.googleapis.com"
 
 // permissionList is the request and the reply of testIamPermissions.
 type permissionList struct {
@@ -29,61 +26,89 @@ func (c *client) testPermissions(ctx context.Context, r iamResource, permissions
 	address := cmp.Or(c.endpoint, computeEndpoint) + "/compute/v1/" + r.path + "/testIamPermissions"
 	switch r.test {
 	case &testOnProject:
-		address = cmp.Or(c.endpoint, "https://cloudresourcemanager.googleapis.com") + "/v1/" + r.path + ":testIamPermissions"
+		address = cmp.Or(c.endpoint, resourceManagerEndpoint) + "/v1/" + r.path + ":testIamPermissions"
 	case &testOnServiceAccount:
 		address = cmp.Or(c.endpoint, "https://iam.googleapis.com") + "/v1/" + r.path + ":testIamPermissions"
 	}
-	body, marshalErr := json.Marshal(permissionList{permissions})
-	req, requestErr := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
-	if err := errors.Join(marshalErr, requestErr); err != nil {
-		return nil, err
+	var reply permissionList
+	err := c.exchange(ctx, http.MethodPost, address, permissionList{permissions}, &reply)
+	return reply.Permissions, err
+}
+
+// exchange sends one request in JSON. A GET has no body.
+func (c *client) exchange(ctx context.Context, method, address string, request, reply any) (err error) {
+	var body []byte
+	if method != http.MethodGet {
+		body, err = json.Marshal(request)
+	}
+	req, requestErr := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+	if err := errors.Join(err, requestErr); err != nil {
+		return err
 	}
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, plain(err)
+		return plain(err)
 	}
 	defer resp.Body.Close()
 	if err := googleapi.CheckResponse(resp); err != nil {
-		return nil, plain(err)
+		return plain(err)
 	}
-	var reply permissionList
-	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil {
-		return nil, &connectionError{err}
+	if err := json.NewDecoder(resp.Body).Decode(reply); err != nil {
+		return &connectionError{err}
 	}
-	return reply.Permissions, nil
+	return nil
 }
 
-var imagePath = regexp.MustCompile(`^projects/([a-z0-9][-a-z0-9.:]*)/global/images/([-a-z0-9]+)$`)
+// bindings says whether the credentials have a role that is bound under a condition.
+type bindings int
 
-// grantCommands returns the gcloud commands that give a service account the denied permissions. Acting as a service
-// account and using an image are granted on that resource alone, and the others by a custom role on the project.
-func grantCommands(project, email string, denied []driver.Permission) string {
-	var lines []string
-	member := "--member=serviceAccount:" + email
-	if !serviceAccountEmail.MatchString(email) {
-		member = `--member="${PRINCIPAL:?set it to the principal that the credentials log in as}"`
+const (
+	notRead bindings = iota
+	unreadable
+	unconditional
+	conditional
+)
+
+// readBindings reads the project's IAM policy, unless the answer is known. The usual roles may not read it.
+func (c *check) readBindings(ctx context.Context) bindings {
+	if c.bindings != notRead {
+		return c.bindings
 	}
-	var onProject []driver.Permission
-	for _, p := range denied {
-		account := strings.TrimPrefix(p.Scope, "projects/-/serviceAccounts/")
-		switch image := imagePath.FindStringSubmatch(p.Scope); {
-		case p.Name == actAs && serviceAccountEmail.MatchString(account):
-			lines = append(lines, fmt.Sprintf("gcloud iam service-accounts add-iam-policy-binding %s %s --role=roles/iam.serviceAccountUser", account, member))
-		case p.Name == useImage && image != nil:
-			lines = append(lines, fmt.Sprintf("gcloud compute images add-iam-policy-binding %s --project=%s %s --role=roles/compute.imageUser", image[2], image[1], member))
-		default:
-			onProject = append(onProject, p)
+	var policy struct {
+		Bindings []struct {
+			Members   []string
+			Condition *struct{}
 		}
 	}
-	if len(onProject) > 0 {
-		// The role is named after its permissions, so that it does not collide with one from an earlier check.
-		permissions := strings.Join(access.Names(onProject), ",")
-		digest := sha256.Sum256([]byte(permissions))
-		role := fmt.Sprintf("mcm_driver_%x", digest[:4])
-		lines = append(lines,
-			fmt.Sprintf("gcloud iam roles create %s --project=%s --permissions=%s", role, project, permissions),
-			fmt.Sprintf("gcloud projects add-iam-policy-binding %s %s --role=projects/%s/roles/%s", project, member, project, role))
+	home := c.volumes.home
+	if c.bindings = unreadable; paced(ctx, home.pacer, getProjectPolicy)(func(ctx context.Context) error {
+		address := cmp.Or(home.endpoint, resourceManagerEndpoint) + "/v1/" + c.project.path + ":getIamPolicy"
+		// Earlier versions of a policy do not show conditions.
+		return home.exchange(ctx, http.MethodPost, address, json.RawMessage(`{"options":{"requestedPolicyVersion":3}}`), &policy)
+	}) != nil {
+		return c.bindings
 	}
-	return strings.Join(lines, "\n")
+	// The credentials may be in any group or set of principals.
+	mayBeUs := func(member string) bool {
+		return member == "serviceAccount:"+home.email || !strings.HasPrefix(member, "serviceAccount:") && !strings.HasPrefix(member, "user:")
+	}
+	c.bindings = unconditional
+	for _, b := range policy.Bindings {
+		if b.Condition != nil && slices.ContainsFunc(b.Members, mayBeUs) {
+			c.bindings = conditional
+		}
+	}
+	return c.bindings
+}
+
+// readImage gets an image, or the newest of a family, once.
+func (c *check) readImage(ctx context.Context, image iamResource) error {
+	if _, read := c.images[image.path]; !read {
+		home := c.volumes.home
+		c.images[image.path] = paced(ctx, home.pacer, getImage)(func(ctx context.Context) error {
+			return home.exchange(ctx, http.MethodGet, cmp.Or(home.endpoint, computeEndpoint)+"/compute/v1/"+image.path+"?fields=name", nil, &struct{}{})
+		})
+	}
+	return c.images[image.path]
 }

@@ -58,11 +58,10 @@ func (c *check) send(ctx context.Context, r read, of sample, request func(contex
 		c.cutOff = explain(r.op, err)
 	}
 	c.results.AddRead(driver.Read{Name: r.name, Scope: c.project.path, Uses: r.uses, Err: explain(r.op, err)})
-	q := question{r.op.Permission, c.project, r.op.uses}
 	if err == nil {
-		c.record(q, driver.Granted, "")
+		c.servedReads[r.op.Permission] = true
 	} else if judge(err) == denied && strings.Contains(err.Error(), r.op.Permission) {
-		c.record(q, driver.Denied, withoutVolatile(err.Error()))
+		c.deniedReads[r.op.Permission] = withoutVolatile(err.Error())
 	}
 	return err
 }
@@ -84,23 +83,6 @@ func (c *check) listZone(ctx context.Context, in *zoneAccount) {
 	c.list(ctx, read{"instances.list of zone " + in.name, listInstances, forLifecycle}, sample{in: in}, func(func(string, string)) page {
 		return in.instancePages("", lookupFields, func(*computepb.Instance) {})
 	})
-}
-
-// machineSamples returns the first few machines whose VMs are in the Secret's project.
-func (p *Provider) machineSamples(req driver.AccessRequest) (samples []sample) {
-	for _, m := range req.Machines {
-		home, err := p.classZone(m.Class, req.Secret)
-		if err != nil || !resourceName.MatchString(m.Name) {
-			continue
-		}
-		if z, _ := home.zoneOf(m.Name, m.ProviderID); z.project == home.project {
-			samples = append(samples, sample{in: p.openZone(z, checkPatience), name: m.Name})
-		}
-		if len(samples) == maxSamples {
-			break
-		}
-	}
-	return samples
 }
 
 func (c *check) readMachines(ctx context.Context, candidates []sample) {
@@ -152,7 +134,7 @@ func (c *check) getDisk(ctx context.Context, r read, disk sample, fields string)
 
 // readVolumes finds the volumes to get by a list, so that a forged PersistentVolume cannot make the check fail, or
 // make it report on another cluster's disk.
-func (c *check) readVolumes(ctx context.Context, subjects []driver.Subject) {
+func (c *check) readVolumes(ctx context.Context, subjects []driver.AccessVolume) {
 	a := c.volumes
 	claimed, names := map[string]volume{}, []string{absentName}
 	for _, subject := range subjects {
@@ -168,6 +150,9 @@ func (c *check) readVolumes(ctx context.Context, subjects []driver.Subject) {
 			}
 		})
 	})
+	if len(ours) > 0 {
+		c.volume = ours[0].resource("disks")
+	}
 	for _, method := range []string{"disks.get", "regionDisks.get"} {
 		if i := slices.IndexFunc(ours, func(s sample) bool { return s.in.regional == (method == "regionDisks.get") }); i >= 0 {
 			_ = c.getDisk(ctx, read{method + " with the field mask for volumes", getDisk, forVolumes}, ours[i], volumeFields)

@@ -77,6 +77,9 @@ var (
 	testOnServiceAccount = permissionTest("POST -/serviceAccounts/*:testIamPermissions")
 	testOnGlobalResource = permissionTest("POST */global/*/*/testIamPermissions")
 	testOnLocalResource  = permissionTest("POST */*/*/*/*/testIamPermissions")
+	getProjectPolicy     = permissionTest("POST *:getIamPolicy")
+	getImage             = permissionTest("GET */global/images/*")
+	getImageOfFamily     = permissionTest("GET */global/images/family/*")
 )
 
 // operations is the table of all requests that the provider can send. The permission check and the documentation
@@ -84,7 +87,7 @@ var (
 var operations = []operation{
 	insertInstance, deleteInstance, listCluster, waitLifecycle, lookUpInstance,
 	listInstances, getInstance, setInstanceLabels, setNetworkTags, listDisks, listVolumes, getDisk, setDiskLabels, waitInZone, waitInRegion,
-	testOnProject, testOnServiceAccount, testOnGlobalResource, testOnLocalResource,
+	testOnProject, testOnServiceAccount, testOnGlobalResource, testOnLocalResource, getProjectPolicy, getImage, getImageOfFamily,
 }
 
 func isListedOperation(req *http.Request) bool {

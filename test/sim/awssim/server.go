@@ -39,6 +39,7 @@ type Server struct {
 	parts             map[string]*part
 	deniedActions     map[string]bool
 	deniedPermissions map[string]bool
+	iam               iam
 	dryRunChecksTags  bool
 	pageSize          int
 	// writeLimit is the size above which a tag write gets tooLarge.
@@ -147,11 +148,16 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				injected(name, sim.Denied).write(w, name)
 				return
 			}
+			call := request{form{values}, state, stale, s.placeOf(r)}
+			if refusal := s.evaluate(call); refusal != nil {
+				refusal.write(w, name)
+				return
+			}
 			if dryRun && !judgesDryRun[name] {
 				wouldSucceed().write(w, name)
 				return
 			}
-			reply, refusal := a.apply(s, request{form{values}, state, stale, s.placeOf(r)})
+			reply, refusal := a.apply(s, call)
 			if refusal != nil {
 				refusal.write(w, name)
 				return

@@ -13,7 +13,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
-const permissionsSuffix = "/providers/microsoft.authorization/permissions"
+const (
+	permissionsSuffix = "/providers/microsoft.authorization/permissions"
+	permissionsRead   = "Microsoft.Authorization/permissions/read"
+)
 
 // Role is a role that is assigned to the principal. As Microsoft documents, it applies to its scope and everything
 // below, and allows what matches one of its Actions and none of its own NotActions, in any case.
@@ -43,6 +46,12 @@ func (s *Server) DenyPermission(name string, denied bool) {
 func (s *Server) DenyTagsAPI(deny bool) {
 	s.DenyPermission(tagsRead, deny)
 	s.DenyPermission(tagsWrite, deny)
+}
+
+// SetListTakesAction chooses whether the list of permissions takes an action of its own. One report shows a 403 for it,
+// and another says that any role will do, which is the default.
+func (s *Server) SetListTakesAction(takes bool) {
+	s.locked(func() { s.listTakesAction = takes })
 }
 
 // covers takes an empty scope to mean any.
@@ -112,8 +121,13 @@ func (s *Server) authorize(c *exchange) bool {
 }
 
 // listPermissions has the shape that the API's specification gives for a resource group or a resource: one entry per
-// role, in pages. It is assumed to need no action of its own, and to work for a subscription too.
+// role, in pages. It is assumed to work for a subscription too.
 func (s *Server) listPermissions(c *exchange) {
+	if scope := strings.TrimSuffix(c.URL.Path, permissionsSuffix); s.listTakesAction && !s.allows(permissionsRead, scope) {
+		c.fail(http.StatusForbidden, "AuthorizationFailed", fmt.Sprintf(
+			"The client '%s' does not have authorization to perform action '%s' over scope '%s' or the scope is invalid.", Client, permissionsRead, scope))
+		return
+	}
 	entries := []fields{}
 	for _, r := range s.roles {
 		if r.covers(strings.TrimSuffix(c.URL.Path, permissionsSuffix)) {

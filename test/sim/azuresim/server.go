@@ -55,6 +55,7 @@ type Server struct {
 	slowPolls    int
 	// roles are assigned to the principal, and denied holds the actions that are taken out of all of them.
 	roles                         []Role
+	listTakesAction               bool
 	denied                        map[string]bool
 	diskLag, diskOperationTime    time.Duration
 	lagsSince                     time.Time

@@ -22,6 +22,12 @@ func (s *Server) GrantOnResources(name string) {
 	s.world.Do(func(*sim.State) { s.controls.notOnProject[name] = true })
 }
 
+// DenyOnResource takes every permission that testIamPermissions is asked about from the VM and the disk of this name, as
+// a binding does whose condition leaves them out.
+func (s *Server) DenyOnResource(name string) {
+	s.world.Do(func(*sim.State) { s.controls.denied["resource "+name] = true })
+}
+
 // DisableAPI turns off cloudresourcemanager.googleapis.com or iam.googleapis.com for the project.
 func (s *Server) DisableAPI(service string) {
 	s.world.Do(func(*sim.State) { s.controls.disabledAPIs[service] = true })
@@ -29,13 +35,25 @@ func (s *Server) DisableAPI(service string) {
 
 func (s *Server) serveIAM(mux *http.ServeMux) {
 	for path, m := range map[string]method{
-		"/v1/projects/{resource}": {action: "projects.testIamPermissions", handle: s.testOnProject},
 		"/compute/v1/projects/{owner}/global/{collection}/{name}/testIamPermissions":         {action: "resources.testIamPermissions", handle: s.testOnResource},
 		"/compute/v1/projects/{owner}/{scope}/{zone}/{collection}/{name}/testIamPermissions": {action: "resources.testIamPermissions", handle: s.testOnResource},
 	} {
 		m.kind = sim.Read
 		mux.HandleFunc("POST "+path, s.compute(m))
 	}
+	for _, path := range []string{"{name}", "family/{name}"} {
+		mux.HandleFunc("GET /compute/v1/projects/{owner}/global/images/"+path, s.compute(method{action: "images.get", kind: sim.Read, handle: s.getImage}))
+	}
+	// Resource Manager's methods have the same path up to the colon.
+	testProject := s.compute(method{action: "projects.testIamPermissions", kind: sim.Read, handle: s.testOnProject})
+	getPolicy := s.compute(method{action: "projects.getIamPolicy", kind: sim.Read, handle: s.getProjectPolicy})
+	mux.HandleFunc("POST /v1/projects/{resource}", func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.PathValue("resource"), ":getIamPolicy") {
+			getPolicy(w, r)
+		} else {
+			testProject(w, r)
+		}
+	})
 	// The IAM API's test and the IAM Credentials API's login have the same path up to the colon.
 	test := s.compute(method{action: "serviceAccounts.testIamPermissions", kind: sim.Read, handle: s.testOnServiceAccount})
 	login := s.login("iamcredentials.generateAccessToken", s.impersonate)
@@ -57,6 +75,39 @@ func (s *Server) testOnProject(r *request) (object, *Failure) {
 		return nil, &Failure{Status: http.StatusForbidden, Reason: "forbidden", Message: "The caller does not have permission"}
 	}
 	return s.held(r, regexp.MustCompile(`^(compute|iam)\.\w+\.\w+$`), s.controls.notOnProject)
+}
+
+// getProjectPolicy shows a condition only to a caller who asks for version 3, as the IAM guide on policy versions says.
+// Another principal always has a binding with one.
+func (s *Server) getProjectPolicy(r *request) (object, *Failure) {
+	if failure := s.checkEnabled("cloudresourcemanager.googleapis.com"); failure != nil {
+		return nil, failure
+	}
+	if s.controls.denied["resourcemanager.projects.getIamPolicy"] {
+		return nil, &Failure{Status: http.StatusForbidden, Reason: "forbidden", Message: "The caller does not have permission"}
+	}
+	var body struct {
+		Options struct{ RequestedPolicyVersion int }
+	}
+	if err := json.Unmarshal(r.body, &body); err != nil {
+		return nil, invalid("options", "", err.Error())
+	}
+	bind := func(member string, conditional bool) object {
+		binding := object{"role": "projects/" + s.project + "/roles/machines", "members": []string{member}}
+		if conditional && body.Options.RequestedPolicyVersion == 3 {
+			binding["condition"] = object{"title": "nodes", "expression": `resource.name.contains("/node-")`}
+		}
+		return binding
+	}
+	return object{"bindings": []object{bind("user:auditor@example.com", true), bind("serviceAccount:"+s.email(), len(s.controls.notOnProject) > 0)}}, nil
+}
+
+// getImage finds every image, in any project.
+func (s *Server) getImage(r *request) (object, *Failure) {
+	if s.controls.denied["compute.images.get"] {
+		return nil, s.forbidden("compute.images.get")
+	}
+	return object{"name": r.name}, nil
 }
 
 func (s *Server) testOnServiceAccount(r *request) (object, *Failure) {
@@ -82,6 +133,9 @@ func (s *Server) testOnResource(r *request) (object, *Failure) {
 	}
 	if failure != nil {
 		return nil, failure
+	}
+	if s.controls.denied["resource "+r.name] {
+		return object{}, nil
 	}
 	return s.held(r, regexp.MustCompile(`^compute\.`+regexp.QuoteMeta(collection)+`\.(get|delete|set\w+|use\w*)$`), nil)
 }

@@ -202,7 +202,7 @@ func (s *Server) apply(m method, r *request) (object, *Failure) {
 	switch {
 	case !s.logins.access[bearer(r.Request)]:
 		return nil, &Failure{Status: http.StatusUnauthorized, Reason: "authError", Message: "Request had invalid authentication credentials."}
-	case m.name() == "testIamPermissions":
+	case m.name() == "testIamPermissions" || m.name() == "getIamPolicy" || m.collection() == "images":
 		return m.handle(r)
 	case r.PathValue("project") != s.project:
 		return nil, notFound("projects/" + r.PathValue("project"))

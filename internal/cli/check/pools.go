@@ -36,31 +36,34 @@ func (c Checker) templates(ctx context.Context, f *cluster.Fleet) (next []v1alph
 	return next, err
 }
 
-// poolsOf returns the pools of each class, by the class's name. Machines of one name whose nodeTemplates differ, as in a
-// rolling update, are pools of their own.
+// poolsOf returns the pools of each class, by the class's name. A pool whose Machines have different nodeTemplates, as in a
+// rolling update, has an entry for each.
 func poolsOf(f *cluster.Fleet, templates []v1alpha1.Machine, fail func(error)) map[string][]driver.Pool {
 	pools, index, missing := map[string][]driver.Pool{}, map[string]int{}, map[string]bool{}
-	for _, machines := range [][]v1alpha1.Machine{f.Machines, templates} {
-		for i := range machines {
-			machine := fleet.WithPoolName(&machines[i])
-			class, template := f.Class(machine.Spec.Class.Name), machine.Spec.NodeTemplateSpec
-			if class.Object == nil {
-				if !missing[class.Name] {
-					fail(fmt.Errorf("the MachineClass %s of pool %s does not exist", tags.Quote(class.Name), template.Labels[tags.PoolLabel]))
-				}
-				missing[class.Name] = true
-				continue
+	add := func(kind string, machine *v1alpha1.Machine) {
+		class, template := f.Class(machine.Spec.Class.Name), fleet.WithPoolName(machine).Spec.NodeTemplateSpec
+		if class.Object == nil {
+			if !missing[class.Name] {
+				fail(fmt.Errorf("the MachineClass %s of %s %s does not exist", tags.Quote(class.Name), kind, machine.Name))
 			}
-			pool := driver.Pool{MachineClass: class.Object, Labels: forLaunch(template.Labels), Annotations: forLaunch(template.Annotations)}
-			// fmt prints a map in key order.
-			key := fmt.Sprintf("%q %q %q", class.Name, pool.Labels, pool.Annotations)
-			if _, known := index[key]; !known {
-				index[key], pools[class.Name] = len(pools[class.Name]), append(pools[class.Name], pool)
-			}
-			if members := &pools[class.Name][index[key]].Machines; machine.Spec.ProviderID != "" && machine.DeletionTimestamp == nil {
-				*members = append(*members, driver.Member{Name: machine.Name, ProviderID: machine.Spec.ProviderID})
-			}
+			missing[class.Name] = true
+			return
 		}
+		pool := driver.Pool{MachineClass: class.Object, Labels: forLaunch(template.Labels), Annotations: forLaunch(template.Annotations)}
+		// fmt prints a map in key order.
+		key := fmt.Sprintf("%q %q %q", class.Name, pool.Labels, pool.Annotations)
+		if _, known := index[key]; !known {
+			index[key], pools[class.Name] = len(pools[class.Name]), append(pools[class.Name], pool)
+		}
+		if members := &pools[class.Name][index[key]].Machines; machine.Spec.ProviderID != "" && machine.DeletionTimestamp == nil {
+			*members = append(*members, driver.Member{Name: machine.Name, ProviderID: machine.Spec.ProviderID})
+		}
+	}
+	for i := range f.Machines {
+		add("Machine", &f.Machines[i])
+	}
+	for i := range templates {
+		add("pool", &templates[i])
 	}
 	return pools
 }

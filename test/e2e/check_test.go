@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/check"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
 )
@@ -28,7 +29,7 @@ func (e *env) checkJSON(wantCode int, args ...string) check.Account {
 
 func TestCheckNamesAMissingPermissionAndChangesNothing(t *testing.T) {
 	onEveryCloud(t, func(e *env) {
-		e.adoptPool(1, labels(kv{"team": "blue"}))
+		e.adoptPool(1, labels(kv{tags.VMDomainPrefix + "team": "blue"}))
 		e.actAsReader("machinedeployments", "machinesets")
 		account := e.checkJSON(0)
 		if len(account.Permissions) == 0 || len(account.Reads) == 0 || account.Grant != "" || !slices.Equal(account.Secrets, []string{"cloudprovider"}) {
@@ -72,7 +73,9 @@ func TestCheckCountsTheVolumesPermissionsOnlyIfVolumesAreOn(t *testing.T) {
 	}
 	e.denyPermission(forMachines, false)
 	e.must(e.SetPolicy(e.ctx, "claimKeys: [team]"))
-	if grant := e.checkJSON(1).Grant; !strings.Contains(grant, forVolumes) {
+	table, _ = e.look(2, "check")
+	e.wantMentions(table, "the tags of the volumes are unknown")
+	if grant := e.checkJSON(1, "--target-kubeconfig=none").Grant; !strings.Contains(grant, forVolumes) {
 		t.Errorf("with volumes on, the grant is %s", grant)
 	}
 
@@ -83,13 +86,13 @@ func TestCheckCountsTheVolumesPermissionsOnlyIfVolumesAreOn(t *testing.T) {
 
 func TestCheckTestsAPoolThatHasNoMachineWithItsOwnTags(t *testing.T) {
 	e := newEnv(t, "aws")
-	e.adoptPool(1, labels(kv{"cost-center": "4711"}))
+	e.adoptPool(1, labels(kv{tags.VMDomainPrefix + "cost-center": "4711"}))
 	e.world.Require("cost-center", true)
 	empty, spare := e.Pool("empty"), e.Pool("spare")
-	e.must(spare.Create(e.ctx, spare.Class(nil), 0, labels(kv{"cost-center": "4712"})))
+	e.must(spare.Create(e.ctx, spare.Class(nil), 0, labels(kv{tags.VMDomainPrefix + "cost-center": "4712"})))
 	e.checkJSON(0)
 
-	e.must(empty.Create(e.ctx, empty.Class(nil), 0, labels(kv{"team": "blue"})))
+	e.must(empty.Create(e.ctx, empty.Class(nil), 0, labels(kv{tags.VMDomainPrefix + "team": "blue"})))
 	table, _ := e.look(1, "check")
 	e.wantMentions(table, "ec2:RunInstances denied", "Pool "+empty.Name+": ")
 	e.checkJSON(0, "-l", "name="+e.pool.Name)

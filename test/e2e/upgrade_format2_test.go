@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/test/sim"
@@ -65,7 +64,7 @@ func TestMachinesAndVolumesWithALedgerOfFormat2AreTakenOver(t *testing.T) {
 
 			e.start(fastSweeps)
 			e.waitMigrated("3 tags")
-			e.waitForVolume(data, driver.Synced, kv{"team": "blue"})
+			e.waitForVolume(data, kv{"team": "blue"})
 			e.sweep(2)
 			e.wantNoCalls(sim.TagWrite, sim.Create, sim.Delete)
 
@@ -77,7 +76,7 @@ func TestMachinesAndVolumesWithALedgerOfFormat2AreTakenOver(t *testing.T) {
 			e.startSidecar()
 			e.waitMigrated("2 tags")
 			e.wantTags(kv{"team": "blue", "tier": "gold"}, "cost", "backup")
-			e.waitForVolume(data, driver.Synced, nil, "team", "cost", "backup")
+			e.waitForVolume(data, nil, "team", "cost", "backup")
 		})
 	}
 }

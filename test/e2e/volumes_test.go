@@ -24,12 +24,12 @@ const (
 	syncedVolumes   = `mcm_tag_sync_volumes{reason="Synced"}`
 )
 
-// waitForVolume waits for a volume's status, and then checks the cloud at once: the status must not run ahead of it.
-func (e *env) waitForVolume(v *stack.Volume, reason driver.Reason, want kv, absent ...string) {
+// waitForVolume waits until a volume is Synced, and then checks the cloud at once: the status must not run ahead of it.
+func (e *env) waitForVolume(v *stack.Volume, want kv, absent ...string) {
 	e.t.Helper()
 	ctx, cancel := context.WithTimeout(e.ctx, patience)
 	defer cancel()
-	e.must(v.WaitFor(ctx, reason))
+	e.must(v.WaitFor(ctx, driver.Synced))
 	e.must(has(e.resource(v.ID).Tags, want, absent...))
 }
 
@@ -54,7 +54,7 @@ func TestVolumesAreTaggedUnderTheShippedRBAC(t *testing.T) {
 	e.must(err)
 
 	e.must(e.SetPolicy(e.ctx, "enforced: {volume: {cost: '4711', claim: '${claimNamespace}/${claim}'}}\nclaimKeys: [team]"))
-	e.waitForVolume(data, driver.Synced, kv{"cost": "4711", "claim": e.Namespace + "_data", "team": "blue"}, "lane")
+	e.waitForVolume(data, kv{"cost": "4711", "claim": e.Namespace + "_data", "team": "blue"}, "lane")
 	after, err := data.Get(e.ctx)
 	e.must(err)
 	if !strings.HasPrefix(after.Annotations[volumeStatusKey], "Synced: 3 tags") || len(after.Annotations) != len(before.Annotations)+2 ||
@@ -75,13 +75,13 @@ func TestVolumesAreTaggedUnderTheShippedRBAC(t *testing.T) {
 	e.wantNoVolumeMetric()
 	full.Stop(syscall.SIGTERM)
 	e.must(data.EditClaim(e.ctx, func(annotations kv) { annotations[claimTeamKey] = "red" }))
-	e.waitForVolume(data, driver.Synced, kv{"team": "red"})
+	e.waitForVolume(data, kv{"team": "red"})
 
 	// The policy is emptied while nothing runs.
 	e.sidecar.Stop(syscall.SIGTERM)
 	e.must(e.SetPolicy(e.ctx, "{}"))
 	e.sidecar = e.startContainer(pod, "driver", "MCM_DRIVER_DRY_RUN=false")
-	e.waitForVolume(data, driver.Synced, nil, "cost", "claim", "team")
+	e.waitForVolume(data, nil, "cost", "claim", "team")
 	e.eventually(func() error {
 		pv, err := nfs.Get(e.ctx)
 		return errors.Join(err, has(pv.Annotations, nil, volumeStatusKey))

@@ -87,8 +87,8 @@ bench: build ## Measure 100 and 1,000 machines on each cloud (BENCH='-clouds aws
 	@go build -o bin/bench ./test/bench
 	@env=$$($(SETUP)) && eval "$$env" && exec bin/bench -driver bin/driver $(BENCH)
 
-bench-extension: ## Measure the Gardener extension's webhook
-	env=$$($(SETUP)) && eval "$$env" && cd extension && go test -run '^$$' -bench . ./...
+bench-extension: ## Measure the Gardener extension's webhooks, and an edit of a policy with 5,000 overrides
+	env=$$($(SETUP)) && eval "$$env" && cd extension && go test -timeout 30m -run '^$$' -bench . ./...
 
 vet: ## Compile and vet all modules
 	$(call each-module,go build -o /dev/null ./... && go vet ./...)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -79,6 +81,9 @@ func TestVolumesAreTaggedUnderTheShippedRBAC(t *testing.T) {
 
 	// The policy is emptied while nothing runs.
 	e.sidecar.Stop(syscall.SIGTERM)
+	empty := filepath.Join(t.TempDir(), "policy.yaml")
+	e.must(os.WriteFile(empty, []byte("{}"), 0o600))
+	e.wantStates(e.auditJSON(1, "--policy", empty, "--target-kubeconfig", e.Kubeconfig), data.Name, "cost", "volume stale")
 	e.must(e.SetPolicy(e.ctx, "{}"))
 	e.sidecar = e.startContainer(pod, "driver", "MCM_DRIVER_DRY_RUN=false")
 	e.waitForVolume(data, nil, "cost", "claim", "team")

@@ -109,6 +109,9 @@ func (m *model) excuse(r resource, old kv) {
 	}
 	start.Tags = maps.Clone(start.Tags)
 	maps.DeleteFunc(start.Tags, func(key, _ string) bool { return old[key] != r.Tags[key] })
+	for _, key := range keys {
+		m.overtaken[place{r.name, key}] = m.overtaken[place{r.name, key}] || old[key] != r.Tags[key]
+	}
 	for key, value := range r.Tags {
 		if old[key] != value {
 			start.Tags[key] = value

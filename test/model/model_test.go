@@ -87,7 +87,9 @@ type obstacles struct {
 // evidence is what the checks remember.
 type evidence struct {
 	// before holds the resources as they were when the pass began, but for the late writes that have landed since.
-	before    map[string]resource
+	before map[string]resource
+	// overtaken holds the places that those have changed, perhaps after the pass had read them.
+	overtaken map[place]bool
 	histories map[place]*history
 	// protected holds the enforced values that the driver knew to be in place when it last saw the policy.
 	protected map[place]string

@@ -44,7 +44,7 @@ func (m *model) checkedPass(ctx context.Context, c conditions) results {
 	if m.world.Late() == 0 {
 		clear(m.lateKeys)
 	}
-	m.before = m.snapshot()
+	m.before, m.overtaken = m.snapshot(), map[place]bool{}
 	heard := m.pass(ctx)
 	// An operation whose reply was lost is still the pass's doing.
 	time.Sleep(m.modes.diskOperationTime)
@@ -70,7 +70,8 @@ func (m *model) checkedPass(ctx context.Context, c conditions) results {
 func (m *model) checkResult(member *member, resp *driver.UpdateMachineResponse, c conditions) {
 	if resp.Reason == driver.Synced {
 		for _, r := range m.resourcesOf(member) {
-			if wrong := m.differences(r); len(wrong) > 0 && !c.stale {
+			wrong := slices.DeleteFunc(m.differences(r), func(key string) bool { return m.overtaken[place{r.name, key}] })
+			if len(wrong) > 0 && !c.stale {
 				m.fatalf("%s is Synced, and %s has %s=%q", member.Name, r.name, wrong[0], r.Tags[wrong[0]])
 			}
 		}

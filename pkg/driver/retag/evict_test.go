@@ -79,6 +79,25 @@ func TestAnEvictedTagComesBackIfItMadeRoomInVain(t *testing.T) {
 	}
 }
 
+func TestARefusedEnforcedTagKeepsNoOtherOffAFullResource(t *testing.T) {
+	for refused, taken := range (kv{"y": "z", "z": "y"}) {
+		for _, atomic := range []bool{false, true} {
+			f := crowded(t)
+			f.atomic, f.policy = atomic, policyfile.Read("enforced: {instance: {y: e, z: e}}")
+			f.refuse = func(resource string, change driver.Change) error {
+				if len(f.of(resource)) == f.rules.MaxTags && !atomic {
+					return nil
+				}
+				return setting(errPolicy, refused)(resource, change)
+			}
+			f.pass(two)
+			if got := f.visible("vm0"); got[taken] != "e" || len(got) != 2 {
+				t.Errorf("with %s refused and atomic writes %t, the VM has %v", refused, atomic, got)
+			}
+		}
+	}
+}
+
 func TestADeniedEvictionIsReportedAndTriesNoOtherTag(t *testing.T) {
 	f := crowded(t)
 	f.refuse = func(_ string, change driver.Change) error {

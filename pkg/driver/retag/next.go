@@ -55,6 +55,8 @@ func (r *resource) next(known *trials) write {
 	fitting, withoutSlot := splitByRoom(sets, d.Free)
 	exchange, all := r.exchangeFor(withoutSlot, drops, d.Free), slices.Concat(sets, drops)
 	switch {
+	case r.roomMade && len(fitting) > 0 && r.oneKeyAtATime && fitting[0].Demanded:
+		return write{fitting[:1], swappingIn}
 	case r.roomMade && len(fitting) > 0:
 		return write{fitting, swappingIn}
 	case r.Atomic && len(sets) > 0 && len(exchange.in) == len(withoutSlot) && !exchange.evicts && len(r.together(all, known)) == len(all):

@@ -58,6 +58,9 @@ func (r *resource) exchangeFor(withoutSlot, drops []ledger.Step, free int) excha
 	if enforced := where(withoutSlot, func(step ledger.Step) bool { return step.Demanded }); len(enforced) > 0 {
 		victims := r.subject.Evictable(r.target, r.Tags)
 		n := min(len(enforced), len(victims))
+		if r.oneKeyAtATime {
+			n = min(n, 1)
+		}
 		return exchange{enforced[:n], victims[:n], true}
 	}
 	if removals := where(drops, freesSlot); len(removals) >= len(withoutSlot) {

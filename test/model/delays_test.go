@@ -2,6 +2,7 @@ package model
 
 import (
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -91,7 +92,9 @@ func (m *model) land() {
 
 func (m *model) checkLateLoss(r resource, key, value string) {
 	at := place{r.name, key}
-	if m.isTheirs(r.identity, key, value) && key != "tier" && !m.lateKeys[at] {
+	// The ledger gives up an ignored key at once, also if a removal of its equal value is on the way.
+	givenUp := m.ignored[key] && strings.HasPrefix(value, equal)
+	if m.isTheirs(r.identity, key, value) && key != "tier" && !m.lateKeys[at] && !givenUp {
 		m.fatalf("a late write took %s=%s off %s", key, value, r.name)
 	}
 	delete(m.protected, at)

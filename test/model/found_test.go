@@ -206,7 +206,7 @@ func (m *model) checkSet(r resource, key, old, value string, x expectation) {
 		if isFound {
 			h.mustFind(old, source)
 		}
-	case h.mayHaveFound(value) && (source == "" || source == defaults) && (value != x.tags[key] || old != nothing):
+	case h.mayHaveFound(value) && (source == "" || source == defaults) && (value != x.tags[key] || old != nothing && !h.mayHaveFound(nothing)):
 		if old != value && (old == nothing && source == "" || old != nothing && m.isTheirs(r.identity, key, old)) {
 			m.fatalf("the found %s=%s comes back on %s in place of %q, which is not the driver's", key, value, r.name, old)
 		}

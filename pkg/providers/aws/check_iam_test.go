@@ -172,4 +172,15 @@ func TestVolumesAreTestedOncePerSetOfKeys(t *testing.T) {
 	report := a.check("{enforced: {volume: {team: blue}}, claimKeys: [app]}", tagcaller.PoolsOf(a.class), volumes...)
 	a.wantFailures(report, []string{"ec2:CreateTags, persistent volumes: denied for []"}, `refused keys: "app"`)
 	equal(t, "removals tested, three of them for machines", len(a.sent("DeleteTags")), 3+2)
+
+	a.wantFailures(a.check("enforced: {volume: {app: shop}}", tagcaller.PoolsOf(a.class)),
+		[]string{"ec2:CreateTags, persistent volumes: not testable for []"}, "explicit deny", "has a persistent volume")
+
+	a.answer("DescribeVolumes", func(form url.Values) *http.Response {
+		if strings.Contains(form.Encode(), volumes[0].id) {
+			return refusal(http.StatusInternalServerError, "InternalError", "An internal error has occurred")
+		}
+		return nil
+	})
+	equal(t, "failed reads", failedReads(a.check(teamOnVolumes, tagcaller.PoolsOf(a.class), volumes[0])), []string{"the persistent volumes to test on"})
 }

@@ -73,6 +73,9 @@ func (c *regionCheck) volumeWrites(ctx context.Context, volumes []driver.AccessV
 		}
 		searched[cluster.Place()] = true
 		for i, o := range cluster.Observe(ctx, subjects) {
+			if o.Err != nil && !slices.Contains([]driver.Reason{driver.NotOurs, driver.VMNotFound}, driver.AsError(o.Err).Reason) {
+				c.results.AddRead(driver.Read{Name: "the persistent volumes to test on", Scope: c.region, Uses: forVolumes.Uses, Err: o.Err})
+			}
 			if o.Err != nil || tested[keysOf(wanted[i])] {
 				continue
 			}
@@ -82,10 +85,14 @@ func (c *regionCheck) volumeWrites(ctx context.Context, volumes []driver.AccessV
 			}
 		}
 	}
-	if len(writes) == 0 {
-		return []tagWrite{withOwnTag(spare)}
+	if len(writes) > 0 {
+		return writes
 	}
-	return writes
+	// The first volume will get the policy's tags.
+	if ofPolicy := tags.NewVolumePlan(awstags.Rules, tags.VolumeClaim{}, c.pools[0].Plan.Operator).Tags(tags.Volume, nil); len(ofPolicy) > 0 {
+		return []tagWrite{{spare, ofPolicy}}
+	}
+	return []tagWrite{withOwnTag(spare)}
 }
 
 // testTagWrites tries to set, or to remove, each set of tags. The driver removes a tag once nothing asks for it any more.

@@ -103,7 +103,11 @@ func (h *history) settleOn(value string) {
 // doubt makes the values of these standings doubtful.
 func (h *history) doubt(standings ...standing) {
 	for _, s := range standings {
-		maps.DeleteFunc(h.standings, func(_ string, other standing) bool { return other == s })
+		for value, other := range h.standings {
+			if other == s {
+				h.standings[value] = doubtful
+			}
+		}
 	}
 }
 

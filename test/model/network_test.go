@@ -48,7 +48,7 @@ func (m *model) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		if req.Context().Err() == nil {
 			m.keepDeadlines()
 			m.log = append(m.log, line{name, true})
-			resp, err = m.serve(req, body)
+			resp, err = m.serve(req, body) //nolint:bodyclose // RoundTrip returns it.
 			m.world.HoldWrites(false)
 		}
 	})

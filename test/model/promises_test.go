@@ -33,7 +33,7 @@ func (m *model) checkBystanders(before map[string]resource) {
 func (m *model) checkUnchanged(before map[string]resource, by string) {
 	for _, r := range m.resources() {
 		// Each sweep tries a refused key on another resource, and a full one makes room for that, once.
-		if r.Version != before[r.name].Version && !(m.crowded(r) && m.refusesAny()) {
+		if r.Version != before[r.name].Version && (!m.crowded(r) || !m.refusesAny()) {
 			m.fatalf("%s wrote to %s", by, r.name)
 		}
 	}

@@ -72,7 +72,7 @@ func (ts *trials) learnFrom(r *resource) {
 			continue
 		}
 		err := driver.AsError(a.err)
-		ts.refusals.add(subjectScope(r.subject), r.subject, err)
+		_ = ts.refusals.add(subjectScope(r.subject), r.subject, err)
 		tookAnother := slices.ContainsFunc(r.attempts, func(b attempt) bool { return b.fate == acknowledged && b.Remove == a.Remove && !b.Precaution })
 		if err.TagRefusal && (err.Reason != driver.PermissionDenied || tookAnother || ts.refusals.get(tagScope(r, a.Step)).err != nil) {
 			r.attempts[i].err = ts.learnTagRefusal(r, a, err)
@@ -88,7 +88,7 @@ func (ts *trials) learnFrom(r *resource) {
 func (ts *trials) learnTagRefusal(r *resource, a attempt, err *driver.Error) error {
 	said := ts.of(keyScope(r, a.Step)).to(a.Value)
 	said.refused, said.afterRoom = true, said.afterRoom || a.fate == refusedAfterRoom
-	ts.refusals.add(keyScope(r, a.Step), r.subject, err)
+	_ = ts.refusals.add(keyScope(r, a.Step), r.subject, err)
 	ts.refusals.forget(resourceScope(r, a.Remove))
 	return ts.refusals.add(tagScope(r, a.Step), r.subject, err)
 }

@@ -33,6 +33,12 @@ const (
 	puttingBack
 )
 
+// maySplit reports whether the steps may be sent one by one. Old keys go and new ones come all together or not at all,
+// since it is not known which replaces which. An enforced key replaces none in particular.
+func (w write) maySplit() bool {
+	return w.role != makingRoom && (w.role != swappingIn || w.steps[0].Demanded)
+}
+
 // signature is equal for writes that can share a request.
 func (w write) signature() string {
 	var text strings.Builder

@@ -189,9 +189,7 @@ func (r *resource) refuse(w write, refusal *driver.Error, known *trials) {
 	}
 	unclear := len(steps) > 1 && (refusal.TagRefusal || lacksRoom) && !known.deniesMany(r, steps[0], refusal)
 	afterRoom := r.roomMade && w.role == swappingIn
-	// Old keys go and new ones come all together or not at all, since it is not known which replaces which. An enforced
-	// key replaces none in particular.
-	splits := unclear && w.role != makingRoom && (w.role != swappingIn || steps[0].Demanded)
+	splits := unclear && w.maySplit()
 	if afterRoom && !lacksRoom && !splits {
 		r.giveUpSwap(steps[0], refusal, known.refusals)
 	}

@@ -162,7 +162,8 @@ func (r *resource) putBack(d ledger.Delta, failed []ledger.Step) []ledger.Step {
 
 // giveUpSwap keeps the resource from making room for a step again, now or after a restart.
 func (r *resource) giveUpSwap(step ledger.Step, err *driver.Error, refusals *refusals) {
-	if refusals.add(swapScope(r, step), r.subject, err); r.refusedSwap == nil {
+	_ = refusals.add(swapScope(r, step), r.subject, err)
+	if r.refusedSwap == nil {
 		r.refusedSwap = err
 	}
 }

@@ -139,14 +139,21 @@ func (k slot) drop() (steps []Step) {
 			steps = append(steps, step)
 		}
 	}
-	// Removing ours unseen would leave no value in whose place a found one could come back.
-	found, recorded := k.found()
-	if removable && k.mayBeStale() && (recorded && found.Touched && k.holds(found.Value) || !recorded && !k.holds(latest.Text)) {
+	if removable && k.mayHide(latest) {
 		if step := k.takeOff(latest.Text, latest.By, true); step.Hold == "" {
 			steps = append(steps, step)
 		}
 	}
 	return steps
+}
+
+// mayHide reports whether the read may be stale and hide a value that can be taken off unseen. If a value was found, that
+// is so only where the read shows it: removing ours would leave no value in whose place it could come back.
+func (k slot) mayHide(latest Value) bool {
+	if found, recorded := k.found(); recorded {
+		return k.mayBeStale() && found.Touched && k.holds(found.Value)
+	}
+	return k.mayBeStale() && !k.holds(latest.Text)
 }
 
 // latestRemovable returns the latest of the values that may be taken off the resource. What a class gave to a single disk

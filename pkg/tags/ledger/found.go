@@ -126,11 +126,14 @@ func (k slot) foundNow() (Found, bool) {
 	case recorded && !enforced:
 		return found, true
 	case k.foreign() && k.precedes(winner.Text):
-		// After the first read, or after earlier values, a write of ours may be under way.
-		inDoubt := !k.unread() || slices.ContainsFunc(k.entry.Values, func(v Value) bool { return v.Dropped && v.Kind.Reaches(k.target.Kind) })
-		return Found{Value: *k.have, Touched: enforced || inDoubt}, true
+		return Found{Value: *k.have, Touched: enforced || k.mayBeWritten()}, true
 	}
 	return Found{}, false
+}
+
+// mayBeWritten reports whether a write of ours may be under way, as after the first read or after earlier values.
+func (k slot) mayBeWritten() bool {
+	return !k.unread() || slices.ContainsFunc(k.entry.Values, func(v Value) bool { return v.Dropped && v.Kind.Reaches(k.target.Kind) })
 }
 
 // foundIsRecorded reports whether the ledger says all that it should about what was found.

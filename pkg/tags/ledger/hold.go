@@ -45,6 +45,8 @@ const (
 )
 
 // hold decides whether a step is written. Nothing else does, but the cloud.
+//
+//nolint:gocyclo // The order of the holds is easiest to check in one list.
 func (k slot) hold(step Step) Hold {
 	// What the operator demands is not the pool's to hold back, and neither is the rest of a launch.
 	poolMayHold := !step.Demanded && !k.finishesLaunch()

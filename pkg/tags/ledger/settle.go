@@ -112,13 +112,6 @@ func (s *Subject) gather(key tags.Key, e *Entry, passes []resourcePass, unseen [
 // add takes in the writes to one resource, and whether it still differs from the request.
 func (k *keyPass) add(r resourcePass) {
 	about := func(step Step) bool { return r.key(step.Key) == k.key }
-	// seen returns the step for what a read showed of the key.
-	seen := func(steps []Step) (Step, bool) {
-		if i := slices.IndexFunc(steps, func(step Step) bool { return about(step) && !step.Precaution }); i >= 0 {
-			return steps[i], true
-		}
-		return Step{}, false
-	}
 	before, after := k.subject.slot(r.Target, k.key.Name, r.before), k.subject.slot(r.Target, k.key.Name, r.after)
 	reached := k.subject.Ledger.reached(k.Entry, r.Name)
 	acknowledged, unfinished := slices.ContainsFunc(r.Acknowledged, about), slices.ContainsFunc(r.Unfinished, about)
@@ -126,18 +119,10 @@ func (k *keyPass) add(r resourcePass) {
 	if slices.ContainsFunc(r.Unanswered, about) {
 		k.written, k.Unanswered = true, k.Unanswered+1
 	}
-	if step, _ := seen(r.needed.Set); step.Cause == Drift && step.Differs() {
+	if step, _ := k.seen(r, r.needed.Set); step.Cause == Drift && step.Differs() {
 		k.repaired, k.repairing = k.repaired || acknowledged || step.Hold == HoldContended, k.repairing || unfinished
 	}
-	left, stillThere := seen(r.left.Drop)
-	// A value has returned only if we took that very value off. Another writer may put it back before the next pass, or
-	// so quickly that the write's reply shows it. One that made room for a refused key was put back by us.
-	tookOff, _ := seen(r.Acknowledged)
-	if _, displaced := k.Displaced[r.Name]; left.Hold == HoldReleased && !left.Foreign {
-		k.Returns = withEntry(k.Returns, r.Name, released)
-	} else if tookOff.drops && !displaced && (reached || stillThere) {
-		k.Returns = withEntry(k.Returns, r.Name, k.Returns[r.Name]+1)
-	}
+	k.countReturn(r, reached)
 	differs := slices.ContainsFunc(slices.Concat(r.left.Set, r.left.Drop), func(step Step) bool { return about(step) && step.Differs() })
 	if !reached && (unfinished || differs || !after.foundIsRecorded()) {
 		k.behind = append(k.behind, r.Name)
@@ -149,6 +134,27 @@ func (k *keyPass) add(r resourcePass) {
 	}
 	k.replacements = append(k.replacements, settleReplaced(before, after, r.Acknowledged, reached)...)
 	k.slots = append(k.slots, after)
+}
+
+// seen returns the step for what a read showed of the key.
+func (k *keyPass) seen(r resourcePass, steps []Step) (Step, bool) {
+	if i := slices.IndexFunc(steps, func(step Step) bool { return r.key(step.Key) == k.key && !step.Precaution }); i >= 0 {
+		return steps[i], true
+	}
+	return Step{}, false
+}
+
+// countReturn counts a dropped value that has come back, which it has only if we took that very value off. Another writer
+// may put it back before the next pass, or so quickly that the write's reply shows it. One that made room for a refused
+// key was put back by us.
+func (k *keyPass) countReturn(r resourcePass, reached bool) {
+	left, stillThere := k.seen(r, r.left.Drop)
+	tookOff, _ := k.seen(r, r.Acknowledged)
+	if _, displaced := k.Displaced[r.Name]; left.Hold == HoldReleased && !left.Foreign {
+		k.Returns = withEntry(k.Returns, r.Name, released)
+	} else if tookOff.drops && !displaced && (reached || stillThere) {
+		k.Returns = withEntry(k.Returns, r.Name, k.Returns[r.Name]+1)
+	}
 }
 
 // advance updates the entry's progress.

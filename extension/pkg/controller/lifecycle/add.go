@@ -100,10 +100,10 @@ func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (r
 	return r.gardeners.Reconcile(ctx, request)
 }
 
-// isBetweenOperations reports whether an Extension's policy is in use, and Gardener's reconciler would not write it.
+// isBetweenOperations reports whether an Extension is in use, and Gardener's reconciler has nothing to do for it.
 func (r reconciler) isBetweenOperations(ctx context.Context, ex *extensionsv1alpha1.Extension) bool {
 	migrating := v1beta1helper.ComputeOperationType(ex.ObjectMeta, ex.Status.LastOperation) == gardencorev1beta1.LastOperationTypeMigrate
-	if !v1alpha1.HasPolicy(ex) || ex.DeletionTimestamp != nil || migrating || extensionscontroller.IsMigrated(ex) {
+	if ex.DeletionTimestamp != nil || migrating || extensionscontroller.IsMigrated(ex) {
 		return false
 	}
 	// This is the check by which gardenlet sees that its last request has been carried out.
@@ -111,7 +111,8 @@ func (r reconciler) isBetweenOperations(ctx context.Context, ex *extensionsv1alp
 		return true
 	}
 	// Gardener's reconciler skips a Shoot whose last operation has failed. Its driver keeps running and its owner need
-	// never retry, so it must get the operator's current policy too. An error here is that reconciler's to report.
+	// never retry, so it must get the operator's current policy too. Opting in waits for the retry. An error here is
+	// that reconciler's to report.
 	shoot, err := extensions.GetShoot(ctx, r.actuator.seed, ex.Namespace)
-	return err == nil && extensionscontroller.IsShootFailed(shoot)
+	return err == nil && extensionscontroller.IsShootFailed(shoot) && v1alpha1.HasPolicy(ex)
 }

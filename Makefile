@@ -87,8 +87,12 @@ bench: build ## Measure 100 and 1,000 machines on each cloud (BENCH='-clouds aws
 	@go build -o bin/bench ./test/bench
 	@env=$$($(SETUP)) && eval "$$env" && exec bin/bench -driver bin/driver $(BENCH)
 
+# Each benchmark gets a landscape of its own, since its Shoots stay.
 bench-extension: ## Measure the Gardener extension's webhooks, and an edit of a policy with 5,000 overrides
-	env=$$($(SETUP)) && eval "$$env" && cd extension && go test -timeout 30m -run '^$$' -bench . ./...
+	env=$$($(SETUP)) && eval "$$env" && cd extension || exit; \
+	failed=; \
+	for name in Webhook Overrides; do go test -timeout 30m -run '^$$' -bench $$name ./test/e2e || failed="$$failed $$name"; done; \
+	$(report-failed)
 
 vet: ## Compile and vet all modules
 	$(call each-module,go build -o /dev/null ./... && go vet ./...)

@@ -81,7 +81,7 @@ input that may hold pools, such as a subfolder.`,
 }
 
 func (f *planFlags) run(cmd *cobra.Command) error {
-	if err := f.checkFlags(cmd); err != nil {
+	if err := f.checkFlags(); err != nil {
 		return err
 	}
 	// main has taken over the interrupt, which neither a read of a terminal nor a long computation notices.
@@ -109,7 +109,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	return errReported
 }
 
-func (f *planFlags) checkFlags(cmd *cobra.Command) (err error) {
+func (f *planFlags) checkFlags() (err error) {
 	f.Clouds = allRules()
 	switch fromStdin := slices.DeleteFunc(slices.Concat(f.files, f.base, []string{f.policy, f.basePolicy}), func(path string) bool { return path != "-" }); {
 	case len(f.files) == 0:

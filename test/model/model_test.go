@@ -96,6 +96,8 @@ type evidence struct {
 	// evictedFrom holds the resources on which the class's tag may have been removed, perhaps by a late write, to
 	// make room for an enforced one.
 	evictedFrom map[string]bool
+	// onFull holds the values that a pass met on a full resource. If one made room, a pause does not keep it from going back.
+	onFull map[place]string
 	// unreported holds the foreign values that were overwritten, and erased the tags that another writer took off.
 	unreported map[place]string
 	erased     map[place]bool
@@ -154,7 +156,7 @@ func newModel(t *testing.T, name string, seed uint64, cloud simulators.Simulator
 		obstacles: obstacles{refused: map[string]bool{}, denied: map[string]bool{}},
 		delays:    delays{lateKeys: map[place]bool{}, unseenSince: time.Now()},
 		evidence: evidence{
-			histories: map[place]*history{}, protected: map[place]string{}, evictedFrom: map[string]bool{},
+			histories: map[place]*history{}, protected: map[place]string{}, evictedFrom: map[string]bool{}, onFull: map[place]string{},
 			unreported: map[place]string{}, erased: map[place]bool{}, outdated: map[string]bool{},
 		},
 	}

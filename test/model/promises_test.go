@@ -115,10 +115,15 @@ func (m *model) checkMayWrite(r resource, change driver.Change, x expectation) {
 func (m *model) checkHolds(before, after resource, x expectation, c conditions) {
 	for _, key := range keys {
 		old, now := before.Tags[key], after.Tags[key]
-		if old == now || !x.paused || x.inherits {
+		at := place{after.name, key}
+		putBack := old == nothing && now == m.onFull[at] && x.tags[key] == "" && !isPolicys(now)
+		if m.crowded(before) && old != nothing {
+			m.onFull[at] = old
+		}
+		if old == now || !x.paused || x.inherits || putBack {
 			continue
 		}
-		takenBack := (x.policyDropped(key, old) || c.stale && x.tags[key] == "" && now != nothing) && m.histories[place{after.name, key}].mayHaveFound(now)
+		takenBack := (x.policyDropped(key, old) || c.stale && x.tags[key] == "" && now != nothing) && m.histories[at].mayHaveFound(now)
 		// On a full resource, a tag goes to make room for an enforced one, and comes back if that is refused.
 		evicted := m.mayEvict(after, key, x) || old == nothing && m.evictedFrom[after.name] && lacksEnforced(after, x)
 		if !takenBack && !evicted && (x.source[key] != enforced || now != x.tags[key]) {

@@ -20,6 +20,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver/retag"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 type kv = map[string]string
@@ -312,4 +313,22 @@ func equal[T any](t testing.TB, what string, got, want T) {
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
+}
+
+// checks makes several sweeps, and returns the first machine's last response.
+func (f *fleet) checks(wanted kv, n int) (last *driver.UpdateMachineResponse) {
+	for range n {
+		responses, _ := f.pass(wanted)
+		last = responses[0]
+		f.wait(10 * time.Minute)
+	}
+	return last
+}
+
+// under sweeps under a policy, or without one if that is empty, until the ledger is at rest.
+func (f *fleet) under(policy string, wanted kv) *driver.UpdateMachineResponse {
+	if f.policy = nil; policy != "" {
+		f.policy = policyfile.Read(policy)
+	}
+	return f.checks(wanted, 4)
 }

@@ -11,11 +11,16 @@ const (
 	untilPolicyIsBack   = "until the Secret " + tags.PolicySecret + " is restored or set to {}"
 	adviceEnforced      = "the operator's policy enforced another value, which stays " + untilPolicyIsBack
 	adviceIgnored       = "the operator's policy listed the key under ignored, so it is not written " + untilPolicyIsBack
-	adviceLedgerIsFull  = "the ledger has no room for it; dropped tags leave the ledger five minutes after their removal"
 	previewOfDryRun     = "this is a dry run"
 	previewOfPausedPool = "tag-sync is paused; remove the annotation " + tags.SyncAnnotation + " to apply the change"
 	previewOfPolicy     = "the operator's policy is paused; the change is applied once the operator resumes it"
 )
+
+// ledgerErrors are for the holds that make a step fail, as an error of the cloud would.
+var ledgerErrors = map[ledger.Hold]error{
+	ledger.HoldLedgerFull: driver.Refusal(driver.TagLimitExceeded, "the ledger has no room for it, and dropped tags leave it five minutes after their removal"),
+	ledger.HoldUnrecorded: driver.Postponed(0, "another try, after the values that will be replaced have been recorded"),
+}
 
 // reportHeld says in a report why a step was not written. A mistake in the pool or the policy needs no more words, since
 // the report starts with those.
@@ -44,10 +49,8 @@ func (r *resource) reportHeld(rep *report, step ledger.Step) {
 		rep.released = append(rep.released, driver.TagChange{Resource: r.String(), Key: step.Key, Old: step.Old, New: step.Old, Cause: step.Cause})
 	case hold == ledger.HoldContended:
 		rep.keyProblem(driver.Contended, step.Key, r.String(), adviceContended)
-	case hold == ledger.HoldLedgerFull:
-		rep.keyProblem(driver.TagLimitExceeded, step.Key, r.String(), adviceLedgerIsFull)
-	case hold == ledger.HoldUnrecorded:
-		rep.failure(errNotInLedger)
+	case ledgerErrors[hold] != nil:
+		rep.keyFailure(step.Key, r.String(), ledgerErrors[hold])
 	}
 }
 

@@ -35,8 +35,10 @@ const (
 
 // maySplit reports whether the steps may be sent one by one. Old keys go and new ones come all together or not at all,
 // since it is not known which replaces which. An enforced key replaces none in particular.
-func (w write) maySplit() bool {
-	return w.role != makingRoom && (w.role != swappingIn || w.steps[0].Demanded)
+func (r *resource) maySplit(w write) bool {
+	// A swap that an earlier pass left halfway goes on with an ordinary write.
+	swapsIn := w.role == swappingIn || w.role == ordinary && !w.steps[0].Remove && len(r.putBack(r.diff(), w.steps)) > 0
+	return w.role != makingRoom && (!swapsIn || w.steps[0].Demanded)
 }
 
 // signature is equal for writes that can share a request.
@@ -65,6 +67,9 @@ func (r *resource) next(known *trials) write {
 		return write{fitting[:1], swappingIn}
 	case r.roomMade && len(fitting) > 0:
 		return write{fitting, swappingIn}
+	// Tags that made room in an earlier pass get their slots back before some of the new keys could take them.
+	case len(failed) > 0 && len(fitting) > 0 && !fitting[0].Demanded && len(r.putBack(d, failed)) > 0:
+		return r.nextPutBack(d, failed, known)
 	case r.Atomic && len(sets) > 0 && len(exchange.in) == len(withoutSlot) && !exchange.evicts && len(r.together(all, known)) == len(all):
 		return write{all, ordinary}
 	// These go first, since a key that then holds our value can make room too.
@@ -99,7 +104,7 @@ func (r *resource) open(steps []ledger.Step, known *trials) (open []ledger.Step)
 // failed returns the sets that this pass should have written and cannot.
 func (r *resource) failed(sets []ledger.Step) []ledger.Step {
 	return where(sets, func(step ledger.Step) bool {
-		return !step.Precaution && (r.failure(step) != nil || step.Hold == ledger.HoldLedgerFull || step.Hold == ledger.HoldUnrecorded)
+		return !step.Precaution && (r.failure(step) != nil || ledgerErrors[step.Hold] != nil)
 	})
 }
 

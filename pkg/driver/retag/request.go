@@ -189,7 +189,7 @@ func (r *resource) refuse(w write, refusal *driver.Error, known *trials) {
 	}
 	unclear := len(steps) > 1 && (refusal.TagRefusal || lacksRoom) && !known.deniesMany(r, steps[0], refusal)
 	afterRoom := r.roomMade && w.role == swappingIn
-	splits := unclear && w.maySplit()
+	splits := unclear && r.maySplit(w)
 	if afterRoom && !lacksRoom && !splits {
 		r.giveUpSwap(steps[0], refusal, known.refusals)
 	}

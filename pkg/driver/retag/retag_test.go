@@ -387,3 +387,19 @@ func TestOnlyAReadCanShowThatAVMIsDead(t *testing.T) {
 	f.observed = func(o *driver.Observation) { o.Err = missing }
 	equal(t, "after a read", f.sync(kv{"a": "1"}, driver.VMNotFound, "").Differs, true)
 }
+
+func TestTheLargestRenameLandsOrSaysWhyNot(t *testing.T) {
+	named := func(prefix string) kv {
+		all := kv{}
+		for i := range 44 {
+			all[fmt.Sprint(prefix, i)] = strings.Repeat("&", 256)
+		}
+		return all
+	}
+	// Where old keys must make room first, the ledger would have to hold their values twice.
+	for atomic, reason := range map[bool]driver.Reason{true: driver.Synced, false: driver.TagLimitExceeded} {
+		f := newFleet(t, 1).settle(named("old"))
+		f.atomic = atomic
+		equal(t, "reason", f.checks(named("new"), 3).Reason, reason)
+	}
+}

@@ -9,9 +9,8 @@ import (
 )
 
 var (
-	errNoSlot      = driver.Refusal(driver.TagLimitExceeded, "no slot is free: the resource has as many tags as the cloud allows, counting those that others have set")
-	errSlotLags    = driver.Postponed(0, "the cloud to finish a removal that makes room for a new tag")
-	errNotInLedger = driver.Postponed(0, "another try, after the values that will be replaced have been recorded")
+	errNoSlot   = driver.Refusal(driver.TagLimitExceeded, "no slot is free: the resource has as many tags as the cloud allows, counting those that others have set")
+	errSlotLags = driver.Postponed(0, "the cloud to finish a removal that makes room for a new tag")
 )
 
 // swap is how far a full resource has got with exchanging old keys for new ones. It asks, makes room, swaps the new keys
@@ -119,8 +118,8 @@ func (r *resource) obstacleTo(e exchange, known *trials) error {
 		if err := r.failure(removal); err != nil {
 			return err
 		}
-		if !r.Atomic && !r.subject.MayDisplace(r.target, removal) {
-			return errNotInLedger
+		if hold := r.subject.HoldOfDisplacing(r.target, removal); hold != "" && !r.Atomic {
+			return ledgerErrors[hold]
 		}
 	}
 	// Anyone who can edit the ledger could add a refusal, so for an enforced tag it counts only if we remember it.
@@ -157,6 +156,10 @@ func (r *resource) nextPutBack(d ledger.Delta, failed []ledger.Step, known *tria
 // putBack returns the tags that were removed to make room and that the resource has free slots for again.
 func (r *resource) putBack(d ledger.Delta, failed []ledger.Step) []ledger.Step {
 	steps := where(r.subject.PutBack(r.target, r.Tags, failed), func(step ledger.Step) bool { return len(r.attemptsAt(step)) == 0 })
+	// The ledger has a key only in the form in which the cloud compares it.
+	for i := range steps {
+		steps[i].Key, _, _ = r.target.Rules.Lookup(r.before, steps[i].Key)
+	}
 	return steps[:min(len(steps), max(0, d.Free))]
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 )
 
 // fullFleet is one machine with the tag old, whose VM has no free slot.
@@ -201,4 +202,55 @@ func TestNoRoomIsMadeWhereNoNewKeyFollows(t *testing.T) {
 		f.add("vm0", kv{"filler-over": ""})
 		f.sync(renamed, driver.TagLimitExceeded, "disk0 +new, disk0 -old")
 	})
+}
+
+func TestAResumedSwapIsStillAllOrNothing(t *testing.T) {
+	f := newFleet(t, 1).settle(kv{"a": "1", "b": "1"})
+	f.fill("vm0")
+	next := kv{"a2": "1", "b2": "1"}
+	broken := true
+	f.refuse = func(resource string, change driver.Change) error {
+		switch {
+		case resource != "vm0" || len(f.of(resource)) == f.rules.MaxTags:
+			return nil
+		case broken:
+			return errThrottled
+		}
+		return setting(&driver.Error{Reason: driver.PolicyDenied, Message: "no", TagRefusal: true}, "b2")(resource, change)
+	}
+	f.pass(next)
+	broken = false
+	f.checks(next, 4)
+	if have := f.visible("vm0"); have["b"] == "" && have["b2"] == "" {
+		t.Errorf("neither b nor b2: %v", have)
+	}
+}
+
+func TestAPauseInTheMiddleOfASwapPutsTheOldKeyBack(t *testing.T) {
+	f := fullFleet(t)
+	f.refuse = func(resource string, _ driver.Change) error {
+		if resource == "vm0" && len(f.of(resource)) < f.rules.MaxTags {
+			return errThrottled
+		}
+		return nil
+	}
+	f.pass(renamed)
+	f.refuse, f.paused = nil, true
+	if resp := f.checks(renamed, 4); len(f.visible("vm0")) == 0 {
+		t.Errorf("neither key: %s %s", resp.Reason, resp.Message)
+	}
+}
+
+func TestAKeyIsPutBackInItsSpelling(t *testing.T) {
+	f := newFleet(t, 1)
+	f.rules = azuretags.Rules
+	f.settle(kv{"CostCenter": "1"}).fill("vm0")
+	f.refuse = func(resource string, change driver.Change) error {
+		if len(f.of(resource)) == f.rules.MaxTags {
+			return nil
+		}
+		return setting(errPolicy, "new")(resource, change)
+	}
+	f.checks(renamed, 2)
+	equal(t, "tags", f.visible("vm0"), kv{"CostCenter": "1"})
 }

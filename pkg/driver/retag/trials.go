@@ -16,6 +16,8 @@ const longestTrial = 5 * time.Second
 type trial struct {
 	state   trialState
 	leaders map[*resource]bool
+	// slow says that stopWaiting has seen these leaders.
+	slow    bool
 	waiting []*resource
 	evidence
 }
@@ -104,9 +106,13 @@ func (ts *trials) release() (released []*resource) {
 	return nil
 }
 
-// stopWaiting is for when no reply has come for longestTrial: one throttled VM must not hold up the others.
+// stopWaiting is called twice per longestTrial. It gives up on the leaders that it finds a second time, since one throttled
+// VM must not hold up the others.
 func (ts *trials) stopWaiting() {
 	for _, t := range ts.blocked {
+		if t.slow = !t.slow; t.slow {
+			continue
+		}
 		if clear(t.leaders); t.state == untried {
 			t.state = open
 		}
@@ -123,7 +129,7 @@ func (ts *trials) doubt(r *resource, steps []ledger.Step) {
 func (r *resource) lead(gates []*trial) {
 	for _, t := range gates {
 		if !t.leaders[r] {
-			t.leaders[r], r.leads = true, append(r.leads, t)
+			t.leaders[r], t.slow, r.leads = true, false, append(r.leads, t)
 		}
 	}
 }

@@ -96,6 +96,8 @@ func (w *writer) run(ctx context.Context) {
 			<-w.replies
 		}
 	}()
+	patience := time.NewTicker(longestTrial / 2)
+	defer patience.Stop()
 	for w.dispatch(ctx); w.running > 0; w.dispatch(ctx) {
 		select {
 		case req := <-w.replies:
@@ -105,7 +107,7 @@ func (w *writer) run(ctx context.Context) {
 			}
 			w.takeReply(req)
 			w.ready = append(w.ready, req.resources...)
-		case <-time.After(longestTrial):
+		case <-patience.C:
 			w.trials.stopWaiting()
 		}
 	}

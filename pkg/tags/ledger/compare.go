@@ -42,7 +42,7 @@ func (s *Subject) Compare(t Target, have, identity map[string]string) (keys []Co
 		}
 	}
 	for key, value := range t.want {
-		k := s.slot(t, key, present)
+		k := s.spot(t, key, present)
 		c := Comparison{Key: k.spelling, Wanted: &value, Actual: k.have, State: Differs}
 		switch step, needed := steps[k.key]; {
 		case k.have == nil:

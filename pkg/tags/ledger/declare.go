@@ -18,7 +18,7 @@ func (s *Subject) Declare(now time.Time) (changed bool) {
 	}
 	changed = s.rememberIgnored()
 	// Neither a pause nor an unreadable policy holds back a launch.
-	if s.stop() == "" || s.Launching {
+	if s.globalHold() == "" || s.Launching {
 		changed = s.forgetIgnored() || changed
 		changed = s.declareKeys(now) || changed
 	}

@@ -46,11 +46,11 @@ type Step struct {
 
 // Delta is how one resource differs from the plan.
 type Delta struct {
-	// Set is for the keys that are requested, in the order in which new keys take the free slots.
+	// Set is for the keys that are requested, in the order in which new keys take the free spots.
 	Set []Step
 	// Drop is for the keys that are not, in key order. Each step removes our value, or restores a found one in its place.
 	Drop []Step
-	// Free is the number of unused slots.
+	// Free is the number of unused spots.
 	Free int
 }
 
@@ -60,13 +60,13 @@ func (s *Subject) Diff(t Target, have map[string]string) Delta {
 	d := Delta{Free: t.Rules.MaxTags - t.Rules.Slots(have)}
 	present, wanted := t.Rules.Index(have), t.Rules.Index(t.want)
 	for key, value := range t.want {
-		if step, ok := s.slot(t, key, present).set(value); ok {
+		if step, ok := s.spot(t, key, present).set(value); ok {
 			d.Set = append(d.Set, step)
 		}
 	}
 	for key := range s.Ledger.section(t.Kind == tags.Network) {
 		if _, _, ok := wanted.Find(key); !ok {
-			d.Drop = append(d.Drop, s.slot(t, key, present).drop()...)
+			d.Drop = append(d.Drop, s.spot(t, key, present).drop()...)
 		}
 	}
 	slices.SortFunc(d.Set, func(a, b Step) int { return cmp.Or(s.rank(a)-s.rank(b), strings.Compare(a.Key, b.Key)) })
@@ -88,17 +88,17 @@ func (s *Subject) rank(step Step) int {
 }
 
 // set returns the step that gives the resource a requested value, if it needs one.
-func (k slot) set(value string) (Step, bool) {
-	if k.holds(value) && len(k.entry.Found) == 0 && !k.mayBeStale() {
+func (k spot) set(value string) (Step, bool) {
+	if k.hasValue(value) && len(k.entry.Found) == 0 && !k.mayBeStale() {
 		return Step{}, false
 	}
 	step := Step{Key: k.spelling, Value: value, Old: k.have, Cause: Edit, By: k.Plan.AuthorOn(k.target.Kind, k.key.Name, value)}
 	step.Demanded = step.By == tags.ByEnforced
 	// A default leaves what was found, so that must come back if an enforced value has replaced it.
-	if found, _ := k.found(); step.By == tags.ByPolicy && found.Touched && (k.ours() || k.holds(found.Value) && k.mayBeStale()) {
+	if found, _ := k.found(); step.By == tags.ByPolicy && found.Touched && (k.ours() || k.hasValue(found.Value) && k.mayBeStale()) {
 		step.Value, step.restores = found.Value, true
 	}
-	if k.holds(step.Value) {
+	if k.hasValue(step.Value) {
 		step.Precaution = true
 		step.Hold = k.hold(step)
 		return step, k.mayBeStale() && step.Hold == "" && (step.By != tags.ByPolicy || step.restores || k.ours())
@@ -115,7 +115,7 @@ func (k slot) set(value string) (Step, bool) {
 
 // drop returns the steps for a key that is in the ledger and that the resource should not have: one for the value that
 // the read shows, and one for the value that was written last, which a stale read may not show.
-func (k slot) drop() (steps []Step) {
+func (k spot) drop() (steps []Step) {
 	latest, removable := k.latestRemovable()
 	if !removable && !k.entry.AnyValue || k.key.Name == "" || k.target.Rules.Reserved(k.key.Name) || k.ignored() || k.entry.Returns[k.target.Name] == released {
 		return nil
@@ -133,7 +133,7 @@ func (k slot) drop() (steps []Step) {
 			return steps
 		}
 	// That the key is left to its new owner is reported once.
-	case k.foreign() && !k.holdsFound() && !reached:
+	case k.foreign() && !k.hasFoundValue() && !reached:
 		step := k.withHold(Step{Key: k.spelling, Value: *k.have, Remove: true, Old: k.have, Foreign: true, Cause: Edit, By: latest.By})
 		if step.Hold == HoldReleased {
 			steps = append(steps, step)
@@ -149,16 +149,16 @@ func (k slot) drop() (steps []Step) {
 
 // mayHide reports whether the read may be stale and hide a value that can be taken off unseen. If a value was found, that
 // is so only where the read shows it: removing ours would leave no value in whose place it could come back.
-func (k slot) mayHide(latest Value) bool {
+func (k spot) mayHide(latest Value) bool {
 	if found, recorded := k.found(); recorded {
-		return k.mayBeStale() && found.Touched && k.holds(found.Value)
+		return k.mayBeStale() && found.Touched && k.hasValue(found.Value)
 	}
-	return k.mayBeStale() && !k.holds(latest.Text)
+	return k.mayBeStale() && !k.hasValue(latest.Text)
 }
 
 // latestRemovable returns the latest of the values that may be taken off the resource. What a class gave to a single disk
 // may not, and neither may a policy's value while there is no policy, unless the key has no other.
-func (k slot) latestRemovable() (latest Value, ok bool) {
+func (k spot) latestRemovable() (latest Value, ok bool) {
 	for _, v := range k.entry.Values {
 		kept := v.By.IsPolicy() && !k.Plan.Operator.Policy.InForce()
 		if v.By != tags.ByClassDisk && v.Kind.Reaches(k.target.Kind) && (!kept || !ok) {
@@ -169,7 +169,7 @@ func (k slot) latestRemovable() (latest Value, ok bool) {
 }
 
 // takeOff returns the step that removes one of our values, or restores the found value in its place.
-func (k slot) takeOff(value string, by tags.Author, precaution bool) Step {
+func (k spot) takeOff(value string, by tags.Author, precaution bool) Step {
 	step := Step{Key: k.spelling, Value: value, Remove: true, Old: k.have, Cause: Edit, By: by, Precaution: precaution}
 	if found, recorded := k.found(); recorded {
 		step.Value, step.Remove, step.restores = found.Value, false, true
@@ -177,7 +177,7 @@ func (k slot) takeOff(value string, by tags.Author, precaution bool) Step {
 	return k.withHold(step)
 }
 
-func (k slot) withHold(drop Step) Step {
+func (k spot) withHold(drop Step) Step {
 	drop.drops, drop.Demanded = true, k.withdrawn(k.target.Kind, k.key.Name, drop.By)
 	drop.Hold = k.hold(drop)
 	return drop

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func TestDiff(t *testing.T) {
@@ -216,4 +217,11 @@ func TestAnOverwriteThatAStaleReadHidIsReported(t *testing.T) {
 	settled := h.settle(ledger.Progress{Target: h.target(), Before: h.have, After: kv{"a": "2"}, Acknowledged: h.Diff(h.target(), kv{"a": "1"}).Set})
 	equal(t, "replacements", settled.Replacements,
 		[]ledger.Replacement{{Resource: "VM", Step: ledger.Step{Key: "a", Value: "2", Old: new("theirs"), Cause: ledger.Overwrite, Foreign: true}}})
+}
+
+func TestAnEditedLedgerRemovesNoKeyWhoseEnforcedValueIsRefused(t *testing.T) {
+	operator := tags.Operator{Policy: policyfile.Read("enforced: {volume: {a: " + strings.Repeat("e", 300) + "}}")}
+	s := ledger.Open(tags.NewVolumePlan(aws, tags.VolumeClaim{}, operator), `{"version":2,"tags":{"a":{"values":[{"value":"e","kind":"volume"}]}}}`, ledger.Situation{})
+	s.Declare(start)
+	equal(t, "steps", stepsOn(s, tags.Volume, nil, kv{"a": "e"}), []string{"remove a=e (PolicyMistake)"})
 }

@@ -96,6 +96,10 @@ func (l *Ledger) read(text string) error {
 		if e == nil {
 			return fmt.Errorf("key %s holds nothing", tags.Quote(key.Name))
 		}
+		// Go reads some times that it cannot write.
+		if _, err := e.Written.MarshalJSON(); err != nil {
+			return fmt.Errorf("key %s: %w", tags.Quote(key.Name), err)
+		}
 		if slices.ContainsFunc(e.Values, func(v Value) bool {
 			return !slices.Contains(tags.Kinds, v.Kind) || !slices.Contains(tags.Authors, v.By)
 		}) {

@@ -122,6 +122,7 @@ func TestLedgersEditedByHand(t *testing.T) {
 		"a,b", `["a"]`, `{"vm":"a"}`, `{"vm":["a"]`, `{"vm":["a"]}}`, `{"vm":["a"]}{}`, `{"vm":[],"disk":["a"]}`,
 		`{"version":4,"tags":{}}`, `{"version":1}`, `{"version":2,"tags":null}`, `{"version":2,"tags":{"a":null}}`, `{"version":2,"tags":[]}`,
 		`{"version":2,"tags":{"a":{"values":[{"value":"x","kind":"bucket"}]}}}`, `{"version":2,"revision":-1}`,
+		`{"version":2,"tags":{"a":{"written":"2999-01-01T00:00:00+24:00"}}}`,
 	} {
 		if got, err := ledger.Parse(text); err == nil || len(got.Tags) > 0 || errors.Is(err, ledger.ErrNewer) != strings.Contains(text, ":4") {
 			t.Errorf("%q reads as %s, %v", text, got, err)

@@ -72,45 +72,45 @@ func (e *Entry) newTexts(values []Value, kind tags.Kind) (texts []string) {
 	return texts
 }
 
-func (k slot) found() (Found, bool) {
+func (k spot) found() (Found, bool) {
 	found, ok := k.entry.Found[k.target.Name]
 	return found, ok
 }
 
 // unread reports whether the resource awaits its FirstRead.
-func (k slot) unread() bool {
+func (k spot) unread() bool {
 	first := k.entry.FirstRead
 	return first != nil && slices.Contains(first.Kinds, k.target.Kind) && !slices.Contains(first.Done, k.target.Name)
 }
 
-// holdsFound reports whether the resource's value is its owner's, whether or not the ledger lists the same text.
-func (k slot) holdsFound() bool {
+// hasFoundValue reports whether the resource's value is its owner's, whether or not the ledger lists the same text.
+func (k spot) hasFoundValue() bool {
 	if found, ok := k.found(); ok {
-		return k.holds(found.Value) || k.have != nil && !found.Touched
+		return k.hasValue(found.Value) || k.have != nil && !found.Touched
 	}
-	return k.unread() && slices.ContainsFunc(k.entry.FirstRead.Unsent[k.target.Kind], k.holds)
+	return k.unread() && slices.ContainsFunc(k.entry.FirstRead.Unsent[k.target.Kind], k.hasValue)
 }
 
 // precedes reports whether a foreign value was there before the policy's value, as opposed to having replaced it or an
 // earlier one.
-func (k slot) precedes(value string) bool {
+func (k spot) precedes(value string) bool {
 	if _, ok := k.found(); ok || k.unread() {
 		return true
 	}
 	winner, _ := k.entry.Winner(k.target.Kind)
-	return !k.reached(value) && !slices.ContainsFunc(k.entry.Values, func(v Value) bool {
+	return !k.reached(value) && !hasNote(k.entry.Replaced, k.target.Name, *k.have) && !slices.ContainsFunc(k.entry.Values, func(v Value) bool {
 		return (v.Dropped || v == winner) && v.By.IsPolicy() && v.Kind.Reaches(k.target.Kind) && v.Text != value && !v.Gone
 	})
 }
 
 // foundNow returns what the ledger should say was found, given what the resource holds.
-func (k slot) foundNow() (Found, bool) {
+func (k spot) foundNow() (Found, bool) {
 	found, recorded := k.found()
 	winner, requested := k.entry.Winner(k.target.Kind)
 	enforced := winner.By == tags.ByEnforced
 	_, isOwn := k.target.own[k.spelling]
 	switch {
-	case !requested && !recorded && k.holdsFound():
+	case !requested && !recorded && k.hasFoundValue():
 		return Found{Value: *k.have}, true
 	case !requested && !isOwn:
 		return found, recorded
@@ -132,28 +132,29 @@ func (k slot) foundNow() (Found, bool) {
 }
 
 // mayBeWritten reports whether a write of ours may be under way, as after the first read or after earlier values.
-func (k slot) mayBeWritten() bool {
+func (k spot) mayBeWritten() bool {
 	return !k.unread() || slices.ContainsFunc(k.entry.Values, func(v Value) bool { return v.Dropped && v.Kind.Reaches(k.target.Kind) })
 }
 
 // foundIsRecorded reports whether the ledger says all that it should about what was found.
-func (k slot) foundIsRecorded() bool {
+func (k spot) foundIsRecorded() bool {
 	found, recorded := k.found()
 	now, toRecord := k.foundNow()
 	return recorded == toRecord && (!recorded || found == now)
 }
 
 // noteFound brings one key's found values up to date, and reports whether that changed the ledger.
-func (s *Subject) noteFound(slots []slot, e *Entry, complete bool) (changed bool) {
+func (s *Subject) noteFound(spots []spot, e *Entry, complete bool) (changed bool) {
 	var read []string
-	for _, k := range slots {
+	for _, k := range spots {
 		unread := k.unread()
+		winner, _ := e.Winner(k.target.Kind)
 		switch found, toRecord := k.foundNow(); {
 		case k.foundIsRecorded():
 		case !toRecord:
 			delete(e.Found, k.target.Name)
 			changed = true
-		case s.makeRoom(tags.ByEnforced, k.target.Name, found.Value):
+		case s.makeRoom(winner.By, k.target.Name, found.Value):
 			e.Found, changed = withEntry(e.Found, k.target.Name, found), true
 		default:
 			unread, complete = false, false
@@ -173,9 +174,18 @@ func (s *Subject) noteFound(slots []slot, e *Entry, complete bool) (changed bool
 }
 
 // settleFound hands a key back to its owner, once no write of ours can reach it any more.
-func (k slot) settleFound() {
+func (k spot) settleFound() {
 	winner, _ := k.entry.Winner(k.target.Kind)
-	if _, recorded := k.found(); recorded && k.entry.Written.IsZero() && winner.By != tags.ByEnforced && k.foreign() {
+	if _, recorded := k.found(); recorded && k.entry.Written.IsZero() && winner.By != tags.ByEnforced && k.foreign() && !k.foundAwaitsPolicy() {
 		k.entry.Found[k.target.Name] = Found{Value: *k.have}
 	}
+}
+
+// foundAwaitsPolicy reports whether a value was replaced, and the policy is missing or has a mistake, so that it is not
+// known whether it is to come back. Until it is, nothing changes what was found.
+func (k spot) foundAwaitsPolicy() bool {
+	found, _ := k.found()
+	winner := k.Plan.Winner(k.target.Kind, k.key.Name)
+	asked := k.Plan.Operator.Policy.InForce() && winner != nil && winner.Outcome == tags.Applied
+	return found.Touched && !asked && !k.Plan.PolicyLacks(k.target.Kind, k.key.Name)
 }

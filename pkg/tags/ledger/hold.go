@@ -21,7 +21,7 @@ const (
 	// value which the step would take off.
 	HoldPoolMistake   Hold = "PoolMistake"
 	HoldPolicyMistake Hold = "PolicyMistake"
-	// These four stop writes as such.
+	// These four hold steps whatever they do.
 	HoldPolicyUnreadable Hold = "PolicyUnreadable"
 	HoldPolicyPaused     Hold = "PolicyPaused"
 	HoldPoolPaused       Hold = "PoolPaused"
@@ -44,23 +44,23 @@ const (
 	returnsUntilReleased = 3
 )
 
-// hold decides whether a step is written. Nothing else does, but the cloud.
+// hold decides whether a step of a Delta may be written. Only a full resource gets further steps, which make room or undo
+// that; room.go has those.
 //
 //nolint:gocyclo // The order of the holds is easiest to check in one list.
-func (k slot) hold(step Step) Hold {
+func (k spot) hold(step Step) Hold {
 	// What the operator demands is not the pool's to hold back, and neither is the rest of a launch.
 	poolMayHold := !step.Demanded && !k.finishesLaunch()
-	switch stop := k.stop(); {
+	switch stop := k.globalHold(); {
 	case k.ignored():
 		return HoldIgnored
 	case !step.drops && step.By == tags.ByPolicy && step.Foreign && k.precedes(step.Value):
 		return HoldFound
-	case !k.Plan.Operator.Policy.InForce() && k.takesOffPolicys(step):
+	case !k.Plan.Operator.Policy.InForce() && k.removesPolicyValue(step):
 		return HoldNoPolicy
 	case poolMayHold && k.Plan.Doubt() != "" && (step.drops || k.weakens(step)):
 		return HoldPoolMistake
-	// An enforced entry that is refused still wins its key. That must leave the tag as it is, not remove it.
-	case poolMayHold && step.drops && (step.By.IsPolicy() || k.Plan.Enforced(k.target.Kind, k.key.Name) != nil):
+	case step.drops && (poolMayHold && step.By.IsPolicy() || k.enforcedIsRefused()):
 		return HoldPolicyMistake
 	case poolMayHold && k.Paused && (stop == "" || stop == HoldDryRun):
 		return HoldPoolPaused
@@ -72,8 +72,8 @@ func (k slot) hold(step Step) Hold {
 	return k.holdOfSet(step)
 }
 
-// stop returns the hold that every step has at least, or "". While there is one, the ledger does not change either.
-func (s *Subject) stop() Hold {
+// globalHold returns the hold that every step has at least, or "". While there is one, the ledger does not change either.
+func (s *Subject) globalHold() Hold {
 	switch policy := s.Plan.Operator.Policy; {
 	case policy.Err() != nil:
 		return HoldPolicyUnreadable
@@ -85,12 +85,12 @@ func (s *Subject) stop() Hold {
 	return ""
 }
 
-// records reports whether a pass over a running subject may change its ledger.
-func (s *Subject) records() bool {
-	return s.stop() == "" && s.Unreadable == nil
+// mayChangeLedger reports whether a pass over a running subject may change its ledger.
+func (s *Subject) mayChangeLedger() bool {
+	return s.globalHold() == "" && s.Unreadable == nil
 }
 
-func (k slot) holdOfDrop(step Step) Hold {
+func (k spot) holdOfDrop(step Step) Hold {
 	// Each unanswered write may account for one return.
 	if step.Foreign || !step.Precaution && k.entry.Returns[k.target.Name]+1 >= returnsUntilReleased+k.entry.Unanswered {
 		return HoldReleased
@@ -98,7 +98,7 @@ func (k slot) holdOfDrop(step Step) Hold {
 	return ""
 }
 
-func (k slot) holdOfSet(step Step) Hold {
+func (k spot) holdOfSet(step Step) Hold {
 	skipped := k.entry.Reverts >= revertsUntilContended && k.entry.Reverts < revertsUntilContended+passesToSkip
 	_, declared := k.entry.listed(step.Value, k.target.Kind)
 	replaced, noted := k.entry.Replaced[k.target.Name]
@@ -118,8 +118,14 @@ func (k slot) holdOfSet(step Step) Hold {
 	return HoldUnrecorded
 }
 
-// takesOffPolicys reports whether a step removes a policy's value, or replaces an enforced one.
-func (k slot) takesOffPolicys(step Step) bool {
+// enforcedIsRefused reports whether an enforced entry has the key and cannot be applied. That must leave the tag as it is.
+func (k spot) enforcedIsRefused() bool {
+	enforced := k.Plan.Enforced(k.target.Kind, k.key.Name)
+	return enforced != nil && enforced.Outcome == tags.Refused
+}
+
+// removesPolicyValue reports whether a step removes a policy's value, or replaces an enforced one.
+func (k spot) removesPolicyValue(step Step) bool {
 	if step.drops {
 		return step.By.IsPolicy()
 	}
@@ -129,7 +135,7 @@ func (k slot) takesOffPolicys(step Step) bool {
 
 // weakens reports whether a step replaces a value of the pool or the class that would win over the new one, if it were
 // still requested. That is as good as a removal.
-func (k slot) weakens(step Step) bool {
+func (k spot) weakens(step Step) bool {
 	old, _ := k.listed()
 	switch {
 	case !k.ours() || step.Precaution || k.entry.AnyValue && old == Value{}:
@@ -150,7 +156,7 @@ func (s *Subject) withdrawn(kind tags.Kind, key string, by tags.Author) bool {
 	return s.Plan.Forbids(kind, key, by)
 }
 
-func (k slot) finishesLaunch() bool {
+func (k spot) finishesLaunch() bool {
 	return k.target.Kind == tags.Disk && k.inherited(k.key, k.entry)
 }
 

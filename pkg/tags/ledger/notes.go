@@ -17,7 +17,7 @@ type Reading struct {
 // that are about to be overwritten. complete says that the read showed all of the subject's resources. If Note reports a
 // change, the ledger must be stored before any tag is written.
 func (s *Subject) Note(readings []Reading, complete bool) (changed bool) {
-	if !s.records() {
+	if !s.mayChangeLedger() {
 		return false
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.Ledger.Tags)) {
@@ -25,13 +25,13 @@ func (s *Subject) Note(readings []Reading, complete bool) (changed bool) {
 		if len(e.Found) == 0 && !slices.ContainsFunc(e.Values, func(v Value) bool { return v.By.IsPolicy() }) {
 			continue
 		}
-		var slots []slot
+		var spots []spot
 		for _, r := range readings {
 			if r.Kind != tags.Network {
-				slots = append(slots, s.slot(r.Target, key, r.Rules.Index(r.Tags)))
+				spots = append(spots, s.spot(r.Target, key, r.Rules.Index(r.Tags)))
 			}
 		}
-		changed = s.noteFound(slots, e, complete) || changed
+		changed = s.noteFound(spots, e, complete) || changed
 	}
 	for _, r := range readings {
 		for _, step := range s.Diff(r.Target, r.Tags).Set {
@@ -57,15 +57,15 @@ type Replacement struct {
 }
 
 // settleReplaced deletes a value from Replaced once it has been overwritten. It returns the overwrite if no pass has
-// reported it. before and after are the key's slots at the start and the end of the pass.
-func settleReplaced(before, after slot, acknowledged []Step, reached bool) []Replacement {
+// reported it. before and after are the key's spots at the start and the end of the pass.
+func settleReplaced(before, after spot, acknowledged []Step, reached bool) []Replacement {
 	name := before.target.Name
 	old, noted := before.entry.Replaced[name]
 	if !noted {
 		return nil
 	}
-	for _, k := range []slot{before, after} {
-		if _, listed := k.listed(); !listed || k.holds(old) {
+	for _, k := range []spot{before, after} {
+		if _, listed := k.listed(); !listed || k.hasValue(old) {
 			continue
 		}
 		delete(k.entry.Replaced, name)

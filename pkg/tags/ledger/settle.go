@@ -32,7 +32,7 @@ type Settled struct {
 // Settle records a pass's progress in the ledger, and deletes the dropped values that can no longer be on any resource.
 // complete says that the pass saw all of the subject's resources.
 func (s *Subject) Settle(resources []Progress, complete bool, now time.Time) (result Settled) {
-	if !s.records() {
+	if !s.mayChangeLedger() {
 		return result
 	}
 	l, passes := s.Ledger, make([]resourcePass, len(resources))
@@ -57,10 +57,10 @@ func (s *Subject) Settle(resources []Progress, complete bool, now time.Time) (re
 	for _, r := range passes {
 		s.settleDisplaced(r.Target, r.left)
 	}
-	trimmed, moving := false, false
+	due, moving := false, false
 	for _, k := range followed {
 		k.advance(now)
-		trimmed = complete && k.trim(now) || trimmed
+		due = complete && k.trim(now) || k.noted || due
 		moving = moving || !k.Written.IsZero() || k.Reverts > 0
 		result.Replacements = append(result.Replacements, k.replacements...)
 	}
@@ -72,7 +72,7 @@ func (s *Subject) Settle(resources []Progress, complete bool, now time.Time) (re
 	if len(l.Tags)+len(l.Network) == 0 {
 		l.Resources = nil
 	}
-	result.Store = trimmed || !moving
+	result.Store = due || !moving
 	return result
 }
 
@@ -88,11 +88,12 @@ type keyPass struct {
 	*Entry
 	subject *Subject
 	key     tags.Key
-	// slots are as the pass left them.
-	slots        []slot
+	// spots are as the pass left them.
+	spots        []spot
 	behind       []string
 	replacements []Replacement
-	written      bool
+	// written says that a write may have taken effect, and noted that the entry has more than progress to store.
+	written, noted bool
 	// repaired says that the key had drifted and was corrected, or was skipped as contended. repairing says that its
 	// correction needs a retry.
 	repaired, repairing bool
@@ -112,7 +113,7 @@ func (s *Subject) gather(key tags.Key, e *Entry, passes []resourcePass, unseen [
 // add takes in the writes to one resource, and whether it still differs from the request.
 func (k *keyPass) add(r resourcePass) {
 	about := func(step Step) bool { return r.key(step.Key) == k.key }
-	before, after := k.subject.slot(r.Target, k.key.Name, r.before), k.subject.slot(r.Target, k.key.Name, r.after)
+	before, after := k.subject.spot(r.Target, k.key.Name, r.before), k.subject.spot(r.Target, k.key.Name, r.after)
 	reached := k.subject.Ledger.reached(k.Entry, r.Name)
 	acknowledged, unfinished := slices.ContainsFunc(r.Acknowledged, about), slices.ContainsFunc(r.Unfinished, about)
 	k.written = k.written || acknowledged
@@ -133,7 +134,8 @@ func (k *keyPass) add(r resourcePass) {
 		k.Values = slices.Insert(k.Values, 0, Value{Text: *before.have, Dropped: true})
 	}
 	k.replacements = append(k.replacements, settleReplaced(before, after, r.Acknowledged, reached)...)
-	k.slots = append(k.slots, after)
+	k.noteRewrite(r, after)
+	k.spots = append(k.spots, after)
 }
 
 // seen returns the step for what a read showed of the key.
@@ -154,6 +156,16 @@ func (k *keyPass) countReturn(r resourcePass, reached bool) {
 		k.Returns = withEntry(k.Returns, r.Name, released)
 	} else if tookOff.drops && !displaced && (reached || stillThere) {
 		k.Returns = withEntry(k.Returns, r.Name, k.Returns[r.Name]+1)
+	}
+}
+
+// noteRewrite is for a rule of the cloud that stores another value than the policy's. That is one to replace, and was not
+// found.
+func (k *keyPass) noteRewrite(r resourcePass, after spot) {
+	wrote, _ := k.seen(r, r.Acknowledged)
+	if wrote.By.IsPolicy() && !wrote.drops && !wrote.restores && after.foreign() && !after.hasFoundValue() {
+		k.noted = k.noted || !hasNote(k.Replaced, r.Name, *after.have)
+		k.Replaced = withEntry(k.Replaced, r.Name, *after.have)
 	}
 }
 
@@ -180,7 +192,7 @@ func (k *keyPass) advance(now time.Time) {
 	if k.New, k.Behind = false, k.behind; len(k.behind) == 0 {
 		k.Recheck, k.Inherited = nil, false
 	}
-	for _, after := range k.slots {
+	for _, after := range k.spots {
 		after.settleFound()
 	}
 }
@@ -216,7 +228,7 @@ func (k *keyPass) trim(now time.Time) bool {
 		return true
 	}
 	// A found value leaves with the last value in whose place it could come back, also if the key stays for other kinds.
-	for _, after := range k.slots {
+	for _, after := range k.spots {
 		if !slices.ContainsFunc(k.Values, func(v Value) bool { return v.Kind.Reaches(after.target.Kind) }) {
 			delete(k.Found, after.target.Name)
 		}
@@ -226,12 +238,15 @@ func (k *keyPass) trim(now time.Time) bool {
 
 // isPresent reports whether a value that is not requested is still on some resource. Where a requested value has the
 // same text, as after a move to a narrower kind, the tag counts as that one's. A missing policy's tags stay its own, also
-// where they equal what was found.
+// where they equal what was found. A value also counts as present while a found one may have to come back in its place.
 func (k *keyPass) isPresent(v Value, requested []Value) bool {
 	kept := !k.subject.Plan.Operator.Policy.InForce() && v.By.IsPolicy() && !v.Dropped
-	return slices.ContainsFunc(k.slots, func(after slot) bool {
+	return slices.ContainsFunc(k.spots, func(after spot) bool {
 		on := func(v Value) bool {
-			return v.By != tags.ByClassDisk && after.holds(v.Text) && v.Kind.Reaches(after.target.Kind)
+			return v.By != tags.ByClassDisk && after.hasValue(v.Text) && v.Kind.Reaches(after.target.Kind)
+		}
+		if v.By.IsPolicy() && v.Kind.Reaches(after.target.Kind) && after.foundAwaitsPolicy() {
+			return true
 		}
 		return on(v) && k.Returns[after.target.Name] != released && (kept || after.ours() && !slices.ContainsFunc(requested, on))
 	})

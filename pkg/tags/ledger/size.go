@@ -9,13 +9,14 @@ import (
 // An object's annotations can hold 256 KiB in all, and if a ledger cannot be stored, none of its tags is written. A value
 // that may be on a resource is never forgotten to make it fit. New values wait instead, until dropped ones have left.
 const (
-	// MaxSize is the length of the stored form up to which values are entered. Enforced and found values, and those of a
-	// launch, are entered up to MaxSizeForOperator.
-	MaxSize, MaxSizeForOperator = 128 << 10, 200 << 10
+	// MaxSize is the length of the stored form up to which values are entered. Enforced values, those that they find and those of a
+	// launch are entered up to MaxSizeForOperator. MaxSize takes two whole requests, because in a rename the old values
+	// leave only after the new ones are written.
+	MaxSize, MaxSizeForOperator = 2*tags.MaxRequestedBytes + 4<<10, 200 << 10
 	// overhead is more than the field names and the progress that are stored with one value.
 	overhead = 200
-	// largestAddition is more than any one key and value that a cloud takes, escaped as JSON.
-	largestAddition = 5 << 10
+	// largestAddition is more than any key that a cloud takes and two of its values, escaped as JSON.
+	largestAddition = 7 << 10
 	// maxGoneValues is how many values that were seen to be gone a key keeps for LateWrites.
 	maxGoneValues = 16
 )

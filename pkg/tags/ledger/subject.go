@@ -67,8 +67,8 @@ func (t Target) key(cloudKey string) tags.Key {
 	return tags.Key{Network: t.Kind == tags.Network, Name: t.Rules.Fold(cloudKey)}
 }
 
-// slot is one key on one resource, with all that is known about it.
-type slot struct {
+// spot is one key on one resource, with all that is known about it.
+type spot struct {
 	*Subject
 	target Target
 	key    tags.Key
@@ -78,8 +78,8 @@ type slot struct {
 	have     *string
 }
 
-func (s *Subject) slot(t Target, key string, present tags.Index) slot {
-	k := slot{Subject: s, target: t, key: t.key(key), spelling: key}
+func (s *Subject) spot(t Target, key string, present tags.Index) spot {
+	k := spot{Subject: s, target: t, key: t.key(key), spelling: key}
 	k.entry = s.Ledger.entry(k.key)
 	if spelling, value, ok := present.Find(key); ok {
 		k.spelling, k.have = spelling, new(value)
@@ -87,42 +87,46 @@ func (s *Subject) slot(t Target, key string, present tags.Index) slot {
 	return k
 }
 
-func (k slot) holds(value string) bool {
+func (k spot) hasValue(value string) bool {
 	return k.have != nil && *k.have == value
 }
 
 // listed returns the ledger's value with the text that the resource holds.
-func (k slot) listed() (Value, bool) {
+func (k spot) listed() (Value, bool) {
 	if k.have == nil {
 		return Value{}, false
 	}
 	v, ok := k.entry.listed(*k.have, k.target.Kind)
+	if _, isOwn := k.target.own[k.spelling]; v.By == tags.ByClassDisk && !isOwn {
+		// The class gives it to another disk.
+		v, ok = Value{}, false
+	}
 	return v, ok || k.entry.AnyValue
 }
 
 // ours reports whether the resource holds a value that we may have put there.
-func (k slot) ours() bool {
+func (k spot) ours() bool {
 	_, listed := k.listed()
-	return listed && !k.holdsFound()
+	return listed && !k.hasFoundValue()
 }
 
 // foreign reports whether the resource holds someone else's value. What the class gives to this one disk is not.
-func (k slot) foreign() bool {
+func (k spot) foreign() bool {
 	own, isOwn := k.target.own[k.spelling]
 	return k.have != nil && !k.ours() && (!isOwn || own != *k.have)
 }
 
 // reached reports whether a pass has brought the resource to this value. In a pause or a dry run the ledger can be about
 // an earlier request.
-func (k slot) reached(value string) bool {
+func (k spot) reached(value string) bool {
 	return k.Ledger.reached(k.entry, k.target.Name) && slices.ContainsFunc(k.entry.Values, func(v Value) bool { return v.Text == value && !v.Dropped })
 }
 
 // mayBeStale reports whether a read that shows the resource as requested proves nothing.
-func (k slot) mayBeStale() bool {
+func (k spot) mayBeStale() bool {
 	return slices.Contains(k.entry.Recheck, k.target.Kind) && !k.Ledger.reached(k.entry, k.target.Name)
 }
 
-func (k slot) ignored() bool {
+func (k spot) ignored() bool {
 	return !k.key.Network && k.ignores(k.key.Name)
 }

@@ -115,7 +115,7 @@ func (k spot) foundNow() (Found, bool) {
 	case !requested && !isOwn:
 		return found, recorded
 	// An entry of the pool, class or claim takes the key over when it is applied.
-	case !winner.By.IsPolicy() || isOwn && !enforced:
+	case !winner.By.IsPolicy() || !enforced && k.overridesDefault():
 		return found, recorded && k.Paused
 	// Drift never replaces what was found.
 	case found.Touched && (enforced || k.have != nil):
@@ -129,6 +129,14 @@ func (k spot) foundNow() (Found, bool) {
 		return Found{Value: *k.have, Touched: enforced || k.mayBeWritten()}, true
 	}
 	return Found{}, false
+}
+
+// overridesDefault reports whether the pool or the class asks for the key on this resource although the ledger's winner is
+// a default: it is one disk's own label, or it has the very value of a default whose policy is missing.
+func (k spot) overridesDefault() bool {
+	_, isOwn := k.target.own[k.spelling]
+	_, _, wanted := k.target.Rules.Lookup(k.target.want, k.key.Name)
+	return isOwn || wanted && !k.Plan.Operator.Policy.InForce()
 }
 
 // mayBeWritten reports whether a write of ours may be under way, as after the first read or after earlier values.

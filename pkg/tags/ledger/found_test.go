@@ -133,6 +133,16 @@ func TestAFoundValueIsForgottenOnceItsKeyIsOnlyForOtherKinds(t *testing.T) {
 	equal(t, "tags", h.have, nil)
 }
 
+func TestAPoolTakesAKeyOverWithTheValueOfAMissingPolicysDefault(t *testing.T) {
+	h := newHistory(aws, pool{policy: "defaults: {vm: {a: d}}"}, kv{"a": "x"})
+	h.ask(asking(kv{"a": "d"}))
+	h.write()
+	equal(t, "taken over", h.have, kv{"a": "d"})
+	h.play("none", "")
+	h.write()
+	equal(t, "dropped", h.have, nil)
+}
+
 func TestAStaleReadDoesNotPassForARestoredValue(t *testing.T) {
 	for _, then := range []string{"none", "default"} {
 		h := newHistory(aws, pool{policy: "enforced: {vm: {a: e}}"}, kv{"a": "x"})

@@ -18,12 +18,18 @@ import (
 type pass struct {
 	startedAt time.Time
 	stop      context.CancelFunc
+	// resumes says that its subjects are the rest of an earlier pass.
+	resumes bool
+}
+
+func sortByName[In any](subjects []*Subject[In]) {
+	slices.SortFunc(subjects, func(a, b *Subject[In]) int { return strings.Compare(a.Name, b.Name) })
 }
 
 func (e *Engine[In]) startPass(ctx context.Context, subjects []*Subject[In]) {
-	slices.SortFunc(subjects, func(a, b *Subject[In]) int { return strings.Compare(a.Name, b.Name) })
+	sortByName(subjects)
 	ctx, stop := context.WithCancel(ctx)
-	p := &pass{startedAt: time.Now(), stop: stop}
+	p := &pass{startedAt: time.Now(), stop: stop, resumes: subjects[0].wave.pass != 0}
 	e.passes++
 	for _, s := range subjects {
 		s.Stage, s.pass, s.wave = Reading, p, wave{pass: e.passes}
@@ -48,7 +54,6 @@ func (e *Engine[In]) run(ctx context.Context, p *pass, call Pass) {
 
 	e.config.Lock.Lock()
 	defer e.config.Lock.Unlock()
-	now := time.Now()
 	failure := &driver.UpdateMachineResponse{
 		Reason: driver.CloudError, Transient: true,
 		Message: driver.AsError(cmp.Or(err, errors.New("the driver left this "+e.config.Kind+" out of its answer"))).Message,
@@ -58,17 +63,39 @@ func (e *Engine[In]) run(ctx context.Context, p *pass, call Pass) {
 			delete(e.departed, name)
 		}
 	}
+	var rest []*Subject[In]
 	for _, s := range e.subjects {
 		switch {
 		case s.pass != p:
 		case ctx.Err() != nil:
-			// The rest of a stopped pass stays a wave. The subject that stopped it is not in that wave, so one that keeps
-			// changing costs the others one listing. More edits may be on their way, hence the backoff.
-			e.makeReady(s, now.Add(backoff(s.retries)))
-			s.pass, s.retries = nil, s.retries+1
+			rest = append(rest, s)
 		default:
 			e.takeResult(s, driver.MachineResult{UpdateMachineResponse: failure}, false)
 		}
+	}
+	e.regroup(p, rest)
+}
+
+// regroup readies the subjects that a stopped pass has left unfinished. They stay a wave, without the subject that
+// stopped it, so one that keeps changing costs the others one listing.
+//
+// Any of them can stop the next pass, though, since the driver cannot be told to leave out one subject's writes. So the
+// rest of a rest goes on in two halves. However the others are edited, a subject that is one of n is then alone after
+// about log2(n) stops, and no stop costs more than two listings. The backoff doubles as the passes do, which keeps a
+// flood of edits from causing a flood of listings.
+func (e *Engine[In]) regroup(stopped *pass, rest []*Subject[In]) {
+	if stopped.resumes && len(rest) > 1 {
+		// A pool's machines have similar names and are edited together, so they had best stay together.
+		sortByName(rest)
+		e.passes++
+		for _, s := range rest[len(rest)/2:] {
+			s.wave = wave{pass: e.passes}
+		}
+	}
+	now := time.Now()
+	for _, s := range rest {
+		e.makeReady(s, now.Add(backoff(s.retries)))
+		s.pass, s.retries = nil, s.retries+1
 	}
 }
 

@@ -31,15 +31,15 @@ func TestThePolicyTakesTwoListingsForANewKeyAndOneForANewValue(t *testing.T) {
 	forBothKinds(t, func(f *fixture) {
 		names := f.addPools(100, 10)
 		f.cloud.behave(behavior{listing: 3 * time.Second})
-		for _, step := range []struct {
+		for _, edit := range []struct {
 			cost     string
 			listings int
 		}{{"1", 2}, {"2", 1}} {
-			f.enforce(kv{"cost": step.cost})
+			f.enforce(kv{"cost": edit.cost})
 			advance(4 * time.Minute)
-			f.wantListings(step.listings)
+			f.wantListings(edit.listings)
 			for _, name := range names {
-				f.want(name, driver.Synced, kv{"team": "blue", "cost": step.cost})
+				f.want(name, driver.Synced, kv{"team": "blue", "cost": edit.cost})
 			}
 		}
 	})
@@ -92,6 +92,70 @@ func TestASubjectThatKeepsChangingCostsTheOthersOneListing(t *testing.T) {
 	}
 }
 
+func TestEditsOfOneSubjectAfterAnotherHoldUpNoOtherForLong(t *testing.T) {
+	for name, c := range map[string]struct {
+		slowness behavior
+		// stride is how far apart, in the order in which they were added, two subjects are that are edited in a row.
+		stride int
+	}{
+		"neighbours, during slow reads":  {behavior{listing: 8 * time.Second}, 1},
+		"scattered, during slow reads":   {behavior{listing: 8 * time.Second}, 37},
+		"neighbours, during slow writes": {behavior{rateLimit: 20 * time.Second}, 1},
+		"scattered, during slow writes":  {behavior{rateLimit: 20 * time.Second}, 37},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forBothKinds(t, func(f *fixture) {
+				const edits = 24
+				names := f.addPools(60, 1)
+				f.cloud.behave(c.slowness)
+				f.enforce(kv{"cost": "1"})
+				edited := map[string]bool{}
+				for i := range edits {
+					advance(5 * time.Second)
+					name := names[i*c.stride%len(names)]
+					f.subjects.ask(name, "red")
+					edited[name] = true
+				}
+				for _, name := range append(names, first) {
+					if !edited[name] {
+						f.want(name, driver.Synced, kv{"team": "blue", "cost": "1"})
+					}
+				}
+				advance(3 * time.Minute)
+				for name := range edited {
+					f.want(name, driver.Synced, kv{"team": "red", "cost": "1"})
+				}
+				// Each edit takes one listing of its own, or two while the policy's key is new to its subject.
+				if got := len(f.cloud.takeListings()); got > 2*edits+6 {
+					f.t.Fatalf("%d edits took %d listings", edits, got)
+				}
+			})
+		})
+	}
+}
+
+func TestAnEditStopsUnsentWritesHoweverOftenThePassWasStopped(t *testing.T) {
+	forBothKinds(t, func(f *fixture) {
+		names := f.addPools(8, 1)
+		f.cloud.behave(behavior{rateLimit: time.Minute})
+		for _, name := range names {
+			f.subjects.ask(name, "wrong")
+		}
+		for _, name := range names {
+			advance(5 * time.Second)
+			f.subjects.ask(name, "blue")
+		}
+		for range 120 {
+			advance(time.Second)
+			for _, name := range names {
+				if got := f.cloud.tagsOf(name); got["team"] != "blue" {
+					f.t.Fatalf("%s has %v", name, got)
+				}
+			}
+		}
+	})
+}
+
 func TestAnEditStopsUnsentWrites(t *testing.T) {
 	forBothKinds(t, func(f *fixture) {
 		f.cloud.behave(behavior{rateLimit: 3 * time.Second})
@@ -131,6 +195,21 @@ func TestAWriteForADeletedSubjectDoesNotReachItsSuccessor(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASuccessorThatIsMadeDuringTheListingGetsNoWrite(t *testing.T) {
+	forBothKinds(t, func(f *fixture) {
+		f.cloud.behave(behavior{listing: time.Minute})
+		f.subjects.ask(first, "red")
+		advance(moment)
+		f.subjects.remove(first)
+		f.subjects.addSuccessor(first)
+		f.cloud.setTags(first, kv{})
+		advance(3 * time.Minute)
+		if got := f.cloud.tagsOf(first); len(got) > 0 {
+			f.t.Fatalf("the successor has %v", got)
+		}
+	})
 }
 
 func TestTransientErrorsBackOffAndShowWithTheFourth(t *testing.T) {

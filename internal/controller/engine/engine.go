@@ -1,14 +1,14 @@
 // Package engine takes subjects from an edit to a status. A subject is an object that asks for something in a cloud,
 // such as a Machine or a PersistentVolume. What differs between such kinds is a Job, and each Job has its own Engine.
 //
-// A subject whose input changes goes through four steps:
+// A subject whose input changes goes through these stages, which Stage divides further:
 //
 //  1. Its ledger is stored with the values that the driver is about to write (ledger.go).
 //  2. It waits for other subjects, to share the cloud's calls with them (dispatch.go).
-//  3. A pass takes them to the driver, which may send some back to the first step (pass.go).
+//  3. A pass takes them to the driver, which may send some back to the first stage (pass.go).
 //  4. The driver's answers add up to a verdict (verdict.go), from which its status is written (patch.go).
 //
-// A sweep, which is the periodic drift check of all subjects, starts at the second step.
+// A sweep, which is the periodic drift check of all subjects, starts at the second stage.
 package engine
 
 import (
@@ -66,7 +66,7 @@ type Engine[In any] struct {
 	// departed holds the subjects that are gone, for as long as a pass may still write to their resources.
 	departed map[string]*Subject[In]
 	paces    map[fleet.Account]pace
-	// passes counts the passes that were started.
+	// passes is the last number that was given to a pass, or to one half of a stopped one.
 	passes   int
 	lastEdit time.Time
 }

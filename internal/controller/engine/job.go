@@ -78,8 +78,8 @@ type Pass func(ctx context.Context, report func(result driver.MachineResult, fou
 type Patch struct {
 	// Ledger is the ledger that it stores, or nil if it leaves that alone.
 	Ledger *string
-	// Status is equal for two patches that write the same status.
-	Status string
+	// Target names the object, if any, that gets the status beside the subject's own. A new one gets it without backoff.
+	Target string
 	// Send writes it, and makes Look show the result. A patch with a Ledger must fail if the object has changed since
 	// Look showed it, and must return the patched object.
 	Send func(context.Context) (metav1.Object, error)

@@ -24,20 +24,21 @@ type ledgerState struct {
 	unsaved bool
 	// needed is a ledger that must be stored before the next pass.
 	needed string
-	// sending is the ledger of a patch that is under way. doubtful is that of the last patch if it failed, since it may
-	// have been applied all the same.
-	sending, doubtful *string
-	rivalry           rivalry
+	// sending is the ledger of a patch that is under way. maybeStored is that of the last patch if it failed, since it
+	// may have been applied all the same.
+	sending, maybeStored *string
+	rivalry              rivalry
 }
 
-// rivalry is what another writer has done to a ledger since the last sweep. Restoring a ledger costs a pass and three
-// patches, so it is done once per sweep.
+// rivalry is what another writer has done to a ledger since the last sweep. Each change costs a pass and up to three
+// patches, so a ledger is restored once per sweep, and two changes are followed at most.
 type rivalry int
 
 const (
 	undisturbed rivalry = iota
 	overwritten
-	restored
+	// lastChance is for a ledger that has been restored, or overwritten twice.
+	lastChance
 	contested
 )
 
@@ -67,11 +68,9 @@ func (l *ledgerState) see(cached string) (replaced bool) {
 		return false
 	case is(l.sending):
 		return false
-	case is(l.doubtful):
-	case l.rivalry == undisturbed:
-		l.rivalry = overwritten
-	case l.rivalry == restored:
-		l.rivalry = contested
+	case is(l.maybeStored):
+	case l.rivalry != contested:
+		l.rivalry++
 	}
 	l.replace(cached)
 	return true
@@ -91,7 +90,7 @@ func (l *ledgerState) confirm(syncedAt time.Time) {
 // noteStored takes in a patch that has stored a ledger.
 func (l *ledgerState) noteStored(stored string) {
 	if stored != l.stored && l.rivalry == overwritten {
-		l.rivalry = restored
+		l.rivalry = lastChance
 	}
 	l.stored, l.revision, l.unsaved = stored, ledger.RevisionOf(stored), l.unsaved && l.current != stored
 }
@@ -154,12 +153,12 @@ func (e *Engine[In]) storeLedger(ctx context.Context, s *Subject[In]) error {
 		text = s.ledger.needed
 	}
 	if text != s.ledger.stored {
-		patch := e.job.LedgerPatch(s, text)
-		if wait := s.lastLedgerPatch.waitFor(patch); wait > 0 {
+		patch, why := e.job.LedgerPatch(s, text), causeOf(text)
+		if wait := s.lastLedgerPatch.waitFor(why); wait > 0 {
 			e.ledgers.AddAfter(s, wait)
 			return nil
 		}
-		if err := e.send(ctx, s, patch, &s.lastLedgerPatch); err != nil {
+		if err := e.send(ctx, s, patch, why, &s.lastLedgerPatch); err != nil {
 			e.failedToStore(s, err)
 			return fmt.Errorf("store the ledger: %w", err)
 		}

@@ -7,38 +7,46 @@ import (
 	"hash/maphash"
 	"time"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 var errNotKept = errors.New("the API server did not keep the annotation; an admission webhook may be changing it")
 
-// repeats backs off a patch that the API server has taken before. It is needed again only if someone undoes it, and
-// two writers that answered each other at once would never stop.
+// repeats backs off a patch whose cause has already led to one that the API server took. It is needed only because
+// someone else has written since, and two writers that answered each other at once would never stop.
 type repeats struct {
-	content   uint64
+	cause     cause
 	count     int
 	notBefore time.Time
 }
 
-var contentSeed = maphash.MakeSeed()
+// cause is a hash of what a patch has to tell.
+type cause uint64
 
-func contentOf(patch *Patch) uint64 {
-	return maphash.Comparable(contentSeed, [2]string{ptr.Deref(patch.Ledger, ""), patch.Status})
+var causeSeed = maphash.MakeSeed()
+
+func causeOf[T comparable](news T) cause {
+	return cause(maphash.Comparable(causeSeed, news))
+}
+
+// statusNews is what makes a status worth writing at once. The status's text will not do, because that holds things that
+// another writer can change, such as the ledger's revision.
+type statusNews struct {
+	verdict Verdict
+	target  string
 }
 
 // waitFor returns how long a patch has to wait.
-func (r *repeats) waitFor(patch *Patch) time.Duration {
-	if contentOf(patch) != r.content {
+func (r *repeats) waitFor(why cause) time.Duration {
+	if why != r.cause {
 		return 0
 	}
 	return max(0, time.Until(r.notBefore))
 }
 
-func (r *repeats) note(patch *Patch) {
-	if content := contentOf(patch); content != r.content {
-		*r = repeats{content: content}
+func (r *repeats) note(why cause) {
+	if why != r.cause {
+		*r = repeats{cause: why}
 	}
 	r.count, r.notBefore = r.count+1, time.Now().Add(backoffAfterOne(r.count))
 }
@@ -49,18 +57,18 @@ func (e *Engine[In]) storeStatus(ctx context.Context, s *Subject[In]) error {
 		return nil
 	}
 	patch, again := e.job.StatusPatch(s, time.Now())
-	if patch != nil {
-		if wait := s.lastStatusPatch.waitFor(patch); wait > 0 {
-			patch, again = nil, wait
-		}
-	}
 	if again > 0 {
 		e.statuses.AddAfter(s, again)
 	}
 	if patch == nil {
 		return nil
 	}
-	if err := e.send(ctx, s, patch, &s.lastStatusPatch); err != nil {
+	why := causeOf(statusNews{s.Verdict, patch.Target})
+	if wait := s.lastStatusPatch.waitFor(why); wait > 0 {
+		e.statuses.AddAfter(s, wait)
+		return nil
+	}
+	if err := e.send(ctx, s, patch, why, &s.lastStatusPatch); err != nil {
 		return fmt.Errorf("store the status: %w", err)
 	}
 	return nil
@@ -85,7 +93,7 @@ func (e *Engine[In]) ReportAfter(s *Subject[In], after time.Duration) {
 }
 
 // send gives up the lock for the request.
-func (e *Engine[In]) send(ctx context.Context, s *Subject[In], patch *Patch, last *repeats) error {
+func (e *Engine[In]) send(ctx context.Context, s *Subject[In], patch *Patch, why cause, last *repeats) error {
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
 	if patch.Ledger != nil {
@@ -96,24 +104,24 @@ func (e *Engine[In]) send(ctx context.Context, s *Subject[In], patch *Patch, las
 	e.config.Lock.Lock()
 	defer e.refresh(s.Name)
 	if err == nil {
-		last.note(patch)
+		last.note(why)
 	}
 	if patch.Ledger == nil {
 		return err
 	}
 	// sending is gone if another writer has replaced the ledger meanwhile, and refresh then finds out whose is the last.
 	awaited := s.ledger.sending != nil
-	s.ledger.sending, s.ledger.doubtful = nil, nil
+	s.ledger.sending, s.ledger.maybeStored = nil, nil
 	switch {
 	case err != nil:
-		s.ledger.doubtful = patch.Ledger
+		s.ledger.maybeStored = patch.Ledger
 		return err
 	case patched.GetAnnotations()[tags.RecordAnnotation] != *patch.Ledger:
 		return errNotKept
 	case awaited:
 		s.ledger.noteStored(*patch.Ledger)
 	case s.ledger.rivalry == overwritten:
-		s.ledger.rivalry = restored
+		s.ledger.rivalry = lastChance
 	}
 	return nil
 }

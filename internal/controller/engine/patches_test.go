@@ -75,6 +75,41 @@ func TestALedgerThatKeepsBeingStrippedIsRestoredOncePerSweep(t *testing.T) {
 	})
 }
 
+func TestAWriterThatKeepsChangingTheLedgerIsNotAnsweredEachTime(t *testing.T) {
+	for name, c := range map[string]struct {
+		period    time.Duration
+		keepsTags bool
+	}{
+		"ten times a second, without our tags": {100 * time.Millisecond, false},
+		"ten times a second, with our tags":    {100 * time.Millisecond, true},
+		"after each pass, without our tags":    {2 * time.Second, false},
+		"after each pass, with our tags":       {2 * time.Second, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forBothKinds(t, func(f *fixture) {
+				theirs := parseLedger("")
+				if c.keepsTags {
+					theirs = parseLedger(f.ledger(first))
+				}
+				for i := range int(time.Minute / c.period) {
+					theirs.Revision = 10 * (i + 1)
+					f.subjects.editAnnotations(first, func(annotations kv) { annotations[tags.RecordAnnotation] = theirs.String() })
+					advance(c.period)
+				}
+				f.wantPatchesAtMost(24)
+				if listings := len(f.cloud.takeListings()); listings > 2 {
+					f.t.Fatalf("there were %d listings", listings)
+				}
+				if f.subjects.reason(first) == driver.Synced {
+					f.t.Fatal("it is Synced under a ledger that no pass has seen")
+				}
+				advance(sweep)
+				f.want(first, driver.Synced, blue)
+			})
+		})
+	}
+}
+
 func TestAPatchThatLandsThoughItFailsIsNotTakenForAnotherWriter(t *testing.T) {
 	forBothKinds(t, func(f *fixture) {
 		for _, team := range []string{"red", "green", "black"} {

@@ -151,7 +151,7 @@ func (e *Engine[In]) update(s *Subject[In], view View[In]) {
 	}
 }
 
-// restart sends a subject back to the first step.
+// restart sends a subject back to the stage Changed.
 func (e *Engine[In]) restart(s *Subject[In]) {
 	s.stopPass()
 	s.Stage, s.wave, s.ledger.needed = Changed, s.ownWave(), ""

@@ -84,7 +84,7 @@ func (j job) StatusPatch(s *subject, now time.Time) (patch *engine.Patch, again 
 			return nil, err
 		}
 	}
-	return &engine.Patch{Status: fmt.Sprint(want.Reason, want.Message, carries, carrier), Send: send}, 0
+	return &engine.Patch{Target: string(carrier), Send: send}, 0
 }
 
 // nodeOf returns a Machine's Node, if any, and whether the condition may be put on it. That has to wait until the Node

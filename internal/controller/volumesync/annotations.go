@@ -96,7 +96,7 @@ func (j job) patch(s *subject, want annotations) *engine.Patch {
 	patch.Metadata.ResourceVersion = s.Object.GetResourceVersion()
 	patch.Metadata.Annotations = map[string]*string{tags.RecordAnnotation: nullIfEmpty(want.ledger), tags.StatusAnnotation: nullIfEmpty(want.status)}
 	written := j.watch.written
-	return &engine.Patch{Ledger: &want.ledger, Status: want.status, Send: func(ctx context.Context) (metav1.Object, error) {
+	return &engine.Patch{Ledger: &want.ledger, Send: func(ctx context.Context) (metav1.Object, error) {
 		body, err := json.Marshal(patch)
 		if err != nil {
 			return nil, err

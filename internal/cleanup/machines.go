@@ -16,7 +16,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-var machineAnnotations = []string{tags.RecordAnnotation, nodetemplate.CreatedWithTaintsAnnotation}
+var machineAnnotations = []string{tags.LedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation}
 
 func (r *run) readMachines(ctx context.Context) (all []v1alpha1.Machine, err error) {
 	err = cluster.Each(ctx, r.Control, cluster.Machines, r.Namespace, r.Selector, func(machine *v1alpha1.Machine) {

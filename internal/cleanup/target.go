@@ -83,7 +83,7 @@ func (r *run) cleanVolumes(ctx context.Context) error {
 		r.Notes = append(r.Notes, "PersistentVolumes belong to no machine, so with a selector they are not cleaned.")
 		return nil
 	}
-	ours := []string{tags.RecordAnnotation, tags.StatusAnnotation}
+	ours := []string{tags.LedgerAnnotation, tags.StatusAnnotation}
 	var marked []*metav1.PartialObjectMetadata
 	others := sets.New[string]()
 	err := cluster.Each(ctx, r.Target.Client, cluster.PersistentVolumes, "", nil, func(volume *metav1.PartialObjectMetadata) {

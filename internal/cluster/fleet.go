@@ -83,7 +83,7 @@ func trimmed(m *v1alpha1.Machine, shared map[unique.Handle[string]]bool) v1alpha
 	keep := func(entries map[string]string) map[string]string {
 		kept := map[string]string{}
 		for key, value := range entries {
-			if ConcernsLaunch(key) || key == tags.RecordAnnotation {
+			if ConcernsLaunch(key) || key == tags.LedgerAnnotation {
 				handle := unique.Make(value)
 				shared[handle], kept[key] = true, handle.Value()
 			}

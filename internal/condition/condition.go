@@ -19,15 +19,15 @@ const Type corev1.NodeConditionType = "VMTagsSynced"
 
 const maxMessage = 2000
 
-// Subject identifies the request that a condition reports on. It is written at the end of the condition's message.
-type Subject struct {
+// Request identifies the tags that a condition reports on. It is written at the end of the condition's message.
+type Request struct {
 	Digest tags.Digest
 	// Revision is the ledger's revision, or zero if there is none. It distinguishes two requests for the same tags,
 	// such as those before an edit and after its revert.
 	Revision int
 }
 
-func (s Subject) String() string {
+func (s Request) String() string {
 	if s.Revision == 0 {
 		return s.Digest.String()
 	}
@@ -36,22 +36,22 @@ func (s Subject) String() string {
 
 var revisionPattern = regexp.MustCompile(`\(revision (\d{1,9})\) \(tags [^()]*\)$`)
 
-// SubjectOf returns what a condition is about.
-func SubjectOf(c corev1.NodeCondition) Subject {
-	subject := Subject{Digest: tags.DigestIn(c.Message)}
+// RequestOf returns what a condition is about.
+func RequestOf(c corev1.NodeCondition) Request {
+	request := Request{Digest: tags.DigestIn(c.Message)}
 	if match := revisionPattern.FindStringSubmatch(c.Message); match != nil {
-		subject.Revision, _ = strconv.Atoi(match[1])
+		request.Revision, _ = strconv.Atoi(match[1])
 	}
-	return subject
+	return request
 }
 
-// Text returns a condition's message without its subject.
+// Text returns a condition's message without its request.
 func Text(c corev1.NodeCondition) string {
-	return strings.TrimSuffix(c.Message, " "+SubjectOf(c).String())
+	return strings.TrimSuffix(c.Message, " "+RequestOf(c).String())
 }
 
 // New returns the condition for a reason, without its times. The message is bounded and safe to print.
-func New(reason driver.Reason, message string, subject Subject) corev1.NodeCondition {
+func New(reason driver.Reason, message string, request Request) corev1.NodeCondition {
 	status := corev1.ConditionFalse
 	switch reason {
 	case driver.Synced:
@@ -63,7 +63,7 @@ func New(reason driver.Reason, message string, subject Subject) corev1.NodeCondi
 	if runes := []rune(message); len(runes) > maxMessage {
 		message = string(runes[:maxMessage]) + "…"
 	}
-	return corev1.NodeCondition{Type: Type, Status: status, Reason: string(reason), Message: message + " " + subject.String()}
+	return corev1.NodeCondition{Type: Type, Status: status, Reason: string(reason), Message: message + " " + request.String()}
 }
 
 // Find returns the condition in a list, or the zero condition.

@@ -12,7 +12,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-var subject = condition.Subject{Digest: tags.Digest{Pool: "0123abcd", Class: "4567ef89"}, Revision: 3}
+var subject = condition.Request{Digest: tags.Digest{Pool: "0123abcd", Class: "4567ef89"}, Revision: 3}
 
 func TestEachReasonHasItsStatus(t *testing.T) {
 	statuses := map[string]corev1.ConditionStatus{
@@ -50,7 +50,7 @@ func TestFindAndSame(t *testing.T) {
 		condition.Find([]corev1.NodeCondition{ready}),
 		condition.New(driver.Contended, "text", subject),
 		condition.New(driver.Paused, "other", subject),
-		condition.New(driver.Paused, "text", condition.Subject{Digest: subject.Digest}),
+		condition.New(driver.Paused, "text", condition.Request{Digest: subject.Digest}),
 	} {
 		if condition.Same(other, ours) {
 			t.Errorf("%+v counts as the same", other)
@@ -59,10 +59,10 @@ func TestFindAndSame(t *testing.T) {
 }
 
 func TestAMessageGivesBackItsSubjectAndText(t *testing.T) {
-	for _, want := range []condition.Subject{subject, {Digest: subject.Digest}} {
+	for _, want := range []condition.Request{subject, {Digest: subject.Digest}} {
 		for _, text := range []string{"", "2 tags", "(revision 9) (tags 00000000-00000000)"} {
 			c := condition.New(driver.CloudError, text, want)
-			if got := condition.SubjectOf(c); got != want {
+			if got := condition.RequestOf(c); got != want {
 				t.Errorf("%q is about %v, want %v", c.Message, got, want)
 			}
 			if got := condition.Text(c); got != text {

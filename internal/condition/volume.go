@@ -20,15 +20,15 @@ type VolumeStatus struct {
 	// PersistentVolume's, since a restore from a backup copies annotations.
 	Namespace string
 	UID       types.UID
-	// The first half of the Subject's digest stands for the claim, and the second for the policy.
-	Subject
+	// The first half of the Request's digest stands for the claim, and the second for the policy.
+	Request
 }
 
 var volumeStatusPattern = regexp.MustCompile(`^([A-Za-z]+): (.*) \(namespace ([^ ]*), uid ([^ ]*)\)$`)
 
 // String returns the annotation. Its message is bounded and safe to print.
 func (s VolumeStatus) String() string {
-	return fmt.Sprintf("%s: %s (namespace %s, uid %s) %s", s.Reason, Text(New(s.Reason, s.Message, s.Subject)), s.Namespace, s.UID, s.Subject)
+	return fmt.Sprintf("%s: %s (namespace %s, uid %s) %s", s.Reason, Text(New(s.Reason, s.Message, s.Request)), s.Namespace, s.UID, s.Request)
 }
 
 // ParseVolumeStatus reads the annotation. It returns the zero status for any text that String would not return.
@@ -39,5 +39,5 @@ func ParseVolumeStatus(annotation string) VolumeStatus {
 	if match == nil {
 		return VolumeStatus{}
 	}
-	return VolumeStatus{Reason: driver.Reason(match[1]), Message: match[2], Namespace: match[3], UID: types.UID(match[4]), Subject: SubjectOf(c)}
+	return VolumeStatus{Reason: driver.Reason(match[1]), Message: match[2], Namespace: match[3], UID: types.UID(match[4]), Request: RequestOf(c)}
 }

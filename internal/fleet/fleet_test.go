@@ -76,7 +76,7 @@ func TestAnInputChangesOnlyWithWhatTagsDependOn(t *testing.T) {
 		input, digest bool
 	}{
 		"another annotation": {func(_ *fixture, m M) { m.Spec.NodeTemplateSpec.Annotations["x"] = "1" }, false, false},
-		"the ledger":         {func(_ *fixture, m M) { m.Annotations[tags.RecordAnnotation] = "{}" }, false, false},
+		"the ledger":         {func(_ *fixture, m M) { m.Annotations[tags.LedgerAnnotation] = "{}" }, false, false},
 		"the user data":      {func(f *fixture, _ M) { f.setSecret("a", driver.UserDataKey, "new") }, false, false},
 		"the providerID":     {func(_ *fixture, m M) { m.Spec.ProviderID = "new" }, true, false},
 		"a pause":            {func(_ *fixture, m M) { m.Annotations[tags.SyncAnnotation] = tags.PausedValue }, true, false},
@@ -156,9 +156,9 @@ func TestLargeLedgersAreSplitOverRequests(t *testing.T) {
 
 func TestARequestCarriesTheGivenLedgerAndThePause(t *testing.T) {
 	m := machine("m", "a", "blue")
-	m.Annotations = map[string]string{tags.RecordAnnotation: "stored", tags.SyncAnnotation: "yes"}
+	m.Annotations = map[string]string{tags.LedgerAnnotation: "stored", tags.SyncAnnotation: "yes"}
 	req := newFixture(t).member(m, "newer").Request()
-	if got := req.Machine; got.Annotations[tags.RecordAnnotation] != "newer" || got.Annotations[tags.SyncAnnotation] != tags.PausedValue ||
+	if got := req.Machine; got.Annotations[tags.LedgerAnnotation] != "newer" || got.Annotations[tags.SyncAnnotation] != tags.PausedValue ||
 		got.Spec.ProviderID != m.Spec.ProviderID || got.Spec.NodeTemplateSpec.Annotations[teamKey] != "blue" {
 		t.Errorf("got %+v", got)
 	}

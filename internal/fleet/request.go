@@ -24,7 +24,7 @@ func (m Member) pool() driver.Pool {
 }
 
 func (m Member) inPool() driver.Member {
-	return driver.Member{Name: m.Machine.Name, UID: string(m.Machine.UID), ProviderID: m.Input.ProviderID, Record: m.Ledger, Paused: m.Input.Paused}
+	return driver.Member{Name: m.Machine.Name, UID: string(m.Machine.UID), ProviderID: m.Input.ProviderID, Ledger: m.Ledger, Paused: m.Input.Paused}
 }
 
 // Request returns the request for this machine alone.
@@ -59,7 +59,7 @@ func Requests(members []Member) (requests []*driver.UpdateMachinesRequest) {
 		}
 		pool, member := &req.Pools[req.pools[key]], m.inPool()
 		pool.Machines = append(pool.Machines, member)
-		req.bytes += len(member.Name) + len(member.UID) + len(member.ProviderID) + len(member.Record)
+		req.bytes += len(member.Name) + len(member.UID) + len(member.ProviderID) + len(member.Ledger)
 	}
 	return requests
 }

@@ -52,14 +52,14 @@ type Volume struct {
 
 // IsAnnotated reports whether a PersistentVolume has a ledger or a status.
 func IsAnnotated(pv *corev1.PersistentVolume) bool {
-	return pv.Annotations[tags.RecordAnnotation] != "" || pv.Annotations[tags.StatusAnnotation] != ""
+	return pv.Annotations[tags.LedgerAnnotation] != "" || pv.Annotations[tags.StatusAnnotation] != ""
 }
 
 // Volume returns a PersistentVolume's Volume, and whether it is in scope. claim is the one with the name in its
 // claimRef, or nil. In scope are the bound volumes if the policy tags volumes, and those that were annotated
 // earlier. Volumes that are being deleted are not, and neither are those of another namespace's sidecar.
 func (s *VolumeScope) Volume(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (v Volume, inScope bool) {
-	v = Volume{Object: pv, Ledger: pv.Annotations[tags.RecordAnnotation], Scope: s}
+	v = Volume{Object: pv, Ledger: pv.Annotations[tags.LedgerAnnotation], Scope: s}
 	bound, ref := isBound(pv, claim), pv.Spec.ClaimRef
 	// The provisioner deletes such a volume before it marks the PersistentVolume as deleted.
 	reclaimed := !bound && ref != nil && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
@@ -148,7 +148,7 @@ func with(entries map[string]string, key, value string) map[string]string {
 // in the scope, the policy is left out of that comparison.
 func (v Volume) Status() (status condition.VolumeStatus, current bool) {
 	status = condition.ParseVolumeStatus(v.Object.Annotations[tags.StatusAnnotation])
-	want := v.NewStatus(status.Reason, status.Message, v.Object.Annotations[tags.RecordAnnotation])
+	want := v.NewStatus(status.Reason, status.Message, v.Object.Annotations[tags.LedgerAnnotation])
 	if v.Scope.Policy == nil {
 		want.Digest.Class = status.Digest.Class
 	}
@@ -160,7 +160,7 @@ func (v Volume) Status() (status condition.VolumeStatus, current bool) {
 func (v Volume) NewStatus(reason driver.Reason, message, stored string) condition.VolumeStatus {
 	return condition.VolumeStatus{
 		Reason: reason, Message: message, Namespace: v.Scope.Namespace, UID: v.Object.UID,
-		Subject: condition.Subject{Digest: v.Digest, Revision: ledger.RevisionOf(stored)},
+		Request: condition.Request{Digest: v.Digest, Revision: ledger.RevisionOf(stored)},
 	}
 }
 

@@ -46,7 +46,7 @@ func (r *Resolver) VolumeAccounts() (accounts []VolumeAccount) {
 // VolumePass takes volumes to the driver.
 type VolumePass struct {
 	// Call is the driver's UpdateVolumes or InspectVolumes.
-	Call     func(context.Context, *driver.UpdateVolumesRequest, func(driver.MachineResult)) error
+	Call     func(context.Context, *driver.UpdateVolumesRequest, func(driver.Result)) error
 	Accounts []VolumeAccount
 	// Policy must not be nil.
 	Policy *tags.Policy
@@ -56,13 +56,13 @@ type VolumePass struct {
 // Run looks for the volumes in one account after another. It reports exactly one result for each volume, besides
 // the notices that are InProgress, even if a call fails or the context ends. foundIn is the zero Account for a
 // volume that was found in none.
-func (p VolumePass) Run(ctx context.Context, volumes []Volume, report func(result driver.MachineResult, foundIn Account)) {
+func (p VolumePass) Run(ctx context.Context, volumes []Volume, report func(result driver.Result, foundIn Account)) {
 	search, left := make(driver.VolumeSearch, len(volumes)), make([]driver.PersistentVolume, len(volumes))
 	for i, v := range volumes {
-		left[i] = driver.PersistentVolume{Name: v.Object.Name, Source: sourceOf(v.Object), Record: v.Ledger, Claim: v.Claim}
+		left[i] = driver.PersistentVolume{Name: v.Object.Name, Source: sourceOf(v.Object), Ledger: v.Ledger, Claim: v.Claim}
 		search.Add(v.Object.Name)
 		if len(p.Accounts) == 0 {
-			search.Found(driver.MachineResult{Machine: v.Object.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
+			search.Found(driver.Result{Subject: v.Object.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
 				Reason: driver.CloudError, Message: "the namespace has no MachineClass, so there are no credentials to reach the volume with",
 			}})
 		}
@@ -76,32 +76,32 @@ func (p VolumePass) Run(ctx context.Context, volumes []Volume, report func(resul
 		for len(unsent) > 0 {
 			req := &driver.UpdateVolumesRequest{Secret: account.Secret, Classes: account.Classes, Policy: p.Policy, DryRun: p.DryRun}
 			req.Volumes, unsent = cutRequest(unsent)
-			p.call(ctx, req, func(result driver.MachineResult) {
+			p.call(ctx, req, func(result driver.Result) {
 				if search.Found(result) {
 					report(result, account.Account)
 				}
 			})
 		}
 	}
-	search.End(func(result driver.MachineResult) { report(result, Account{}) })
+	search.End(func(result driver.Result) { report(result, Account{}) })
 }
 
 // call makes a result of the error for each volume that the driver did not answer for.
-func (p VolumePass) call(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) {
+func (p VolumePass) call(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) {
 	unanswered := make(sets.Set[string], len(req.Volumes))
 	for _, volume := range req.Volumes {
 		unanswered.Insert(volume.Name)
 	}
-	err := p.Call(ctx, req, func(result driver.MachineResult) {
+	err := p.Call(ctx, req, func(result driver.Result) {
 		if !result.InProgress {
-			unanswered.Delete(result.Machine)
+			unanswered.Delete(result.Subject)
 		}
 		report(result)
 	})
 	failure := driver.AsError(cmp.Or(err, errors.New("the driver left this volume out of its answer")))
 	resp := &driver.UpdateMachineResponse{Reason: driver.CloudError, Message: failure.Message, Transient: failure.Code != codes.Unimplemented}
 	for name := range unanswered {
-		report(driver.MachineResult{Machine: name, UpdateMachineResponse: resp})
+		report(driver.Result{Subject: name, UpdateMachineResponse: resp})
 	}
 }
 
@@ -130,7 +130,7 @@ func sizeOf(v driver.PersistentVolume) int {
 	const framing = 32
 	// A source is a plain struct, which always encodes.
 	source, _ := json.Marshal(v.Source)
-	size := framing + len(v.Name) + len(source) + len(v.Record) + len(v.Claim.Namespace) + len(v.Claim.Name)
+	size := framing + len(v.Name) + len(source) + len(v.Ledger) + len(v.Claim.Namespace) + len(v.Claim.Name)
 	for key, value := range v.Claim.Annotations {
 		size += framing + len(key) + len(value)
 	}

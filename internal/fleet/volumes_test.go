@@ -47,7 +47,7 @@ func TestAVolumesStatusIsCurrentOnlyForItsClaimPolicyLedgerAndObject(t *testing.
 		"a variable":           {func(in *input) { in.policy += "variables: {a: b}" }, false},
 		"claimKeys":            {func(in *input) { in.policy = strings.Replace(in.policy, "team", "app", 1) }, false},
 		"an unreadable policy": {func(in *input) { in.policy += "oops" }, false},
-		"the ledger":           {func(in *input) { in.pv.Annotations[tags.RecordAnnotation] = `{"version":2,"revision":5}` }, false},
+		"the ledger":           {func(in *input) { in.pv.Annotations[tags.LedgerAnnotation] = `{"version":2,"revision":5}` }, false},
 		"the object":           {func(in *input) { in.pv.UID = "restored" }, false},
 		"the namespace":        {func(in *input) { in.namespace = "other" }, false},
 		"a bare reason":        {func(in *input) { in.pv.Annotations[tags.StatusAnnotation] = "Synced" }, false},
@@ -61,7 +61,7 @@ func TestAVolumesStatusIsCurrentOnlyForItsClaimPolicyLedgerAndObject(t *testing.
 		// A claim's author chooses parts of the message.
 		message := "a\nb (namespace x, uid y) (revision 9) (tags 00000000-00000000)" + strings.Repeat("c", 5000)
 		stored := volume().NewStatus(driver.Synced, message, ledger).String()
-		in.pv.Annotations = map[string]string{tags.RecordAnnotation: ledger, tags.StatusAnnotation: stored}
+		in.pv.Annotations = map[string]string{tags.LedgerAnnotation: ledger, tags.StatusAnnotation: stored}
 		c.change(&in)
 		status, current := volume().Status()
 		if current != c.current || current && (status.Reason != driver.Synced || !strings.HasPrefix(stored, "Synced: "+status.Message) || len(stored) > 2200) {
@@ -75,16 +75,16 @@ type volumeEcho struct {
 	driver.Driver
 }
 
-func (volumeEcho) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+func (volumeEcho) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	for _, v := range req.Volumes {
-		report(driver.MachineResult{Machine: v.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
+		report(driver.Result{Subject: v.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
 			Reason: driver.Synced, Message: fmt.Sprint(v.Source.CSI.VolumeHandle, " ", v.Claim.Namespace, " ", len(v.Claim.Annotations)),
 		}})
 	}
 	return nil
 }
 
-func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume, accounts ...string) map[string]driver.MachineResult {
+func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume, accounts ...string) map[string]driver.Result {
 	client, err := rpc.InMemory(d)
 	if err != nil {
 		t.Fatal(err)
@@ -96,8 +96,8 @@ func passOver(t *testing.T, d driver.Driver, volumes []fleet.Volume, accounts ..
 			Secret: &corev1.Secret{Data: map[string][]byte{name: []byte("key")}}, Classes: []*v1alpha1.MachineClass{{}},
 		})
 	}
-	results := map[string]driver.MachineResult{}
-	pass.Run(t.Context(), volumes, func(result driver.MachineResult, _ fleet.Account) { results[result.Machine] = result })
+	results := map[string]driver.Result{}
+	pass.Run(t.Context(), volumes, func(result driver.Result, _ fleet.Account) { results[result.Subject] = result })
 	return results
 }
 
@@ -131,12 +131,12 @@ type twoClouds struct {
 	driver.Driver
 }
 
-func (twoClouds) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+func (twoClouds) UpdateVolumes(_ context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	answer := &driver.UpdateMachineResponse{Reason: driver.VolumeNotFound}
 	if req.Secret.Data["other"] != nil {
 		answer = &driver.UpdateMachineResponse{Reason: driver.NotOurs, OtherStorage: true, Message: "in words of its own"}
 	}
-	report(driver.MachineResult{Machine: req.Volumes[0].Name, UpdateMachineResponse: answer})
+	report(driver.Result{Subject: req.Volumes[0].Name, UpdateMachineResponse: answer})
 	return nil
 }
 

@@ -45,7 +45,7 @@ func admit(pool *Pool, t template, entries []tags.Entry) map[string]string {
 		case !legalValue(value) && tags.IsTagKey(key):
 			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses this value in a label; move the entry to the worker's annotations")
 		case !legalValue(value):
-			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseMap(tags.Everywhere, key, value))
+			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseMap(tags.VM, key, value))
 		default:
 			admitted[key] = value
 		}

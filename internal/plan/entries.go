@@ -60,7 +60,7 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 	pool.Entries = append(pool.Entries, diskEntries(p, class, resources)...)
 	if rules.NameKey != "" {
 		pool.Entries = append(pool.Entries, Entry{
-			Source: FromDriver, Kind: tags.Everywhere.String(), Key: rules.NameKey, Value: machineName,
+			Source: FromDriver, Kind: tags.VM.String(), Key: rules.NameKey, Value: machineName,
 			Tag: &Tag{Key: rules.NameKey, Value: machineName}, Outcome: tags.Identity, Why: (&tags.Finding{Code: tags.SetAtCreation}).String(),
 		})
 	}
@@ -168,7 +168,7 @@ func describe(e tags.Entry, rules *tags.Rules) Entry {
 		return entry
 	}
 	entry.On = e.On
-	entry.Partial = e.Kind == tags.Everywhere && len(e.On) < len(rules.MachineKinds())
+	entry.Partial = e.Kind == tags.VM && len(e.On) < len(rules.MachineKinds())
 	if e.Renamed() {
 		entry.Outcome, entry.Why = Renamed, fmt.Sprintf("%s does not allow every character of the %s", rules.Provider, changedParts(e.Key, e.Value, entry.Tag))
 	}

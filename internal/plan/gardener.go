@@ -89,7 +89,7 @@ func generateClass(rules *tags.Rules, shoot, technicalID string, gardeners, user
 		if tags.IsTagKey(label) {
 			continue
 		}
-		e := Entry{Source: tags.FromLabel.String(), Kind: tags.Everywhere.String(), Key: label, Value: users[label]}
+		e := Entry{Source: tags.FromLabel.String(), Kind: tags.VM.String(), Key: label, Value: users[label]}
 		key, value := echo(label, e.Value)
 		switch rival, taken := madeFrom[key]; {
 		case key == "":

@@ -57,7 +57,7 @@ func TestAPlanAndTheResourcesThatFollowItGiveTheSameAnswer(t *testing.T) {
 			t.Errorf("%s: the plan gives %q, want %q", text, got, want)
 		}
 		inCloud := func(kind tags.Kind, own map[string]string) string {
-			actual := p.IdentityTags("m", own)
+			actual := p.ReservedTags("m", own)
 			maps.Copy(actual, p.Tags(kind, own))
 			return r.CheckResource(p, kind, actual)
 		}

@@ -122,7 +122,7 @@ func (o Owner) Conflicts(rules *tags.Rules, policy *tags.Policy) []Problem {
 func contradicted(p *tags.Plan, e tags.Entry) *tags.Entry {
 	for _, kind := range p.Kinds {
 		enforced := p.Enforced(kind, e.CloudKey)
-		if (e.Kind == kind || e.Kind == tags.Everywhere) && enforced != nil && !p.Rules.SameTag(*enforced, e) {
+		if (e.Kind == kind || e.Kind == tags.VM) && enforced != nil && !p.Rules.SameTag(*enforced, e) {
 			return enforced
 		}
 	}

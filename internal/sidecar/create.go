@@ -34,8 +34,8 @@ func (d annotatingDriver) CreateMachine(ctx context.Context, req *mcm.CreateMach
 		return nil, err
 	}
 	annotations := map[string]string{}
-	if update.Reason == driver.RecordNeeded {
-		annotations[tags.RecordAnnotation] = update.Record
+	if update.Reason == driver.LedgerNeeded {
+		annotations[tags.LedgerAnnotation] = update.Ledger
 	}
 	template := req.Machine.Spec.NodeTemplateSpec
 	initial, _ := nodetemplate.InitialTaints(template.Annotations[tags.InitialTaintsAnnotation], template.Spec.Taints)

@@ -108,7 +108,7 @@ func keepForVolumeTags(obj any) (any, error) {
 	}
 	switch object := obj.(type) {
 	case *corev1.PersistentVolume:
-		trim(&object.ObjectMeta, func(key string) bool { return key == tags.RecordAnnotation || key == tags.StatusAnnotation })
+		trim(&object.ObjectMeta, func(key string) bool { return key == tags.LedgerAnnotation || key == tags.StatusAnnotation })
 		if object.Spec.Capacity, object.Spec.NodeAffinity = nil, nil; object.Spec.CSI != nil {
 			object.Spec.CSI.VolumeAttributes = nil
 		}

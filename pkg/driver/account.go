@@ -84,7 +84,7 @@ type Kind string
 
 // The kinds. A VM's network tags count as a resource of their own, whose tags have empty values.
 const (
-	VM          Kind = "VM"
+	Instance    Kind = "VM"
 	Disk        Kind = "disk"
 	NIC         Kind = "NIC"
 	Volume      Kind = "volume"

@@ -2,7 +2,7 @@
 // The interface is MCM's six calls plus the calls that update tags.
 //
 // A pass is one round of reading the resources of some machines, comparing their tags with the requested ones and
-// writing the differences. A record is a machine's ledger.Ledger in its stored form.
+// writing the differences. A ledger is passed in its stored form. The gRPC API calls it a record.
 package driver
 
 import (
@@ -28,7 +28,7 @@ type Driver interface {
 	// UpdateMachine reconciles the requested tags onto a machine's VM, disks and NICs.
 	//
 	// If the Machine's ledger lacks a requested value, or the Machine has no providerID, the cloud is not called: the
-	// caller stores the returned Record and calls again. Problems with tags or with the cloud are reported in the
+	// caller stores the returned Ledger and calls again. Problems with tags or with the cloud are reported in the
 	// response. An error means that the request itself is wrong or did not reach the driver.
 	UpdateMachine(context.Context, *UpdateMachineRequest) (*UpdateMachineResponse, error)
 }
@@ -40,7 +40,7 @@ type FleetDriver interface {
 	// UpdateMachines is UpdateMachine for machines that share their credentials. It passes each machine's
 	// result to report as soon as there is one, never concurrently. A class or Secret that cannot be used is a
 	// result too. Ending the context stops the writes that have not been sent.
-	UpdateMachines(ctx context.Context, req *UpdateMachinesRequest, report func(MachineResult)) error
+	UpdateMachines(ctx context.Context, req *UpdateMachinesRequest, report func(Result)) error
 }
 
 // UpdateMachineRequest asks for one machine's tags to be reconciled.
@@ -52,8 +52,8 @@ type UpdateMachineRequest struct {
 	Policy *tags.Policy
 	// DryRun compares and writes nothing.
 	DryRun bool
-	// RecordOnly asks only whether a Record must be stored first. The answer is RecordNeeded or Pending.
-	RecordOnly bool
+	// LedgerOnly asks only whether a Ledger must be stored first. The answer is LedgerNeeded or Pending.
+	LedgerOnly bool
 	// Contended lists cloud keys that another writer keeps reverting. They are compared but not written.
 	Contended []string
 }
@@ -79,8 +79,8 @@ type Pool struct {
 // Member is one machine of a Pool. Its name is unique in the request.
 type Member struct {
 	Name, UID, ProviderID string
-	// Record is the machine's ledger.
-	Record string
+	// Ledger is the machine's ledger.
+	Ledger string
 	// Paused says that the Machine is paused by an annotation of its own.
 	Paused bool
 }
@@ -92,7 +92,7 @@ func (p *Pool) Machine(member Member) *v1alpha1.Machine {
 	if p.MachineClass != nil {
 		m.Namespace = p.MachineClass.Namespace
 	}
-	m.Annotations = map[string]string{tags.RecordAnnotation: member.Record}
+	m.Annotations = map[string]string{tags.LedgerAnnotation: member.Ledger}
 	if member.Paused {
 		m.Annotations[tags.SyncAnnotation] = tags.PausedValue
 	}
@@ -109,9 +109,10 @@ func Unusable(class *v1alpha1.MachineClass, rejection error) *UpdateMachineRespo
 	return &UpdateMachineResponse{Reason: CloudError, Message: message}
 }
 
-// MachineResult is the response for one machine of a pass.
-type MachineResult struct {
-	Machine string
+// Result is the response for one subject of a pass.
+type Result struct {
+	// Subject is the name of the Machine or the PersistentVolume.
+	Subject string
 	// InProgress says that this is not yet the machine's result: a difference was found and is about to be written.
 	InProgress bool
 	*UpdateMachineResponse
@@ -124,11 +125,11 @@ type UpdateMachineResponse struct {
 	Reason Reason
 	// Message is for the condition. It is stable while nothing changes.
 	Message string
-	// Record, if not empty, is the machine's new ledger, to be stored and sent with the next request.
-	Record string
-	// RecordCanWait says that Record only notes progress. The caller may keep it in memory instead of storing
+	// Ledger, if not empty, is the machine's new ledger, to be stored and sent with the next request.
+	Ledger string
+	// LedgerCanWait says that Ledger only notes progress. The caller may keep it in memory instead of storing
 	// it, since losing it costs no more than a repeated request.
-	RecordCanWait bool
+	LedgerCanWait bool
 	// Differs says that some resource is known not to have its tags. With VMNotFound it says that the cloud shows the
 	// VM as terminated, as opposed to a new VM that is not visible yet.
 	Differs bool

@@ -10,8 +10,8 @@ import (
 // Inspector is a driver that can show the tags on each resource. Its calls write nothing. Each result has an
 // Inspection, unless the class or Secret cannot be used or the volume belongs to another storage driver.
 type Inspector interface {
-	InspectMachines(ctx context.Context, req *UpdateMachinesRequest, report func(MachineResult)) error
-	InspectVolumes(ctx context.Context, req *UpdateVolumesRequest, report func(MachineResult)) error
+	InspectMachines(ctx context.Context, req *UpdateMachinesRequest, report func(Result)) error
+	InspectVolumes(ctx context.Context, req *UpdateVolumesRequest, report func(Result)) error
 }
 
 // Inspection is the wanted and the actual tags of a machine or a volume.

@@ -5,8 +5,8 @@ type Reason string
 
 // The reasons. All after Pending mean that the tags are not as requested.
 const (
-	// RecordNeeded is never shown: it asks the caller to store the Record and call again.
-	RecordNeeded     Reason = "RecordNeeded"
+	// LedgerNeeded is never shown: it asks the caller to store the Ledger and call again.
+	LedgerNeeded     Reason = "RecordNeeded"
 	Synced           Reason = "Synced"
 	Pending          Reason = "Pending"
 	InvalidTag       Reason = "InvalidTag"

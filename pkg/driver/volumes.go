@@ -12,8 +12,8 @@ import (
 
 // VolumeDriver is a driver that can also tag persistent volumes.
 type VolumeDriver interface {
-	// UpdateVolumes is UpdateMachines for volumes. A result's Machine is the name of the PersistentVolume.
-	UpdateVolumes(ctx context.Context, req *UpdateVolumesRequest, report func(MachineResult)) error
+	// UpdateVolumes is UpdateMachines for volumes.
+	UpdateVolumes(ctx context.Context, req *UpdateVolumesRequest, report func(Result)) error
 }
 
 // UpdateVolumesRequest asks for the tags of persistent volumes to be reconciled.
@@ -32,8 +32,8 @@ type UpdateVolumesRequest struct {
 type PersistentVolume struct {
 	Name   string
 	Source *corev1.PersistentVolumeSource
-	// Record is the volume's ledger.
-	Record string
+	// Ledger is the volume's ledger.
+	Ledger string
 	Claim  tags.VolumeClaim
 }
 

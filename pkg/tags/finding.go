@@ -152,7 +152,7 @@ func (f *Finding) rivalText() string {
 		return fmt.Sprintf("it collides with %s, which wins the key %s; remove one", f.Rival.Name(), Quote(f.Rival.CloudKey))
 	}
 	text := "the operator's policy enforces " + Quote(f.Rival.CloudKey+"="+f.Rival.CloudValue)
-	if f.Rival.Kind != Everywhere {
+	if f.Rival.Kind != VM {
 		text += " on each " + f.Rival.Kind.String()
 	}
 	return text

@@ -5,19 +5,19 @@ import "cmp"
 // Kind says which resources a tag is for, or what a resource is.
 type Kind string
 
-// The kinds. A tag of the kind Everywhere, which users call vm, is for the VM and its own disks and NICs.
+// The kinds. A tag of the kind VM is for the VM and its own disks and NICs.
 const (
-	Everywhere Kind = ""
-	Instance   Kind = "instance"
-	Disk       Kind = "disk"
-	NIC        Kind = "nic"
-	Volume     Kind = "volume"
+	VM       Kind = ""
+	Instance Kind = "instance"
+	Disk     Kind = "disk"
+	NIC      Kind = "nic"
+	Volume   Kind = "volume"
 	// Network is a VM's set of network tags.
 	Network Kind = "network"
 )
 
 // Kinds are the kinds that a tag with a value can have.
-var Kinds = []Kind{Everywhere, Instance, Disk, NIC, Volume}
+var Kinds = []Kind{VM, Instance, Disk, NIC, Volume}
 
 // String returns the word that users write.
 func (k Kind) String() string {
@@ -42,7 +42,7 @@ func (k Kind) MapAnnotation() string {
 
 // Reaches reports whether a tag of this kind is for a kind of resource.
 func (k Kind) Reaches(resource Kind) bool {
-	return k == Everywhere || k == resource
+	return k == VM || k == resource
 }
 
 // MachineKinds returns the kinds of a machine's resources that carry tags on this cloud.

@@ -74,7 +74,7 @@ func (l Launch) leavesOut(key, value string, network bool) bool {
 // slots in this order: enforced tags, required ones, the class's reserved keys, its other keys, the pool's, the
 // defaults. own has the same meaning as in Plan.Tags.
 func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
-	rules, reserved := l.plan.Rules, l.plan.IdentityTags(l.machine, own)
+	rules, reserved := l.plan.Rules, l.plan.ReservedTags(l.machine, own)
 	tags := maps.Clone(reserved)
 	maps.DeleteFunc(tags, func(key, _ string) bool { return key != rules.NameKey && (rules.FindsVM == nil || !rules.FindsVM(key)) })
 	add := func(key, value string) {
@@ -112,12 +112,12 @@ func (l Launch) Tags(kind Kind, own map[string]string) map[string]string {
 			add(key, want[key])
 		}
 	}
-	addOfBase(ByPolicy)
+	addOfBase(ByDefault)
 	return tags
 }
 
-// IdentityTags returns the name and the class's reserved tags for a resource of the named machine. They are set at launch only.
-func (p *Plan) IdentityTags(machine string, own map[string]string) map[string]string {
+// ReservedTags returns the name and the class's reserved tags for a resource of the named machine. They are set at launch only.
+func (p *Plan) ReservedTags(machine string, own map[string]string) map[string]string {
 	rules, tags := p.Rules, map[string]string{}
 	if rules.NameKey != "" {
 		tags[rules.NameKey] = machine

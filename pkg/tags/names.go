@@ -31,8 +31,8 @@ const (
 	SyncAnnotation = "provider.gardener.cloud/tag-sync"
 	// PausedValue is the only valid value of SyncAnnotation.
 	PausedValue = "paused"
-	// RecordAnnotation holds the Ledger of a Machine or a PersistentVolume.
-	RecordAnnotation = "provider.gardener.cloud/owned-tags"
+	// LedgerAnnotation holds the Ledger of a Machine or a PersistentVolume.
+	LedgerAnnotation = "provider.gardener.cloud/owned-tags"
 	// StatusAnnotation holds the outcome for a PersistentVolume. It starts with the reason.
 	StatusAnnotation = "provider.gardener.cloud/tag-status"
 	// PoolLabel is the nodeTemplate label whose value a policy can use as ${pool}.
@@ -82,7 +82,7 @@ const ourDomain = "provider.gardener.cloud"
 
 // otherKeys are the keys in our domain that ask for nothing: the driver sets them, or a Node registers with them.
 var otherKeys = []string{
-	RecordAnnotation, StatusAnnotation,
+	LedgerAnnotation, StatusAnnotation,
 	ourDomain + "/capacity-type", ourDomain + "/zone-id",
 	ourDomain + "/uninitialized", ourDomain + "/created-with-taints", ourDomain + "/initial-taints-applied",
 }
@@ -126,7 +126,7 @@ func (s Source) author() Author {
 	case FromClass:
 		return ByClass
 	case FromDefaults:
-		return ByPolicy
+		return ByDefault
 	}
 	return ByPool
 }

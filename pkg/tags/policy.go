@@ -48,7 +48,7 @@ type KindTags struct {
 
 // Of returns the field for a kind, or nil for Network.
 func (k *KindTags) Of(kind Kind) *map[string]string {
-	return map[Kind]*map[string]string{Everywhere: &k.VM, Instance: &k.Instance, Disk: &k.Disk, NIC: &k.NIC, Volume: &k.Volume}[kind]
+	return map[Kind]*map[string]string{VM: &k.VM, Instance: &k.Instance, Disk: &k.Disk, NIC: &k.NIC, Volume: &k.Volume}[kind]
 }
 
 // Marshal returns the policy as YAML.

@@ -84,7 +84,7 @@ func cutPrefix(key string) (name string, kind Kind, ok bool) {
 			return name, prefix.kind, true
 		}
 	}
-	return "", Everywhere, false
+	return "", VM, false
 }
 
 func readKeys(source Source, values map[string]string) []Entry {

@@ -18,7 +18,7 @@ func (p *Plan) resolve() {
 	slices.SortStableFunc(order, func(a, b *Entry) int {
 		return cmp.Or(
 			cmp.Compare(a.Source.rank(), b.Source.rank()),
-			falseFirst(a.Kind == Everywhere, b.Kind == Everywhere),
+			falseFirst(a.Kind == VM, b.Kind == VM),
 			cmp.Compare(a.Source, b.Source),
 			falseFirst(a.Outcome == Refused, b.Outcome == Refused),
 			falseFirst(a.Key != a.CloudKey, b.Key != b.CloudKey),
@@ -48,7 +48,7 @@ func (p *Plan) resolve() {
 // kinds and contradicts an enforced tag on another, that denial is returned as an entry of its own.
 func (p *Plan) assignKinds(e *Entry) (denial *Entry) {
 	key, kinds := p.Rules.Fold(e.CloudKey), []Kind{e.Kind}
-	if e.Kind == Everywhere {
+	if e.Kind == VM {
 		kinds = p.Kinds
 	}
 	var loss *Entry

@@ -27,8 +27,8 @@ type Rules struct {
 	MapKey, MapValue func(string) string
 	// CheckCharacters says why the cloud would refuse the characters of a tag.
 	CheckCharacters func(key, value string) error
-	// Identity reports the keys that MCM, the cloud, CSI or CNI use to find a resource or to control its behaviour.
-	Identity func(key string) bool
+	// ReservedKey reports the keys that MCM, the cloud, CSI or CNI use to find a resource or to control its behaviour.
+	ReservedKey func(key string) bool
 	// FindsVM reports those of them by which MCM or Kubernetes finds a VM. No other tag takes their slots at launch.
 	FindsVM func(key string) bool
 	// Uncounted reports the keys that do not count towards MaxTags.
@@ -103,7 +103,7 @@ func (r *Rules) Takes(key, value string) bool {
 
 // Reserved reports whether a key identifies a resource or controls its behaviour.
 func (r *Rules) Reserved(key string) bool {
-	return r.Identity != nil && r.Identity(key)
+	return r.ReservedKey != nil && r.ReservedKey(key)
 }
 
 // isEcho reports whether a class's key is Gardener's copy of a tag label. It looks only at the prefix and not at the

@@ -131,7 +131,7 @@ func withOurPrefix(inHost []string, purelyOurs bool, name string) string {
 			return spell(kind) + name
 		}
 	}
-	return spell(Everywhere) + name
+	return spell(VM) + name
 }
 
 func isTagWord(word string) bool {

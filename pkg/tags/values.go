@@ -29,17 +29,17 @@ const (
 	ByClass Author = "class"
 	// ByClassDisk is the class's entry for one disk. Its values are corrected but never removed.
 	ByClassDisk Author = "classDisk"
-	// ByPolicy is one of the policy's defaults, and ByEnforced one of its enforced tags.
-	ByPolicy   Author = "policy"
+	// ByDefault is one of the policy's defaults, and ByEnforced one of its enforced tags.
+	ByDefault  Author = "policy"
 	ByEnforced Author = "enforced"
 )
 
 // Authors lists them all, the weakest first.
-var Authors = []Author{ByPolicy, ByClass, ByPool, ByEnforced, ByClassDisk}
+var Authors = []Author{ByDefault, ByClass, ByPool, ByEnforced, ByClassDisk}
 
 // IsPolicy reports whether the author is the operator's policy.
 func (a Author) IsPolicy() bool {
-	return a == ByPolicy || a == ByEnforced
+	return a == ByDefault || a == ByEnforced
 }
 
 // Compare orders authors, the weakest first.

@@ -60,7 +60,7 @@ func (c *caller) measurePasses(ctx context.Context) error {
 	}
 	// The sidecar, too, stores the ledgers before the pass. That needs no cloud.
 	if err := c.serve(ctx, func(client *rpc.Client, _ *stack.Process) error {
-		return c.pass(ctx, client, driver.RecordNeeded)
+		return c.pass(ctx, client, driver.LedgerNeeded)
 	}); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (c *caller) serve(ctx context.Context, use func(*rpc.Client, *stack.Process
 	}
 	defer client.Close()
 	ping := c.members[0].Request()
-	ping.RecordOnly = true
+	ping.LedgerOnly = true
 	if err := stack.Wait(ctx, func() error {
 		_, err := client.UpdateMachine(ctx, ping)
 		return err
@@ -168,11 +168,11 @@ func (c *caller) pass(ctx context.Context, client *rpc.Client, want driver.Reaso
 	var requests errgroup.Group
 	for _, req := range fleet.Requests(c.members) {
 		requests.Go(func() error {
-			return client.UpdateMachines(ctx, req, func(result driver.MachineResult) {
+			return client.UpdateMachines(ctx, req, func(result driver.Result) {
 				mu.Lock()
 				defer mu.Unlock()
 				if !result.InProgress {
-					results[result.Machine] = result.UpdateMachineResponse
+					results[result.Subject] = result.UpdateMachineResponse
 				}
 			})
 		})
@@ -185,7 +185,7 @@ func (c *caller) pass(ctx context.Context, client *rpc.Client, want driver.Reaso
 		if result == nil || result.Reason != want {
 			return fmt.Errorf("%s got %+v, want %s", m.Machine.Name, result, want)
 		}
-		c.members[i].Ledger = cmp.Or(result.Record, m.Ledger)
+		c.members[i].Ledger = cmp.Or(result.Ledger, m.Ledger)
 	}
 	return nil
 }

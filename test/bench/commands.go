@@ -147,7 +147,7 @@ func (t *trial) addNamespace(ctx context.Context, namespace string) error {
 	var updates errgroup.Group
 	for _, machine := range machines {
 		updates.Go(func() error {
-			subject := condition.Subject{Digest: stack.Digest(machine.Spec.NodeTemplateSpec, shoot.Account.Spec(namespace, classTags()))}
+			subject := condition.Request{Digest: stack.Digest(machine.Spec.NodeTemplateSpec, shoot.Account.Spec(namespace, classTags()))}
 			machine.Status.Conditions = []corev1.NodeCondition{condition.New(driver.Synced, "all resources have their tags", subject)}
 			_, err := shoot.Machines.MachineV1alpha1().Machines(namespace).UpdateStatus(ctx, machine, metav1.UpdateOptions{})
 			return err

@@ -98,8 +98,8 @@ func (m *controller) create(ctx context.Context, machine *v1alpha1.Machine) erro
 		if err != nil {
 			return err
 		}
-		if update.Reason == driver.RecordNeeded {
-			metav1.SetMetaDataAnnotation(&machine.ObjectMeta, tags.RecordAnnotation, update.Record)
+		if update.Reason == driver.LedgerNeeded {
+			metav1.SetMetaDataAnnotation(&machine.ObjectMeta, tags.LedgerAnnotation, update.Ledger)
 		}
 	}
 	created, err := m.client.CreateMachine(ctx, &mcm.CreateMachineRequest{Machine: machine, MachineClass: m.class, Secret: m.secret})

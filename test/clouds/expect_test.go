@@ -113,7 +113,7 @@ func (c *cluster) wantStill(reason driver.Reason) {
 	c.want(got, reason)
 	for name, resp := range got {
 		changed := slices.ContainsFunc(resp.Changes, func(change driver.TagChange) bool { return !change.Held })
-		if resp.Record != "" || changed || len(resp.Released)+c.writes() > 0 {
+		if resp.Ledger != "" || changed || len(resp.Released)+c.writes() > 0 {
 			c.t.Fatalf("after %d writes, %s got %+v", c.writes(), name, resp)
 		}
 	}

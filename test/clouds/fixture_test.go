@@ -140,7 +140,7 @@ func (c *cluster) restart(allowNetworkTags ...string) {
 	}[c.name]())
 	c.client = c.connect(c.router)
 	for i, m := range c.pool.Machines {
-		c.pool.Machines[i].Record = c.stored[m.Name]
+		c.pool.Machines[i].Ledger = c.stored[m.Name]
 	}
 }
 
@@ -195,9 +195,9 @@ func (c *cluster) pass(chosen func(name string) bool) results {
 		return nil
 	}
 	reported := 0
-	err := c.client.UpdateMachines(c.t.Context(), &driver.UpdateMachinesRequest{Secret: c.secret, Policy: c.policy, Pools: []driver.Pool{pool}}, func(r driver.MachineResult) {
+	err := c.client.UpdateMachines(c.t.Context(), &driver.UpdateMachinesRequest{Secret: c.secret, Policy: c.policy, Pools: []driver.Pool{pool}}, func(r driver.Result) {
 		if !r.InProgress {
-			got[r.Machine] = r.UpdateMachineResponse
+			got[r.Subject] = r.UpdateMachineResponse
 			reported++
 		}
 	})
@@ -211,10 +211,10 @@ func everyMachine(string) bool { return true }
 
 func (c *cluster) keep(got results) {
 	for i, m := range c.pool.Machines {
-		if resp := got[m.Name]; resp != nil && resp.Record != "" {
-			c.pool.Machines[i].Record = resp.Record
-			if !resp.RecordCanWait {
-				c.stored[m.Name] = resp.Record
+		if resp := got[m.Name]; resp != nil && resp.Ledger != "" {
+			c.pool.Machines[i].Ledger = resp.Ledger
+			if !resp.LedgerCanWait {
+				c.stored[m.Name] = resp.Ledger
 			}
 		}
 	}
@@ -243,7 +243,7 @@ func (c *cluster) repeat(again func(*driver.UpdateMachineResponse) bool, keep fu
 }
 
 func needsRecord(resp *driver.UpdateMachineResponse) bool {
-	return resp.Reason == driver.RecordNeeded
+	return resp.Reason == driver.LedgerNeeded
 }
 
 // try stores the ledgers that the driver asks for, and retries nothing.
@@ -285,7 +285,7 @@ func (c *cluster) establish(pool kv) {
 func (c *cluster) declare() {
 	c.t.Helper()
 	got := c.pass(everyMachine)
-	c.want(got, driver.RecordNeeded)
+	c.want(got, driver.LedgerNeeded)
 	c.keep(got)
 }
 
@@ -295,7 +295,7 @@ type watched struct {
 	cancelled, ended chan struct{}
 }
 
-func (w watched) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (w watched) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	defer close(w.ended)
 	context.AfterFunc(ctx, func() { close(w.cancelled) })
 	return w.FleetDriver.UpdateMachines(ctx, req, report)
@@ -308,7 +308,7 @@ func (c *cluster) startPass() (cancel func(), ended <-chan struct{}) {
 	pool.Machines = slices.Clone(pool.Machines)
 	client, req := c.connect(w), &driver.UpdateMachinesRequest{Secret: c.secret, Pools: []driver.Pool{pool}}
 	ctx, stop := context.WithCancel(c.t.Context())
-	go func() { _ = client.UpdateMachines(ctx, req, func(driver.MachineResult) {}) }()
+	go func() { _ = client.UpdateMachines(ctx, req, func(driver.Result) {}) }()
 	return func() {
 		stop()
 		<-w.cancelled

@@ -138,11 +138,11 @@ func (b broken) UpdateMachine(ctx context.Context, req *driver.UpdateMachineRequ
 	b.spoilRequest(req)
 	resp, err := b.FleetDriver.UpdateMachine(ctx, req)
 	for err == nil && needsRecord(resp) && b.skipsRecord(resp) {
-		req.Machine.Annotations[tags.RecordAnnotation] = resp.Record
+		req.Machine.Annotations[tags.LedgerAnnotation] = resp.Ledger
 		resp, err = b.FleetDriver.UpdateMachine(ctx, req)
 	}
 	if err == nil {
-		b.spoilResponse(resp, req.Machine.Annotations[tags.RecordAnnotation])
+		b.spoilResponse(resp, req.Machine.Annotations[tags.LedgerAnnotation])
 	}
 	return resp, err
 }
@@ -154,16 +154,16 @@ func (b broken) skipsRecord(resp *driver.UpdateMachineResponse) bool {
 
 func (b broken) spoilRequest(req *driver.UpdateMachineRequest) {
 	own, pool := req.Machine.Annotations, req.Machine.Spec.NodeTemplateSpec.Annotations
-	owned, _ := ledger.Parse(own[tags.RecordAnnotation])
+	owned, _ := ledger.Parse(own[tags.LedgerAnnotation])
 	switch b.flaw {
 	case "never removes":
 		maps.DeleteFunc(owned.Tags, func(key string, _ *ledger.Entry) bool { return pool[tags.VMDomainPrefix+key] == "" })
-		own[tags.RecordAnnotation] = owned.String()
+		own[tags.LedgerAnnotation] = owned.String()
 	case "removes by key":
-		own[tags.RecordAnnotation] = `{"vm":["conformance-a"]}`
+		own[tags.LedgerAnnotation] = `{"vm":["conformance-a"]}`
 	case "discards format 1":
 		if owned.Revision == 0 {
-			delete(own, tags.RecordAnnotation)
+			delete(own, tags.LedgerAnnotation)
 		}
 	case "trusts its ledger":
 		claim := owned.Tags["conformance-a"]
@@ -192,8 +192,8 @@ func (b broken) spoilRequest(req *driver.UpdateMachineRequest) {
 }
 
 func (b broken) spoilResponse(resp *driver.UpdateMachineResponse, record string) {
-	if resp.Record != "" {
-		record = resp.Record
+	if resp.Ledger != "" {
+		record = resp.Ledger
 	}
 	owned, _ := ledger.Parse(record)
 	switch b.flaw {
@@ -209,19 +209,19 @@ func (b broken) spoilResponse(resp *driver.UpdateMachineResponse, record string)
 		}
 	case "keeps one revision":
 		owned.Revision = 1
-		resp.Record = owned.String()
+		resp.Ledger = owned.String()
 	case "never rests":
 		owned.Revision++
-		resp.Record = owned.String()
+		resp.Ledger = owned.String()
 	case "trims at once":
 		maps.DeleteFunc(owned.Tags, func(_ string, claim *ledger.Entry) bool {
 			return !slices.ContainsFunc(claim.Values, func(v ledger.Value) bool { return !v.Gone })
 		})
-		resp.Record = owned.String()
+		resp.Ledger = owned.String()
 	}
 }
 
-func (b broken) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (b broken) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	switch last := &req.Pools[len(req.Pools)-1]; {
 	case b.flaw == "passes over a Machine's pause":
 		last.Machines[0].Paused = false
@@ -230,7 +230,7 @@ func (b broken) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRe
 	case b.flaw == "fails all pools for one" && len(req.Pools) > 1:
 		return driver.Errorf(codes.InvalidArgument, "one pool is bad")
 	}
-	return b.FleetDriver.UpdateMachines(ctx, req, func(r driver.MachineResult) {
+	return b.FleetDriver.UpdateMachines(ctx, req, func(r driver.Result) {
 		switch {
 		case b.flaw == "answers twice":
 			report(r)

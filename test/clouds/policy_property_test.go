@@ -67,7 +67,7 @@ func (o *owner) editPolicy() {
 func (o *owner) editPool() {
 	o.pool.Labels, o.pool.Annotations = kv{}, kv{}
 	for range o.IntN(5) {
-		kind, value := oneOf(o.Rand, tags.Everywhere, tags.Instance, tags.Disk, tags.NIC), oneOf(o.Rand, "mine", "1", "", strings.Repeat("x", 300))
+		kind, value := oneOf(o.Rand, tags.VM, tags.Instance, tags.Disk, tags.NIC), oneOf(o.Rand, "mine", "1", "", strings.Repeat("x", 300))
 		switch o.IntN(3) {
 		case 0:
 			o.pool.Labels[kind.PathPrefix()+o.anyKey()] = value
@@ -108,7 +108,7 @@ func (o *owner) hold() {
 // pool has dropped are other writers', and those may fill a resource.
 func (o *owner) editLedger() {
 	m := &o.pool.Machines[o.IntN(len(o.pool.Machines))]
-	owned, _ := ledger.Parse(m.Record)
+	owned, _ := ledger.Parse(m.Ledger)
 	for _, key := range []string{"corp_id", o.respell("corp_id"), "corp_new", "cost_center", "back_up"} {
 		owned.Tags[key] = &ledger.Entry{
 			AnyValue: o.IntN(2) == 0, Recheck: oneOf(o.Rand, tags.Kinds, nil), New: o.IntN(2) == 0, Inherited: o.IntN(2) == 0, Reverts: oneOf(o.Rand, 0, 7, 1<<40),
@@ -121,7 +121,7 @@ func (o *owner) editLedger() {
 		}
 	}
 	text, _ := json.Marshal(owned)
-	m.Record, o.stored[m.Name] = string(text), string(text)
+	m.Ledger, o.stored[m.Name] = string(text), string(text)
 }
 
 // grow checks that MCM finds the new VM, which it does by its identity tags.

@@ -73,7 +73,7 @@ func (pv *persistentVolume) forgeLedger(claimed kv, by tags.Author) {
 	for key, value := range claimed {
 		owned.Tags[key] = &ledger.Entry{AnyValue: true, New: true, Values: []ledger.Value{{Text: value, Kind: tags.Volume, By: by, Dropped: true}}}
 	}
-	pv.Record = owned.String()
+	pv.Ledger = owned.String()
 }
 
 // passOver makes one UpdateVolumes call, and keeps the ledgers.
@@ -83,9 +83,9 @@ func (s *storage) passOver(volumes ...*persistentVolume) results {
 	for _, pv := range volumes {
 		req.Volumes = append(req.Volumes, pv.PersistentVolume)
 	}
-	err := s.client.UpdateVolumes(s.t.Context(), req, func(r driver.MachineResult) {
+	err := s.client.UpdateVolumes(s.t.Context(), req, func(r driver.Result) {
 		if !r.InProgress {
-			got[r.Machine] = r.UpdateMachineResponse
+			got[r.Subject] = r.UpdateMachineResponse
 			reported++
 		}
 	})
@@ -93,8 +93,8 @@ func (s *storage) passOver(volumes ...*persistentVolume) results {
 		s.t.Fatalf("%d results for %d of %d volumes: %v", reported, len(got), len(volumes), err)
 	}
 	for _, pv := range volumes {
-		if record := got[pv.Name].Record; record != "" {
-			pv.Record = record
+		if record := got[pv.Name].Ledger; record != "" {
+			pv.Ledger = record
 		}
 	}
 	return got
@@ -146,7 +146,7 @@ func TestTheLifeOfAVolume(t *testing.T) {
 		}
 
 		// No tag is written before its ledger is stored, and no ledger is asked for before the marks are seen.
-		s.want(s.passOver(s.volumes...), driver.RecordNeeded)
+		s.want(s.passOver(s.volumes...), driver.LedgerNeeded)
 		if counts := s.World().Counts(); counts.Of(sim.Read) == 0 || s.writes() > 0 {
 			t.Fatalf("the first pass made the calls %v", counts.Calls)
 		}
@@ -171,7 +171,7 @@ func TestTheLifeOfAVolume(t *testing.T) {
 
 		moving.ask(kv{"team": "blue", "app-tier": "db"})
 		s.World().ResetCounts()
-		if s.want(s.passOver(moving), driver.RecordNeeded); s.World().Counts().Of() > 0 {
+		if s.want(s.passOver(moving), driver.LedgerNeeded); s.World().Counts().Of() > 0 {
 			t.Fatalf("a volume with a ledger needed %v to ask for the next", s.World().Counts().Calls)
 		}
 		s.want(s.sync(), driver.Synced)
@@ -187,8 +187,8 @@ func TestTheLifeOfAVolume(t *testing.T) {
 		s.clock.SetTime(s.clock.Now().Add(sweepPeriod))
 		s.want(s.sync(), driver.Synced)
 		for _, pv := range s.volumes {
-			if owned, err := ledger.Parse(pv.Record); err != nil || len(owned.Tags) > 0 || !maps.Equal(s.tagsOf(pv), born[pv]) {
-				t.Errorf("under an empty policy %s has %v and the ledger %s, and was born with %v", pv.Name, s.tagsOf(pv), pv.Record, born[pv])
+			if owned, err := ledger.Parse(pv.Ledger); err != nil || len(owned.Tags) > 0 || !maps.Equal(s.tagsOf(pv), born[pv]) {
+				t.Errorf("under an empty policy %s has %v and the ledger %s, and was born with %v", pv.Name, s.tagsOf(pv), pv.Ledger, born[pv])
 			}
 		}
 	})
@@ -240,7 +240,7 @@ func TestAForgedPersistentVolumeReachesNothing(t *testing.T) {
 			got := s.sync()
 			s.want(got, driver.NotOurs)
 			for name, resp := range got {
-				if text := fmt.Sprintf("%+v", resp); strings.Contains(text, "confidential") || resp.Record != "" || s.writes() > 0 {
+				if text := fmt.Sprintf("%+v", resp); strings.Contains(text, "confidential") || resp.Ledger != "" || s.writes() > 0 {
 					t.Fatalf("after %d writes, %s got %s", s.writes(), name, text)
 				}
 			}
@@ -293,14 +293,14 @@ func TestAForgedLedgerRemovesNoReservedEnforcedOrIgnoredKey(t *testing.T) {
 		s.want(s.sync(), driver.Synced)
 		before := s.marks(pv)
 		s.World().ResetCounts()
-		for _, by := range []tags.Author{tags.ByPool, tags.ByClass, tags.ByPolicy, tags.ByEnforced} {
+		for _, by := range []tags.Author{tags.ByPool, tags.ByClass, tags.ByDefault, tags.ByEnforced} {
 			pv.forgeLedger(before, by)
 			s.want(s.sync(), driver.Synced)
 			s.wantOn(pv, before)
 		}
 
 		// An unreadable ledger does not keep an enforced tag off either.
-		pv.Record = "{"
+		pv.Ledger = "{"
 		s.World().EditTags(pv.id, func(have kv) { have["cost"] = "0" })
 		s.want(s.sync(), driver.InvalidTag, "PersistentVolume annotation")
 		s.wantOn(pv, before)
@@ -316,7 +316,7 @@ func TestAPausedOrUnreadablePolicyWritesToNoVolume(t *testing.T) {
 		s.World().ResetCounts()
 		for policy, reason := range map[string]driver.Reason{volumePolicy + "paused: true": driver.Paused, "paused: true": driver.Paused, "enforcd: {}": driver.PolicyInvalid} {
 			s.policy = policyfile.Read(policy)
-			if got := s.sync(); got[pv.Name].Reason != reason || got[pv.Name].Record != "" || s.writes() > 0 {
+			if got := s.sync(); got[pv.Name].Reason != reason || got[pv.Name].Ledger != "" || s.writes() > 0 {
 				t.Errorf("under %q there were %d writes and the answer %+v", policy, s.writes(), got[pv.Name])
 			}
 		}

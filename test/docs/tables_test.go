@@ -80,7 +80,7 @@ func TestTheTablesOfReasonsAreComplete(t *testing.T) {
 	WantSame(t, machines.Section, machines.Spans("Reason"), names(driver.Troubles, condition.ListedReason))
 	WantSame(t, volumes.Section, volumes.Spans("Reason"), names(driver.VolumeTroubles))
 	WantSame(t, "one of these tables", slices.Concat(machines.Spans("Reason"), volumes.Spans("Reason")),
-		slices.DeleteFunc(append(constantsOf(t, "Reason", "pkg/driver"), condition.ListedReason), func(name string) bool { return name == string(driver.RecordNeeded) }))
+		slices.DeleteFunc(append(constantsOf(t, "Reason", "pkg/driver"), condition.ListedReason), func(name string) bool { return name == string(driver.LedgerNeeded) }))
 }
 
 func TestTheTableOfEventsIsComplete(t *testing.T) {
@@ -161,7 +161,7 @@ func TestTheTableOfReservedKeysIsComplete(t *testing.T) {
 		delete(all, cloud)
 		// Each key is described by how the rules treat it with text after it, and with text before it.
 		describe := func(key string) string {
-			return fmt.Sprintf("%s (reserved: %t, as a prefix: %t, anywhere: %t)", rules.Fold(key), rules.Identity(key), rules.Identity(key+"x"), rules.Identity("x"+key))
+			return fmt.Sprintf("%s (reserved: %t, as a prefix: %t, anywhere: %t)", rules.Fold(key), rules.ReservedKey(key), rules.ReservedKey(key+"x"), rules.ReservedKey("x"+key))
 		}
 		var documented, actual []string
 		for i, column := range []string{"These keys", "Keys that start with", "Keys that contain"} {
@@ -173,7 +173,7 @@ func TestTheTableOfReservedKeysIsComplete(t *testing.T) {
 		folder := strings.ToLower(rules.Provider)
 		inspect(t, func(node ast.Node) {
 			if _, ok := node.(*ast.File); ok {
-				for _, key := range slices.DeleteFunc(stringsIn(node), func(key string) bool { return !rules.Identity(key) }) {
+				for _, key := range slices.DeleteFunc(stringsIn(node), func(key string) bool { return !rules.ReservedKey(key) }) {
 					actual = append(actual, describe(key))
 				}
 			}

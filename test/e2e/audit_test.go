@@ -191,7 +191,7 @@ func TestAuditShowsStaleTagsAndMistakesInPools(t *testing.T) {
 	e := newEnv(t, "aws")
 	machine := e.adoptPool(1, labels(nil))[0].Name
 	e.setInCloud(machine, "old", "=1+1")
-	e.annotate(machine, tags.RecordAnnotation, `{"vm":["old"],"network":[]}`)
+	e.annotate(machine, tags.LedgerAnnotation, `{"vm":["old"],"network":[]}`)
 	text, _ := e.look(1, "audit", "-o", "csv")
 	text, hasMark := strings.CutPrefix(text, "\ufeff")
 	records, err := csv.NewReader(strings.NewReader(text)).ReadAll()
@@ -245,7 +245,7 @@ func TestAuditTakesNoMoreReadsThanASweep(t *testing.T) {
 		sweep := fleet.Requests(members)[0]
 		sweep.DryRun = true
 		e.world.ResetCounts()
-		e.must(router.New(nil, e.provider()).UpdateMachines(e.ctx, sweep, func(driver.MachineResult) {}))
+		e.must(router.New(nil, e.provider()).UpdateMachines(e.ctx, sweep, func(driver.Result) {}))
 		if swept := e.world.Counts().Of(sim.Read); audited == 0 || audited > swept || audited > machines/4 {
 			e.t.Errorf("the audit of %d machines took %d reads, and a sweep %d", machines, audited, swept)
 		}

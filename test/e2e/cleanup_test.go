@@ -58,7 +58,7 @@ func auditVolumesAndNamespaces(e *env) {
 	e.must(stack.Update(e.ctx, e.Core.CoreV1().PersistentVolumes(), taken.Name, func(pv *corev1.PersistentVolume) {
 		status := condition.VolumeStatus{Reason: driver.Synced, Message: "done", Namespace: "elsewhere", UID: pv.UID}
 		status.Digest = tags.Digest{Pool: "0123abcd", Class: "0123abcd"}
-		pv.Annotations = kv{tags.RecordAnnotation: "{}", tags.StatusAnnotation: status.String()}
+		pv.Annotations = kv{tags.LedgerAnnotation: "{}", tags.StatusAnnotation: status.String()}
 	}))
 	e.wantStates(e.auditJSON(0), volume.Name, "app")
 
@@ -126,7 +126,7 @@ func cleanUpAfterTheSidecar(e *env) {
 	e.must(stack.Update(e.ctx, e.Core.CoreV1().PersistentVolumes(), volume.Name, func(pv *corev1.PersistentVolume) {
 		status := condition.VolumeStatus{Reason: driver.Synced, Message: "done", Namespace: e.Namespace, UID: pv.UID}
 		status.Digest = tags.Digest{Pool: "0123abcd", Class: "0123abcd"}
-		pv.Annotations = kv{tags.RecordAnnotation: "{}", tags.StatusAnnotation: status.String(), "example.com/keep": "this"}
+		pv.Annotations = kv{tags.LedgerAnnotation: "{}", tags.StatusAnnotation: status.String(), "example.com/keep": "this"}
 	}))
 	first, second := e.pool.Members()[0], e.pool.Members()[1]
 	everything := []string{"Machine/" + first.Name, "Node/" + e.node(second).Name, "PersistentVolume/" + volume.Name, "label " + driver.ZoneIDLabel}
@@ -169,7 +169,7 @@ func cleanUpAfterTheSidecar(e *env) {
 		machine, err := e.machineClient().Get(e.ctx, member.Name, metav1.GetOptions{})
 		e.must(err)
 		node := e.node(machine)
-		e.must(has(machine.Annotations, nil, tags.RecordAnnotation, nodetemplate.CreatedWithTaintsAnnotation))
+		e.must(has(machine.Annotations, nil, tags.LedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation))
 		e.must(has(node.Annotations, template.Annotations, nodetemplate.TaintsAppliedAnnotation))
 		e.must(has(node.Labels, template.Labels, driver.ZoneIDLabel))
 		ready := map[bool]corev1.ConditionStatus{true: corev1.ConditionUnknown, false: corev1.ConditionTrue}[member == first]
@@ -179,11 +179,11 @@ func cleanUpAfterTheSidecar(e *env) {
 	}
 	pv, err := volume.Get(e.ctx)
 	e.must(err)
-	e.must(has(pv.Annotations, kv{"example.com/keep": "this"}, tags.RecordAnnotation, tags.StatusAnnotation))
+	e.must(has(pv.Annotations, kv{"example.com/keep": "this"}, tags.LedgerAnnotation, tags.StatusAnnotation))
 	e.wantTags(kv{"team": "blue"})
 
 	// A repeat writes nothing, not even to a Machine that is being launched.
-	launching := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "launching", Annotations: kv{tags.RecordAnnotation: "{}"}}}
+	launching := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "launching", Annotations: kv{tags.LedgerAnnotation: "{}"}}}
 	_, err = e.machineClient().Create(e.ctx, launching, metav1.CreateOptions{})
 	e.must(err)
 	e.Proxy.ResetWrites()

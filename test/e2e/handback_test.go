@@ -98,7 +98,7 @@ func TestSwitchingBack(t *testing.T) {
 				if c := condition.Find(slices.Concat(machine.Status.Conditions, e.node(machine).Status.Conditions)); c.Type != "" {
 					return fmt.Errorf("the condition is still there: %v", c)
 				}
-				return has(machine.Annotations, nil, tags.RecordAnnotation)
+				return has(machine.Annotations, nil, tags.LedgerAnnotation)
 			})
 			if !noTarget {
 				e.everyNode(func(node *corev1.Node) error { return has(node.Labels, kv{"lane": "fast"}) })

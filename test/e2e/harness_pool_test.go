@@ -199,7 +199,7 @@ func (e *env) waitForNodeSync() {
 func (e *env) wantClaims(want kv, wantNetwork ...string) {
 	e.t.Helper()
 	e.everyMachine(func(machine *v1alpha1.Machine) error {
-		record := machine.Annotations[tags.RecordAnnotation]
+		record := machine.Annotations[tags.LedgerAnnotation]
 		var owned ledger.Ledger
 		if err := json.Unmarshal([]byte(record), &owned); err != nil {
 			return fmt.Errorf("the ledger is %q: %w", record, err)

@@ -206,7 +206,7 @@ func TestARestoredMachineStillOwnsItsTags(t *testing.T) {
 	e := newEnv(t, "gcp")
 	e.createClass(nil)
 	name := e.addUpstreamMachine("restored", kv{"dropped": "1", "foreign": "1"}, labels(kv{pathKey + "team": "blue"}))
-	e.annotate(name, tags.RecordAnnotation, `{"vm":["dropped"],"network":[]}`)
+	e.annotate(name, tags.LedgerAnnotation, `{"vm":["dropped"],"network":[]}`)
 	e.start()
 	e.waitRunningAndSynced()
 	e.wantTags(kv{"team": "blue", "foreign": "1"}, "dropped")

@@ -25,10 +25,10 @@ type lateRecorder struct{ driver.Driver }
 
 func (d lateRecorder) UpdateMachine(ctx context.Context, req *updateRequest) (*updateResponse, error) {
 	needed, err := d.Driver.UpdateMachine(ctx, req)
-	if err != nil || needed.Reason != driver.RecordNeeded || req.Machine.Spec.ProviderID == "" {
+	if err != nil || needed.Reason != driver.LedgerNeeded || req.Machine.Spec.ProviderID == "" {
 		return needed, err
 	}
-	req.Machine.Annotations[tags.RecordAnnotation], req.RecordOnly = needed.Record, false
+	req.Machine.Annotations[tags.LedgerAnnotation], req.LedgerOnly = needed.Ledger, false
 	if _, err := d.Driver.UpdateMachine(ctx, req); err != nil {
 		return nil, err
 	}
@@ -42,11 +42,11 @@ type misreader struct {
 }
 
 func (d misreader) UpdateMachine(ctx context.Context, req *updateRequest) (*updateResponse, error) {
-	if owned, err := ledger.Parse(req.Machine.Annotations[tags.RecordAnnotation]); err == nil && len(owned.Tags) > 0 {
+	if owned, err := ledger.Parse(req.Machine.Annotations[tags.LedgerAnnotation]); err == nil && len(owned.Tags) > 0 {
 		for _, claim := range owned.Tags {
 			d.change(claim)
 		}
-		req.Machine.Annotations[tags.RecordAnnotation] = owned.String()
+		req.Machine.Annotations[tags.LedgerAnnotation] = owned.String()
 	}
 	return d.Driver.UpdateMachine(ctx, req)
 }

@@ -117,15 +117,15 @@ func (m *model) checkConditions() {
 	for _, machine := range m.pool.Members() {
 		m.ids[machine.Name] = cmp.Or(m.ids[machine.Name], machine.Spec.ProviderID)
 		c := condition.Find(machine.Status.Conditions)
-		subject := condition.SubjectOf(c)
+		subject := condition.RequestOf(c)
 		want, known := m.requests[subject.Digest]
-		if c.Status != corev1.ConditionTrue || !known || subject.Revision != ledger.RevisionOf(machine.Annotations[tags.RecordAnnotation]) {
+		if c.Status != corev1.ConditionTrue || !known || subject.Revision != ledger.RevisionOf(machine.Annotations[tags.LedgerAnnotation]) {
 			continue
 		}
 		var untrue error
 		m.locked(func() { untrue = errors.Join(differences(m.resources(machine.Name), want, m.disturbed)) })
 		if untrue != nil && m.unchanged(machine) {
-			m.blame(trueIsTrue, fmt.Errorf("%s reports %q, but %w; its ledger is %s", machine.Name, c.Message, untrue, machine.Annotations[tags.RecordAnnotation]))
+			m.blame(trueIsTrue, fmt.Errorf("%s reports %q, but %w; its ledger is %s", machine.Name, c.Message, untrue, machine.Annotations[tags.LedgerAnnotation]))
 		}
 	}
 }

@@ -62,7 +62,7 @@ func TestADeletedLedgerIsRebuiltWithoutASweep(t *testing.T) {
 	e := newEnv(t, "gcp")
 	e.start()
 	e.createPool(1, labels(kv{pathKey + "team": "blue"}), nil)
-	e.kubectl("", "annotate", "machines", "--all", "-n", e.Namespace, tags.RecordAnnotation+"-")
+	e.kubectl("", "annotate", "machines", "--all", "-n", e.Namespace, tags.LedgerAnnotation+"-")
 	// The cache may still show the deleted ledger, which is not the one to wait for.
 	e.annotate(e.first().Name, "example.com/after", "deletion")
 	e.everyMachine(func(m *v1alpha1.Machine) error { return has(m.Annotations, kv{"example.com/after": "deletion"}) })

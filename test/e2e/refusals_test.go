@@ -47,14 +47,14 @@ func TestBadEntriesAreNamedAndLoseNothing(t *testing.T) {
 		}
 
 		e.t.Log("a broken record is left as it is, and removes nothing")
-		record := e.first().Annotations[tags.RecordAnnotation]
-		e.annotate(name, tags.RecordAnnotation, record[1:])
+		record := e.first().Annotations[tags.LedgerAnnotation]
+		e.annotate(name, tags.LedgerAnnotation, record[1:])
 		e.edit(func(t *stack.Template) { t.Annotations = nil })
-		e.waitFor(driver.InvalidTag, tags.RecordAnnotation)
+		e.waitFor(driver.InvalidTag, tags.LedgerAnnotation)
 		e.wantTags(kv{"kept": "1"})
-		e.must(has(e.first().Annotations, kv{tags.RecordAnnotation: record[1:]}))
+		e.must(has(e.first().Annotations, kv{tags.LedgerAnnotation: record[1:]}))
 
-		e.annotate(name, tags.RecordAnnotation, record)
+		e.annotate(name, tags.LedgerAnnotation, record)
 		e.waitFor(driver.Synced)
 		e.wantTags(kv{"good3": "1"}, "kept", "good0", "good1", "good2")
 	})

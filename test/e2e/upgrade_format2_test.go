@@ -35,7 +35,7 @@ func TestMachinesAndVolumesWithALedgerOfFormat2AreTakenOver(t *testing.T) {
 			// A dropped value leaves a ledger five minutes after its last write, so the capture must seem to be recent.
 			text = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]{8}Z`).ReplaceAll(text, []byte(time.Now().UTC().Format(time.RFC3339)))
 			e.must(yaml.Unmarshal(text, &c))
-			for _, stored := range []string{c.Machine.Annotations[tags.RecordAnnotation], c.Volume.Annotations[tags.RecordAnnotation]} {
+			for _, stored := range []string{c.Machine.Annotations[tags.LedgerAnnotation], c.Volume.Annotations[tags.LedgerAnnotation]} {
 				if read, err := ledger.Parse(stored); err != nil || read.String() != stored {
 					t.Fatalf("%s reads as %s: %v", stored, read, err)
 				}
@@ -45,7 +45,7 @@ func TestMachinesAndVolumesWithALedgerOfFormat2AreTakenOver(t *testing.T) {
 			class := e.pool.Class(nil)
 			class.ProviderSpec.Raw = []byte(strings.ReplaceAll(string(c.ProviderSpec.Raw), c.Machine.Namespace, e.Namespace))
 			c.ProviderSpec = class.ProviderSpec
-			c.Machine.Annotations[tags.RecordAnnotation] = strings.ReplaceAll(c.Machine.Annotations[tags.RecordAnnotation], c.Machine.Namespace, e.Namespace)
+			c.Machine.Annotations[tags.LedgerAnnotation] = strings.ReplaceAll(c.Machine.Annotations[tags.LedgerAnnotation], c.Machine.Namespace, e.Namespace)
 			_, err = e.Machines.MachineV1alpha1().MachineClasses(e.Namespace).Create(e.ctx, class, metav1.CreateOptions{})
 			e.must(err)
 			machine := e.restore(&c.captured, "old", kv{"team": "blue", "cost": "4711"})

@@ -68,8 +68,8 @@ func (e *env) restore(c *captured, suffix string, onResources kv) string {
 func (e *env) waitMigrated(mention string) {
 	e.t.Helper()
 	e.everyMachine(func(m *v1alpha1.Machine) error {
-		revision := ledger.RevisionOf(m.Annotations[tags.RecordAnnotation])
-		if echoed := condition.SubjectOf(condition.Find(m.Status.Conditions)).Revision; revision == 0 || echoed != revision {
+		revision := ledger.RevisionOf(m.Annotations[tags.LedgerAnnotation])
+		if echoed := condition.RequestOf(condition.Find(m.Status.Conditions)).Revision; revision == 0 || echoed != revision {
 			return fmt.Errorf("the ledger has revision %d, and the condition %d", revision, echoed)
 		}
 		return e.reports(m, driver.Synced, mention)

@@ -32,7 +32,7 @@ func (m *model) restart() {
 	}[m.name]()
 	m.driver = router.New(nil, gatedProvider{provider, m})
 	for _, member := range m.members {
-		member.Record = member.stored.text
+		member.Ledger = member.stored.text
 	}
 	m.noteRestart()
 }
@@ -69,13 +69,13 @@ func (m *model) hear(members []*member, answers, heard results) (again []*member
 		resp := answers[member.Name]
 		m.noteAnswer(member)
 		switch {
-		case resp.Record != "" && resp.RecordCanWait:
-			m.logf("    %s keeps %s", member.Name, resp.Record)
-			member.Record = resp.Record
-		case resp.Record != "":
-			m.store(member, resp.Record)
+		case resp.Ledger != "" && resp.LedgerCanWait:
+			m.logf("    %s keeps %s", member.Name, resp.Ledger)
+			member.Ledger = resp.Ledger
+		case resp.Ledger != "":
+			m.store(member, resp.Ledger)
 		}
-		if resp.Reason == driver.RecordNeeded {
+		if resp.Reason == driver.LedgerNeeded {
 			again = append(again, member)
 			continue
 		}
@@ -91,7 +91,7 @@ func (m *model) hear(members []*member, answers, heard results) (again []*member
 func (m *model) store(member *member, text string) {
 	m.logf("    %s stores %s", member.Name, text)
 	old := member.stored
-	member.Record, member.stored = text, m.readLedger(text)
+	member.Ledger, member.stored = text, m.readLedger(text)
 	m.checkLedgerFits(member)
 	if m.policy == readable {
 		member.ignored = maps.Clone(m.ignored)
@@ -103,9 +103,9 @@ func (m *model) store(member *member, text string) {
 func (m *model) call(ctx context.Context, members []*member) results {
 	m.noteRequest(members)
 	answers := results{}
-	report := func(result driver.MachineResult) {
+	report := func(result driver.Result) {
 		if !result.InProgress {
-			answers[result.Machine] = result.UpdateMachineResponse
+			answers[result.Subject] = result.UpdateMachineResponse
 		}
 	}
 	var err error
@@ -132,7 +132,7 @@ func (m *model) launch() {
 	machine := newMember(fmt.Sprint("shoot-new", number))
 	machine.launched = true
 	m.logf("launch %s", machine.Name)
-	m.store(machine, m.call(m.t.Context(), []*member{machine})[machine.Name].Record)
+	m.store(machine, m.call(m.t.Context(), []*member{machine})[machine.Name].Ledger)
 	pool, ctx := m.pool(), driver.WithPolicy(m.t.Context(), m.policySecret())
 	var created *mcm.CreateMachineResponse
 	var err error

@@ -155,7 +155,7 @@ func (m *model) noteCleanPass(member *member) {
 				h.settleOn(have)
 			}
 		}
-		if member.Record == member.stored.text {
+		if member.Ledger == member.stored.text {
 			h.stored()
 		}
 	})

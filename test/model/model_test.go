@@ -270,7 +270,7 @@ func (m *model) restless(heard results) string {
 		if m.deniesEntry(r.owner) {
 			want = driver.PolicyDenied
 		}
-		if resp := heard[r.owner.Name]; resp.Reason != want || resp.Record != "" {
+		if resp := heard[r.owner.Name]; resp.Reason != want || resp.Ledger != "" {
 			return fmt.Sprintf("%s has the result %+v", r.owner.Name, resp)
 		}
 		if wrong := m.differences(r); len(wrong) > 0 {

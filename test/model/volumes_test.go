@@ -71,7 +71,7 @@ func (m *model) volumesRequest(members []*member) *driver.UpdateVolumesRequest {
 	annotations := m.annotations(volume)
 	for _, member := range members {
 		req.Volumes = append(req.Volumes, driver.PersistentVolume{
-			Name: member.Name, Source: member.source, Record: member.Record,
+			Name: member.Name, Source: member.source, Ledger: member.Ledger,
 			Claim: tags.VolumeClaim{Namespace: "apps", Name: member.claimName(), Annotations: annotations},
 		})
 	}

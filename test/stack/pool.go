@@ -194,8 +194,8 @@ func (p *Pool) checkFor(ctx context.Context, reason driver.Reason) (func() error
 			if machine.Status.CurrentStatus.Phase != up {
 				return fmt.Errorf("%s is %q: %s", machine.Name, machine.Status.CurrentStatus.Phase, machine.Status.LastOperation.Description)
 			}
-			want := condition.Subject{Digest: digest, Revision: ledger.RevisionOf(machine.Annotations[tags.RecordAnnotation])}
-			if c := condition.Find(machine.Status.Conditions); c.Reason != string(reason) || condition.SubjectOf(c) != want {
+			want := condition.Request{Digest: digest, Revision: ledger.RevisionOf(machine.Annotations[tags.LedgerAnnotation])}
+			if c := condition.Find(machine.Status.Conditions); c.Reason != string(reason) || condition.RequestOf(c) != want {
 				return fmt.Errorf("%s reports %q: %s; want %s %s", machine.Name, c.Reason, c.Message, reason, want)
 			}
 		}

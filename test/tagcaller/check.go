@@ -14,7 +14,7 @@ func Pool(name string, class *v1alpha1.MachineClass, requested map[string]string
 	pool := driver.Pool{MachineClass: class, Labels: map[string]string{tags.PoolLabel: name}}
 	if len(requested) > 0 {
 		text, _ := json.Marshal(requested)
-		pool.Annotations = map[string]string{tags.Everywhere.MapAnnotation(): string(text)}
+		pool.Annotations = map[string]string{tags.VM.MapAnnotation(): string(text)}
 	}
 	for _, m := range machines {
 		pool.Machines = append(pool.Machines, driver.Member{Name: m.Name, ProviderID: m.Spec.ProviderID})

@@ -24,7 +24,7 @@ func Update(t *testing.T, d *router.Router, class *v1alpha1.MachineClass, secret
 			return &driver.UpdateMachineResponse{}
 		}
 		storeLedger(m, resp)
-		if resp.Reason != driver.RecordNeeded {
+		if resp.Reason != driver.LedgerNeeded {
 			return resp
 		}
 	}
@@ -39,17 +39,17 @@ func UpdateAll(t *testing.T, d *router.Router, class *v1alpha1.MachineClass, sec
 		pool := driver.Pool{MachineClass: class, Annotations: left[0].Spec.NodeTemplateSpec.Annotations}
 		for _, m := range left {
 			pool.Machines = append(pool.Machines, driver.Member{
-				Name: m.Name, UID: string(m.UID), ProviderID: m.Spec.ProviderID, Record: m.Annotations[tags.RecordAnnotation],
+				Name: m.Name, UID: string(m.UID), ProviderID: m.Spec.ProviderID, Ledger: m.Annotations[tags.LedgerAnnotation],
 			})
 		}
 		req := &driver.UpdateMachinesRequest{Secret: withoutUserData(secret), Pools: []driver.Pool{pool}}
-		if err := d.UpdateMachines(t.Context(), req, func(r driver.MachineResult) { results[r.Machine] = r.UpdateMachineResponse }); err != nil {
+		if err := d.UpdateMachines(t.Context(), req, func(r driver.Result) { results[r.Subject] = r.UpdateMachineResponse }); err != nil {
 			t.Fatalf("UpdateMachines: %v", err)
 		}
 		for _, m := range left {
 			storeLedger(m, results[m.Name])
 		}
-		left = slices.DeleteFunc(left, func(m *v1alpha1.Machine) bool { return results[m.Name].Reason != driver.RecordNeeded })
+		left = slices.DeleteFunc(left, func(m *v1alpha1.Machine) bool { return results[m.Name].Reason != driver.LedgerNeeded })
 	}
 	return results
 }
@@ -61,7 +61,7 @@ func withoutUserData(secret *corev1.Secret) *corev1.Secret {
 }
 
 func storeLedger(m *v1alpha1.Machine, resp *driver.UpdateMachineResponse) {
-	if resp.Record != "" {
-		m.Annotations[tags.RecordAnnotation] = resp.Record
+	if resp.Ledger != "" {
+		m.Annotations[tags.LedgerAnnotation] = resp.Ledger
 	}
 }

@@ -75,7 +75,7 @@ func TestRunningVMsGetTheirTagsAndKeepThemAfterOptingOut(t *testing.T) {
 					if vm.Launches != 1 || !slices.ContainsFunc(vm.Resources, func(r sim.Resource) bool { return r.Kind == sim.VM }) {
 						t.Fatalf("%s was launched %d times and has %v", vm.Machine.Name, vm.Launches, vm.Resources)
 					}
-					if vm.Machine.Annotations[tags.RecordAnnotation] != "" || condition.Find(vm.Machine.Status.Conditions).Type != "" {
+					if vm.Machine.Annotations[tags.LedgerAnnotation] != "" || condition.Find(vm.Machine.Status.Conditions).Type != "" {
 						return fmt.Errorf("%s keeps its ledger or its condition", vm.Machine.Name)
 					}
 				}

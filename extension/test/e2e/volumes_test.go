@@ -18,7 +18,7 @@ func TestAVolumeGetsTheOwnersTagsAndKeepsThemAfterOptingOut(t *testing.T) {
 	check := func(annotated bool) error {
 		pv, err := volume.Get(e.ctx)
 		e.must(err)
-		if (pv.Annotations[tags.StatusAnnotation] != "") != annotated || (pv.Annotations[tags.RecordAnnotation] != "") != annotated {
+		if (pv.Annotations[tags.StatusAnnotation] != "") != annotated || (pv.Annotations[tags.LedgerAnnotation] != "") != annotated {
 			return fmt.Errorf("the PersistentVolume has the annotations %v", pv.Annotations)
 		}
 		world.Clouds[cloud].World().Do(func(state *sim.State) {

@@ -93,7 +93,7 @@ func (a Auditor) auditMachines(ctx context.Context, f *cluster.Fleet, n *Namespa
 				continue
 			}
 			s.unread = "the driver gave no answer for it"
-			members = append(members, fleet.Member{Machine: machine, Input: input, Ledger: machine.Annotations[tags.RecordAnnotation]})
+			members = append(members, fleet.Member{Machine: machine, Input: input, Ledger: machine.Annotations[tags.LedgerAnnotation]})
 		}
 	}
 	n.noteLeftOut("Machines that have no VM yet", launching)
@@ -105,10 +105,10 @@ func (a Auditor) auditMachines(ctx context.Context, f *cluster.Fleet, n *Namespa
 	done, required := 0, a.requirements(f.Policy())
 	for _, req := range fleet.Requests(members) {
 		wg.Go(func() {
-			err := a.Inspector.InspectMachines(ctx, req, func(result driver.MachineResult) {
+			err := a.Inspector.InspectMachines(ctx, req, func(result driver.Result) {
 				mu.Lock()
 				defer mu.Unlock()
-				byName[result.Machine].take(result, required, a.All)
+				byName[result.Subject].take(result, required, a.All)
 				done++
 				a.Progress.Setf("%d of %d machines are read", done, len(members))
 			})
@@ -159,12 +159,12 @@ func (a Auditor) auditVolumes(ctx context.Context, f *cluster.Fleet, n *Namespac
 	var others []string
 	a.Progress.Setf("Reading %d volumes from the cloud", len(volumes))
 	pass := fleet.VolumePass{Call: a.Inspector.InspectVolumes, Accounts: f.VolumeAccounts(), Policy: f.Policy()}
-	pass.Run(ctx, volumes, func(result driver.MachineResult, _ fleet.Account) {
+	pass.Run(ctx, volumes, func(result driver.Result, _ fleet.Account) {
 		if result.Reason == driver.NotOurs {
-			others = append(others, result.Machine)
+			others = append(others, result.Subject)
 			return
 		}
-		s := &subject{name: result.Machine, volume: true, paused: f.Policy().Paused()}
+		s := &subject{name: result.Subject, volume: true, paused: f.Policy().Paused()}
 		s.take(result, requirements{}, a.All)
 		found = append(found, s)
 	})

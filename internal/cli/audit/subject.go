@@ -52,7 +52,7 @@ type requirements struct {
 }
 
 // take keeps what the report needs of a result.
-func (s *subject) take(result driver.MachineResult, required requirements, all bool) {
+func (s *subject) take(result driver.Result, required requirements, all bool) {
 	s.checked, s.unread = time.Now(), ""
 	inspection := result.Inspection
 	switch {

@@ -140,7 +140,7 @@ func printEdit(page *terminal.Page, e *plan.Edit, rules *tags.Rules) {
 	for _, c := range e.Changes {
 		kinds := listKinds(c.On)
 		if slices.Equal(c.On, rules.MachineKinds()) {
-			kinds = tags.Everywhere.String()
+			kinds = tags.VM.String()
 		}
 		rows = append(rows, []string{c.Change, kinds, changeText(c)})
 	}

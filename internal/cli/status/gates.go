@@ -84,7 +84,7 @@ func checkAbsent(p *tags.Plan, class tags.Class, key string) string {
 		}
 	}
 	for _, own := range append([]map[string]string{nil}, class.Disks...) {
-		if _, _, ok := p.Rules.Lookup(p.IdentityTags("", own), cloudKey); ok {
+		if _, _, ok := p.Rules.Lookup(p.ReservedTags("", own), cloudKey); ok {
 			return present(key, "it identifies the VM")
 		}
 		if _, _, ok := p.Rules.Lookup(own, cloudKey); ok {
@@ -96,14 +96,14 @@ func checkAbsent(p *tags.Plan, class tags.Class, key string) string {
 
 // checkFound judges the values that stay in place of a default. The plan does not show them, and the ledger does.
 func (c Criteria) checkFound(p *tags.Plan, owned *ledger.Ledger) (unmet []string) {
-	kinds := map[driver.Kind]tags.Kind{driver.VM: tags.Instance, driver.Disk: tags.Disk, driver.Volume: tags.Volume}
+	kinds := map[driver.Kind]tags.Kind{driver.Instance: tags.Instance, driver.Disk: tags.Disk, driver.Volume: tags.Volume}
 	for _, requirement := range c.Require {
 		key := p.Rules.Fold(require.CloudKey(p.Rules, requirement.Key))
 		entry := cmp.Or(owned.Tags[key], &ledger.Entry{})
 		for _, resource := range slices.Sorted(maps.Keys(entry.Found)) {
 			word, _, _ := strings.Cut(resource, " ")
 			kind, judged := kinds[driver.Kind(word)]
-			if winner, _ := entry.Winner(kind); !judged || winner.By != tags.ByPolicy {
+			if winner, _ := entry.Winner(kind); !judged || winner.By != tags.ByDefault {
 				continue
 			}
 			if why := requirement.CheckTags(p, kind, map[string]string{key: entry.Found[resource].Value}); why != "" {
@@ -136,7 +136,7 @@ func present(key, why string) string {
 // policyInLedger stands in for a policy that may not be read. A ledger lists the tags that the policy gave its machine.
 func policyInLedger(owned *ledger.Ledger) string {
 	var spec tags.PolicySpec
-	sections := map[tags.Author]*tags.KindTags{tags.ByEnforced: &spec.Enforced, tags.ByPolicy: &spec.Defaults}
+	sections := map[tags.Author]*tags.KindTags{tags.ByEnforced: &spec.Enforced, tags.ByDefault: &spec.Defaults}
 	for key, claim := range owned.Tags {
 		for _, value := range claim.Values {
 			if !value.By.IsPolicy() || value.Dropped || !slices.Contains(tags.Kinds, value.Kind) {

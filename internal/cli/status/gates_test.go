@@ -36,9 +36,9 @@ func converge(f *status.Fleet) {
 		m := &f.Machines[i]
 		request := tags.Read(m.Spec.NodeTemplateSpec.Labels, nil)
 		request.Pool, m.OwnerReferences[0].Name, m.Labels = "web", "web-1", f.Sets[0].Spec.Template.Labels
-		owned := declared(tags.NewPlan(gcptags.Rules, request, class, tags.Operator{Policy: f.Policy, Namespace: "ns"}), m.Annotations[tags.RecordAnnotation])
-		m.Annotations = map[string]string{tags.RecordAnnotation: owned.String()}
-		subject := condition.Subject{Digest: tags.NewDigest(request, tags.ClassDigest(spec), f.Policy), Revision: owned.Revision}
+		owned := declared(tags.NewPlan(gcptags.Rules, request, class, tags.Operator{Policy: f.Policy, Namespace: "ns"}), m.Annotations[tags.LedgerAnnotation])
+		m.Annotations = map[string]string{tags.LedgerAnnotation: owned.String()}
+		subject := condition.Request{Digest: tags.NewDigest(request, tags.ClassDigest(spec), f.Policy), Revision: owned.Revision}
 		m.Status.Conditions = []corev1.NodeCondition{condition.New(driver.Synced, "details", subject)}
 	}
 }

@@ -97,8 +97,8 @@ func (f *family) verdict(machine *v1alpha1.Machine, from lineage) Verdict {
 	request, c := requestOf(&machine.Spec), condition.Find(machine.Status.Conditions)
 	request.Pool = fleet.PoolName(machine)
 	// After a reverted edit, only the revision tells the old verdict from the new.
-	want := condition.Subject{Digest: tags.NewDigest(request, has.class, f.Policy), Revision: ledger.RevisionOf(machine.Annotations[tags.RecordAnnotation])}
-	got := condition.SubjectOf(c)
+	want := condition.Request{Digest: tags.NewDigest(request, has.class, f.Policy), Revision: ledger.RevisionOf(machine.Annotations[tags.LedgerAnnotation])}
+	got := condition.RequestOf(c)
 	if f.PolicyHidden {
 		got.Digest.Policy = ""
 	}
@@ -156,7 +156,7 @@ func (f *family) checkGates(o *origin, c Criteria) {
 	}
 	for _, machine := range o.members {
 		// A ledger that cannot be read shows in the condition.
-		owned, _ := ledger.Parse(machine.Annotations[tags.RecordAnnotation])
+		owned, _ := ledger.Parse(machine.Annotations[tags.LedgerAnnotation])
 		o.unmet(c.checkKept(planFor(owned), owned)...)
 		o.unmet(c.checkFound(planFor(owned), owned)...)
 		if machine.Annotations[tags.SyncAnnotation] != "" && !request.Paused {

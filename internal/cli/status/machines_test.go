@@ -47,7 +47,7 @@ func reported(reason driver.Reason, team string) []corev1.NodeCondition {
 
 func reportedAt(revision int, reason driver.Reason, team string) []corev1.NodeCondition {
 	digest := tags.Digest{Pool: tags.Read(map[string]string{teamKey: team}, nil).Digest(), Class: tags.ClassDigest([]byte(classSpec))}
-	return []corev1.NodeCondition{condition.New(reason, "details", condition.Subject{Digest: digest, Revision: revision})}
+	return []corev1.NodeCondition{condition.New(reason, "details", condition.Request{Digest: digest, Revision: revision})}
 }
 
 // fleet is pool web with machines a and b, both synced to team=blue.
@@ -93,7 +93,7 @@ func bReports(reason driver.Reason, team string) func(*status.Fleet) {
 // bHas gives machine b a ledger, and a True condition for the current tags that echoes a revision.
 func bHas(ledger string, echoed int) func(*status.Fleet) {
 	return func(f *status.Fleet) {
-		f.Machines[1].Annotations = map[string]string{tags.RecordAnnotation: ledger}
+		f.Machines[1].Annotations = map[string]string{tags.LedgerAnnotation: ledger}
 		f.Machines[1].Status.Conditions = reportedAt(echoed, driver.Synced, "blue")
 	}
 }

@@ -90,7 +90,7 @@ func hiddenSource(rules *tags.Rules, labels map[string]string, reported corev1.N
 	case tags.DigestIn(reported.Message).Policy != "":
 		return "the operator's policy or a providerConfig"
 	// The tags of a class that Gardener has written are the pool's labels, and those that identify the cluster.
-	case labels[tags.PoolLabel] == "", strings.EqualFold(key, "name"), rules.Identity != nil && rules.Identity(require.CloudKey(rules, key)):
+	case labels[tags.PoolLabel] == "", strings.EqualFold(key, "name"), rules.ReservedKey != nil && rules.ReservedKey(require.CloudKey(rules, key)):
 		return "the MachineClass"
 	}
 	return ""

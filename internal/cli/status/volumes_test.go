@@ -49,7 +49,7 @@ func reports(reason driver.Reason) storageEdit {
 		pv := &s.Volumes[len(s.Volumes)-1]
 		v, _ := fleets.NewVolumeScope("ns", s.Policy).Volume(pv, &s.Claims[len(s.Claims)-1])
 		owned := declared(tags.NewVolumePlan(gcptags.Rules, v.Claim, tags.Operator{Policy: s.Policy, Namespace: "ns"}), v.Ledger)
-		pv.Annotations = map[string]string{tags.RecordAnnotation: owned.String(), tags.StatusAnnotation: v.NewStatus(reason, "details", owned.String()).String()}
+		pv.Annotations = map[string]string{tags.LedgerAnnotation: owned.String(), tags.StatusAnnotation: v.NewStatus(reason, "details", owned.String()).String()}
 	}
 }
 

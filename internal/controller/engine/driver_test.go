@@ -130,49 +130,49 @@ func (c *cloud) takeListings() []time.Time {
 
 func (c *cloud) UpdateMachine(_ context.Context, req *driver.UpdateMachineRequest) (*response, error) {
 	m := req.Machine
-	a := asked{ledger: m.Annotations[tags.RecordAnnotation], own: kv{"team": m.Spec.NodeTemplateSpec.Annotations[poolsTeam]}, enforced: req.Policy.Spec.Enforced.VM}
+	a := asked{ledger: m.Annotations[tags.LedgerAnnotation], own: kv{"team": m.Spec.NodeTemplateSpec.Annotations[poolsTeam]}, enforced: req.Policy.Spec.Enforced.VM}
 	if needed, afterRead := a.needs(); needed != "" && !afterRead {
-		return &response{Reason: driver.RecordNeeded, Record: needed}, nil
+		return &response{Reason: driver.LedgerNeeded, Ledger: needed}, nil
 	}
 	return &response{Reason: driver.Pending}, nil
 }
 
-func (c *cloud) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (c *cloud) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	var subjects []asked
 	for _, pool := range req.Pools {
 		for _, m := range pool.Machines {
 			subjects = append(subjects, asked{
-				name: m.Name, ledger: m.Record, own: kv{"team": pool.Annotations[poolsTeam]}, enforced: req.Policy.Spec.Enforced.VM, dryRun: req.DryRun,
+				name: m.Name, ledger: m.Ledger, own: kv{"team": pool.Annotations[poolsTeam]}, enforced: req.Policy.Spec.Enforced.VM, dryRun: req.DryRun,
 			})
 		}
 	}
 	return c.pass(ctx, subjects, report)
 }
 
-func (c *cloud) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+func (c *cloud) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	var subjects []asked
 	for _, v := range req.Volumes {
 		subjects = append(subjects, asked{
-			name: v.Name, ledger: v.Record, own: kv{"team": v.Claim.Annotations[claimsTeam]}, enforced: req.Policy.Spec.Enforced.Volume, volume: true, dryRun: req.DryRun,
+			name: v.Name, ledger: v.Ledger, own: kv{"team": v.Claim.Annotations[claimsTeam]}, enforced: req.Policy.Spec.Enforced.Volume, volume: true, dryRun: req.DryRun,
 		})
 	}
 	return c.pass(ctx, subjects, report)
 }
 
-func (c *cloud) pass(ctx context.Context, subjects []asked, report func(driver.MachineResult)) error {
+func (c *cloud) pass(ctx context.Context, subjects []asked, report func(driver.Result)) error {
 	// settle reports the subjects for which there is an answer, and keeps the others.
 	settle := func(answerFor func(asked) *response) {
 		subjects = slices.DeleteFunc(subjects, func(a asked) bool {
 			answer := answerFor(a)
 			if answer != nil {
-				report(driver.MachineResult{Machine: a.name, UpdateMachineResponse: answer})
+				report(driver.Result{Subject: a.name, UpdateMachineResponse: answer})
 			}
 			return answer != nil
 		})
 	}
 	settle(func(a asked) *response {
 		if needed, afterRead := a.needs(); needed != "" && !afterRead {
-			return &response{Reason: driver.RecordNeeded, Record: needed}
+			return &response{Reason: driver.LedgerNeeded, Ledger: needed}
 		}
 		return nil
 	})
@@ -192,7 +192,7 @@ func (c *cloud) pass(ctx context.Context, subjects []asked, report func(driver.M
 	}
 	settle(func(a asked) *response {
 		if needed, _ := a.needs(); needed != "" {
-			return &response{Reason: driver.RecordNeeded, Record: needed, Differs: true}
+			return &response{Reason: driver.LedgerNeeded, Ledger: needed, Differs: true}
 		}
 		if b.answer != nil {
 			if answer := b.answer(a); answer != nil {
@@ -205,7 +205,7 @@ func (c *cloud) pass(ctx context.Context, subjects []asked, report func(driver.M
 		case a.dryRun:
 			return &response{Reason: driver.Paused, Differs: true}
 		}
-		report(driver.MachineResult{Machine: a.name, InProgress: true, UpdateMachineResponse: &response{Reason: driver.Pending, Differs: true}})
+		report(driver.Result{Subject: a.name, InProgress: true, UpdateMachineResponse: &response{Reason: driver.Pending, Differs: true}})
 		return nil
 	})
 	if err := wait(ctx, b.rateLimit); err != nil {

@@ -133,16 +133,16 @@ func (f *fixture) patches() (count int) {
 
 func (f *fixture) ledger(name string) string {
 	annotations, _ := f.subjects.annotations(name)
-	return annotations[tags.RecordAnnotation]
+	return annotations[tags.LedgerAnnotation]
 }
 
 func (f *fixture) stripLedger(name string) {
-	f.subjects.editAnnotations(name, func(annotations kv) { delete(annotations, tags.RecordAnnotation) })
+	f.subjects.editAnnotations(name, func(annotations kv) { delete(annotations, tags.LedgerAnnotation) })
 }
 
 func (f *fixture) checkLedgerLists(name string, written kv) {
 	annotations, exists := f.subjects.annotations(name)
-	stored := parseLedger(annotations[tags.RecordAnnotation])
+	stored := parseLedger(annotations[tags.LedgerAnnotation])
 	for key, text := range written {
 		if exists && !slices.Contains(stored.Tags[key].Values, value{text}) {
 			f.t.Errorf("%s: %s=%s is written under the stored ledger %s", name, key, text, stored)

@@ -72,7 +72,7 @@ const (
 // Pass calls the driver, and reports each result. Ending the context stops the writes that have not been sent. foundIn
 // is the account in which the subject's resources were found, or the zero Account if that is not known. The error
 // becomes the answer of each subject that has none.
-type Pass func(ctx context.Context, report func(result driver.MachineResult, foundIn fleet.Account)) error
+type Pass func(ctx context.Context, report func(result driver.Result, foundIn fleet.Account)) error
 
 // Patch is one write to Kubernetes.
 type Patch struct {

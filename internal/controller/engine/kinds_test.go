@@ -125,7 +125,7 @@ func (k machineKind) editAnnotations(name string, change func(kv)) {
 func (k machineKind) reason(name string) driver.Reason {
 	m := fakecluster.Get[*v1alpha1.Machine](k.Cluster, name)
 	stored, template := condition.Find(m.Status.Conditions), m.Spec.NodeTemplateSpec
-	if about := condition.SubjectOf(stored); about.Revision != ledger.RevisionOf(m.Annotations[tags.RecordAnnotation]) ||
+	if about := condition.RequestOf(stored); about.Revision != ledger.RevisionOf(m.Annotations[tags.LedgerAnnotation]) ||
 		about.Digest.Pool != tags.Read(template.Labels, template.Annotations).Digest() {
 		return ""
 	}

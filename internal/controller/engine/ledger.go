@@ -105,7 +105,7 @@ func (s *Subject[In]) need(text string) {
 }
 
 func asksForLedger(answer *driver.UpdateMachineResponse) bool {
-	return answer.Reason == driver.RecordNeeded && answer.Record != ""
+	return answer.Reason == driver.LedgerNeeded && answer.Ledger != ""
 }
 
 // declare asks the driver whether the ledger lists every requested value. That needs no cloud call, so it does not wait
@@ -127,7 +127,7 @@ func (e *Engine[In]) declare(ctx context.Context, s *Subject[In]) {
 	case s.Stage != Declaring:
 		// The answer is about an earlier input.
 	case err == nil && asksForLedger(answer):
-		s.need(answer.Record)
+		s.need(answer.Ledger)
 	default:
 		// After an error, the pass meets the same one and reports it.
 		e.makeReady(s, time.Now())
@@ -187,7 +187,7 @@ func (e *Engine[In]) failedToStore(s *Subject[In], err error) {
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || errors.Is(err, errNotKept) {
 		s.Stage, s.ledger.needed = Refused, ""
 	}
-	s.Verdict.waitFor(fmt.Sprintf("waiting to store the annotation %s on the %s: %v", tags.RecordAnnotation, e.config.Kind, err))
+	s.Verdict.waitFor(fmt.Sprintf("waiting to store the annotation %s on the %s: %v", tags.LedgerAnnotation, e.config.Kind, err))
 	// A status that goes in the same patch cannot be stored either.
 	if e.statuses != e.ledgers {
 		e.statuses.Add(s)

@@ -40,13 +40,13 @@ func (e *Engine[In]) startPass(ctx context.Context, subjects []*Subject[In]) {
 
 func (e *Engine[In]) run(ctx context.Context, p *pass, call Pass) {
 	defer p.stop()
-	err := call(ctx, func(result driver.MachineResult, foundIn fleet.Account) {
+	err := call(ctx, func(result driver.Result, foundIn fleet.Account) {
 		e.config.Lock.Lock()
 		defer e.config.Lock.Unlock()
-		if gone := e.departed[result.Machine]; gone != nil && gone.pass == p && !result.InProgress {
-			delete(e.departed, result.Machine)
+		if gone := e.departed[result.Subject]; gone != nil && gone.pass == p && !result.InProgress {
+			delete(e.departed, result.Subject)
 		}
-		if s := e.subjects[result.Machine]; s != nil && s.pass == p {
+		if s := e.subjects[result.Subject]; s != nil && s.pass == p {
 			s.Account = cmp.Or(foundIn, s.Account)
 			e.takeResult(s, result, ctx.Err() != nil)
 		}
@@ -70,7 +70,7 @@ func (e *Engine[In]) run(ctx context.Context, p *pass, call Pass) {
 		case ctx.Err() != nil:
 			rest = append(rest, s)
 		default:
-			e.takeResult(s, driver.MachineResult{UpdateMachineResponse: failure}, false)
+			e.takeResult(s, driver.Result{UpdateMachineResponse: failure}, false)
 		}
 	}
 	e.regroup(p, rest)
@@ -100,7 +100,7 @@ func (e *Engine[In]) regroup(stopped *pass, rest []*Subject[In]) {
 }
 
 // takeResult handles what a pass says about a subject's present input.
-func (e *Engine[In]) takeResult(s *Subject[In], result driver.MachineResult, stopped bool) {
+func (e *Engine[In]) takeResult(s *Subject[In], result driver.Result, stopped bool) {
 	answer, before, now := result.UpdateMachineResponse, s.Verdict, time.Now()
 	defer e.statuses.Add(s)
 	if result.InProgress || answer.Differs {
@@ -111,12 +111,12 @@ func (e *Engine[In]) takeResult(s *Subject[In], result driver.MachineResult, sto
 		s.Stage = Writing
 		return
 	case asksForLedger(answer) && !e.config.DryRun:
-		e.sendBack(s, answer.Record)
+		e.sendBack(s, answer.Ledger)
 		return
 	}
 	klog.V(4).InfoS("The driver has answered", "kind", e.config.Kind, "name", s.Name, "reason", answer.Reason, "message", answer.Message)
-	if answer.Record != "" && !e.config.DryRun {
-		if s.ledger.current, s.ledger.unsaved = answer.Record, s.ledger.unsaved || !answer.RecordCanWait; s.ledger.unsaved {
+	if answer.Ledger != "" && !e.config.DryRun {
+		if s.ledger.current, s.ledger.unsaved = answer.Ledger, s.ledger.unsaved || !answer.LedgerCanWait; s.ledger.unsaved {
 			e.ledgers.Add(s)
 		}
 	}

@@ -116,7 +116,7 @@ func (e *Engine[In]) send(ctx context.Context, s *Subject[In], patch *Patch, why
 	case err != nil:
 		s.ledger.maybeStored = patch.Ledger
 		return err
-	case patched.GetAnnotations()[tags.RecordAnnotation] != *patch.Ledger:
+	case patched.GetAnnotations()[tags.LedgerAnnotation] != *patch.Ledger:
 		return errNotKept
 	case awaited:
 		s.ledger.noteStored(*patch.Ledger)

@@ -93,7 +93,7 @@ func TestAWriterThatKeepsChangingTheLedgerIsNotAnsweredEachTime(t *testing.T) {
 				}
 				for i := range int(time.Minute / c.period) {
 					theirs.Revision = 10 * (i + 1)
-					f.subjects.editAnnotations(first, func(annotations kv) { annotations[tags.RecordAnnotation] = theirs.String() })
+					f.subjects.editAnnotations(first, func(annotations kv) { annotations[tags.LedgerAnnotation] = theirs.String() })
 					advance(c.period)
 				}
 				f.wantPatchesAtMost(24)
@@ -117,7 +117,7 @@ func TestAPatchThatLandsThoughItFailsIsNotTakenForAnotherWriter(t *testing.T) {
 				f.OnPatch(f.subjects.ledgerTarget(), nil)
 				time.AfterFunc(100*time.Millisecond, func() {
 					f.subjects.editAnnotations(first, func(annotations kv) {
-						annotations[tags.RecordAnnotation] = patch.GetAnnotations()[tags.RecordAnnotation]
+						annotations[tags.LedgerAnnotation] = patch.GetAnnotations()[tags.LedgerAnnotation]
 					})
 				})
 				return context.DeadlineExceeded
@@ -167,7 +167,7 @@ func TestADriverThatKeepsAskingForALedgerIsBackedOff(t *testing.T) {
 		f.cloud.behave(behavior{answer: func(a asked) *response {
 			more := parseLedger(a.ledger)
 			more.Revision++
-			return &response{Reason: driver.RecordNeeded, Differs: true, Record: more.String()}
+			return &response{Reason: driver.LedgerNeeded, Differs: true, Ledger: more.String()}
 		}})
 		f.restart()
 		advance(time.Minute)

@@ -81,7 +81,7 @@ func (v *Verdict) take(answer *driver.UpdateMachineResponse, age time.Duration, 
 	missing := answer.Reason == driver.VMNotFound || answer.Reason == driver.VolumeNotFound
 	conclusive, retry := true, answer.Transient
 	switch {
-	case answer.Reason == driver.Pending || answer.Reason == driver.RecordNeeded:
+	case answer.Reason == driver.Pending || answer.Reason == driver.LedgerNeeded:
 		conclusive, retry = false, true
 		v.waitFor(answer.Message)
 	case answer.Reason == driver.CloudError && answer.Transient:

@@ -12,8 +12,8 @@ import (
 )
 
 // request returns the digest and revision that a condition has if it is about the machine's present request.
-func request(s *subject) condition.Subject {
-	return condition.Subject{Digest: s.Digest, Revision: s.Revision()}
+func request(s *subject) condition.Request {
+	return condition.Request{Digest: s.Digest, Revision: s.Revision()}
 }
 
 // storedCondition returns the condition on the Machine.
@@ -55,7 +55,7 @@ func conditionOf(s *subject, onNode corev1.NodeCondition, notice string, now tim
 
 // outdated reports whether a condition was written before the present request.
 func outdated(s *subject, c corev1.NodeCondition) bool {
-	return !s.Verdict.EditedAt.IsZero() || condition.SubjectOf(c) != request(s)
+	return !s.Verdict.EditedAt.IsZero() || condition.RequestOf(c) != request(s)
 }
 
 // mayStay reports whether a condition may stay until the driver answers, as after a restart.
@@ -72,7 +72,7 @@ func mustBecomePending(s *subject, c corev1.NodeCondition) bool {
 	if c.Status != corev1.ConditionTrue {
 		return c.Reason == string(driver.Paused) && !s.Input.Paused && !s.Input.Policy.Paused()
 	}
-	about := condition.SubjectOf(c)
+	about := condition.RequestOf(c)
 	// A True condition without a revision dates from a format 1 ledger. Migrating that gives it a revision but changes
 	// no tag, so the condition is still right.
 	migrated := about.Revision == 0 && s.Verdict.EditedAt.IsZero()

@@ -268,11 +268,11 @@ func TestAStoppedPassIsNoFaultOfItsOtherMachines(t *testing.T) {
 
 func TestAClassOrSecretEditStartsAPass(t *testing.T) {
 	converged(t, func(f *fixture) {
-		before := condition.SubjectOf(f.onMachine("web-0"))
+		before := condition.RequestOf(f.onMachine("web-0"))
 		fakecluster.Edit(f.Cluster, "web", func(c *v1alpha1.MachineClass) { c.ProviderSpec.Raw = []byte(`{"tags":{"tier":"a"}}`) })
 		advance(moment)
 		f.wantPasses(1)
-		f.equal("same digest", condition.SubjectOf(f.onMachine("web-0")).Digest == before.Digest, false)
+		f.equal("same digest", condition.RequestOf(f.onMachine("web-0")).Digest == before.Digest, false)
 		f.Patches()
 
 		f.rotate()

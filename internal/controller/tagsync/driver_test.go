@@ -99,7 +99,7 @@ func (d *scriptedDriver) UpdateMachine(ctx context.Context, req *driver.UpdateMa
 	return resp, ctx.Err()
 }
 
-func (d *scriptedDriver) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (d *scriptedDriver) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	var requests []*driver.UpdateMachineRequest
 	for _, pool := range req.Pools {
 		for _, member := range pool.Machines {
@@ -119,7 +119,7 @@ func (d *scriptedDriver) UpdateMachines(ctx context.Context, req *driver.UpdateM
 		send := func(inProgress bool, resp *response) {
 			reporting.Lock()
 			defer reporting.Unlock()
-			report(driver.MachineResult{Machine: one.Machine.Name, InProgress: inProgress, UpdateMachineResponse: resp})
+			report(driver.Result{Subject: one.Machine.Name, InProgress: inProgress, UpdateMachineResponse: resp})
 		}
 		wg.Go(func() {
 			send(false, d.update(ctx, one, func() { send(true, &response{Reason: driver.Pending, Differs: true}) }))
@@ -131,12 +131,12 @@ func (d *scriptedDriver) UpdateMachines(ctx context.Context, req *driver.UpdateM
 
 func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRequest, differs func()) *response {
 	m := req.Machine
-	team, record := m.Spec.NodeTemplateSpec.Annotations[teamKey], m.Annotations[tags.RecordAnnotation]
+	team, record := m.Spec.NodeTemplateSpec.Annotations[teamKey], m.Annotations[tags.LedgerAnnotation]
 	previews := req.DryRun || req.Policy.Paused() || m.Annotations[tags.SyncAnnotation] != ""
 	if needed := d.declare(record, team, req.Policy); needed != record && !previews {
-		return &response{Reason: driver.RecordNeeded, Record: needed}
+		return &response{Reason: driver.LedgerNeeded, Ledger: needed}
 	}
-	if req.RecordOnly {
+	if req.LedgerOnly {
 		return &response{Reason: driver.Pending}
 	}
 	d.mu.Lock()
@@ -156,7 +156,7 @@ func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRe
 			{Resource: "VM", Key: "team", Old: new(d.team(m.Name)), New: &team, Cause: ledger.Drift, Held: true},
 		}}
 	default:
-		stored := fakecluster.Get[*v1alpha1.Machine](d.cluster, m.Name).Annotations[tags.RecordAnnotation]
+		stored := fakecluster.Get[*v1alpha1.Machine](d.cluster, m.Name).Annotations[tags.LedgerAnnotation]
 		if !strings.Contains(stored, `"team"`) || !d.format1 && !strings.Contains(stored, `"`+team+`"`) {
 			d.t.Errorf("%s: team=%s is written under the stored ledger %q", m.Name, team, stored)
 		}

@@ -189,9 +189,9 @@ func (f *fixture) equal(what string, got, want any) {
 // isCurrent reports whether a Machine's condition is about its request and its ledger, as the status command asks.
 func (f *fixture) isCurrent(name string) bool {
 	m := f.machine(name)
-	subject, template := condition.SubjectOf(condition.Find(m.Status.Conditions)), m.Spec.NodeTemplateSpec
+	subject, template := condition.RequestOf(condition.Find(m.Status.Conditions)), m.Spec.NodeTemplateSpec
 	return subject.Digest.Pool == tags.Read(template.Labels, template.Annotations).Digest() &&
-		subject.Revision == ledger.RevisionOf(m.Annotations[tags.RecordAnnotation])
+		subject.Revision == ledger.RevisionOf(m.Annotations[tags.LedgerAnnotation])
 }
 
 // wantReason checks that a Machine and its Node have the same, current condition, with this reason.
@@ -200,7 +200,7 @@ func (f *fixture) wantReason(name string, reason driver.Reason) {
 	got := f.onMachine(name)
 	if got.Reason != string(reason) || !f.isCurrent(name) || !condition.Same(got, f.onNode(name)) {
 		f.t.Errorf("%s: want a current %s; the Machine has %s %q, its Node %s %q, and the ledger is %s", name, reason,
-			got.Reason, got.Message, f.onNode(name).Reason, f.onNode(name).Message, f.machine(name).Annotations[tags.RecordAnnotation])
+			got.Reason, got.Message, f.onNode(name).Reason, f.onNode(name).Message, f.machine(name).Annotations[tags.LedgerAnnotation])
 	}
 }
 

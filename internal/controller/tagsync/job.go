@@ -62,7 +62,7 @@ func (job) Compare(before, after input) engine.Change {
 }
 
 func (job) SyncedAt(s *subject) time.Time {
-	if stored := storedCondition(s); stored.Status == corev1.ConditionTrue && condition.SubjectOf(stored) == request(s) {
+	if stored := storedCondition(s); stored.Status == corev1.ConditionTrue && condition.RequestOf(stored) == request(s) {
 		return stored.LastHeartbeatTime.Time
 	}
 	return time.Time{}
@@ -77,7 +77,7 @@ func (j job) Declare(s *subject) func(context.Context) (*driver.UpdateMachineRes
 		return nil
 	}
 	req := member(s).Request()
-	req.RecordOnly = true
+	req.LedgerOnly = true
 	return func(ctx context.Context) (*driver.UpdateMachineResponse, error) {
 		return j.Driver.UpdateMachine(ctx, req)
 	}
@@ -85,11 +85,11 @@ func (j job) Declare(s *subject) func(context.Context) (*driver.UpdateMachineRes
 
 func (j job) Pass(subjects []*subject) engine.Pass {
 	var members []fleet.Member
-	var withoutClass []driver.MachineResult
+	var withoutClass []driver.Result
 	invalidForNode := map[string][]string{}
 	for _, s := range subjects {
 		if class := s.Input.Class; class.Object == nil {
-			withoutClass = append(withoutClass, driver.MachineResult{Machine: s.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
+			withoutClass = append(withoutClass, driver.Result{Subject: s.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
 				Reason: driver.CloudError, Message: "MachineClass " + tags.Quote(class.Name) + " does not exist",
 			}})
 		} else {
@@ -100,9 +100,9 @@ func (j job) Pass(subjects []*subject) engine.Pass {
 		}
 	}
 	requests := fleet.Requests(members)
-	return func(ctx context.Context, report func(driver.MachineResult, fleet.Account)) error {
-		take := func(result driver.MachineResult) {
-			result.UpdateMachineResponse = withProblems(*result.UpdateMachineResponse, invalidForNode[result.Machine])
+	return func(ctx context.Context, report func(driver.Result, fleet.Account)) error {
+		take := func(result driver.Result) {
+			result.UpdateMachineResponse = withProblems(*result.UpdateMachineResponse, invalidForNode[result.Subject])
 			report(result, fleet.Account{})
 		}
 		for _, result := range withoutClass {
@@ -120,7 +120,7 @@ func (j job) Pass(subjects []*subject) engine.Pass {
 func (j job) LedgerPatch(s *subject, ledger string) *engine.Patch {
 	machine := s.Input.machine
 	return &engine.Patch{Ledger: &ledger, Send: func(ctx context.Context) (metav1.Object, error) {
-		patched, err := machines.Annotate(ctx, j.LedgerClient, machine, map[string]string{tags.RecordAnnotation: ledger})
+		patched, err := machines.Annotate(ctx, j.LedgerClient, machine, map[string]string{tags.LedgerAnnotation: ledger})
 		if err != nil {
 			return nil, err
 		}

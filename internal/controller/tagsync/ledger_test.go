@@ -19,7 +19,7 @@ import (
 )
 
 func (f *fixture) ledger() string {
-	return f.machine("web-0").Annotations[tags.RecordAnnotation]
+	return f.machine("web-0").Annotations[tags.LedgerAnnotation]
 }
 
 func TestNothingIsWrittenUntilTheLedgerIsStored(t *testing.T) {
@@ -74,7 +74,7 @@ func TestProgressIsSentBackAndStoredOnlyWhenItCannotWait(t *testing.T) {
 		trimmed := rewritten(stored, func(l *ledger.Ledger) { l.Resources = []string{"VM b"} })
 		f.driver.play(func(c call) *response {
 			next := map[string]string{stored: progress, progress: trimmed}[c.record]
-			return &response{Reason: driver.Synced, Message: "1 tag", Record: next, RecordCanWait: next == progress}
+			return &response{Reason: driver.Synced, Message: "1 tag", Ledger: next, LedgerCanWait: next == progress}
 		})
 		advance(sweep)
 		f.wantWrites(0, 0, 0)
@@ -86,7 +86,7 @@ func TestProgressIsSentBackAndStoredOnlyWhenItCannotWait(t *testing.T) {
 
 func TestTheConditionEchoesTheRevisionThatAPassEndsWith(t *testing.T) {
 	converged(t, func(f *fixture) {
-		f.driver.answer(response{Reason: driver.Synced, Record: rewritten(f.ledger(), func(l *ledger.Ledger) { l.Revision = 7 })})
+		f.driver.answer(response{Reason: driver.Synced, Ledger: rewritten(f.ledger(), func(l *ledger.Ledger) { l.Revision = 7 })})
 		advance(sweep)
 		f.equal("revision", ledger.RevisionOf(f.ledger()), 7)
 		f.wantSynced("web-0", "blue")
@@ -98,7 +98,7 @@ func TestARevisionThatASweepAsksForWithdrawsTheVerdict(t *testing.T) {
 		needed := rewritten(f.ledger(), func(l *ledger.Ledger) { l.Revision++ })
 		f.driver.play(func(c call) *response {
 			if c.record != needed {
-				return &response{Reason: driver.RecordNeeded, Record: needed}
+				return &response{Reason: driver.LedgerNeeded, Ledger: needed}
 			}
 			return &response{Reason: driver.Pending}
 		})
@@ -112,7 +112,7 @@ func TestAForeignValueIsStoredBeforeItIsOverwritten(t *testing.T) {
 		f.driver.play(func(c call) *response {
 			if !strings.Contains(c.record, "theirs") {
 				noted := rewritten(c.record, func(l *ledger.Ledger) { l.Tags["team"].Replaced = map[string]string{"VM": "theirs"} })
-				return &response{Reason: driver.RecordNeeded, Differs: true, Record: noted}
+				return &response{Reason: driver.LedgerNeeded, Differs: true, Ledger: noted}
 			}
 			f.equal("stored ledger", f.ledger(), c.record)
 			return nil
@@ -128,7 +128,7 @@ func TestADriverThatKeepsAskingForALedgerIsBackedOff(t *testing.T) {
 	converged(t, func(f *fixture) {
 		f.driver.play(func(c call) *response {
 			more := rewritten(c.record, func(l *ledger.Ledger) { l.Resources = append(l.Resources, "disk") })
-			return &response{Reason: driver.RecordNeeded, Differs: true, Record: more}
+			return &response{Reason: driver.LedgerNeeded, Differs: true, Ledger: more}
 		})
 		f.rotate()
 		advance(time.Minute)

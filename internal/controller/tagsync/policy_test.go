@@ -32,10 +32,10 @@ func TestAPolicyEditTakesOnePassForAllPools(t *testing.T) {
 		f.addPool("db", "main", 20)
 		f.createPolicy("enforced: {vm: {cost: 1}}")
 		f.converge()
-		before := condition.SubjectOf(f.onMachine("db-7"))
+		before := condition.RequestOf(f.onMachine("db-7"))
 		f.editPolicy("enforced: {vm: {cost: 2}}")
 		f.wantPasses(21)
-		if after := condition.SubjectOf(f.onMachine("db-7")); after.Digest == before.Digest {
+		if after := condition.RequestOf(f.onMachine("db-7")); after.Digest == before.Digest {
 			t.Errorf("the condition is still about %s", after)
 		}
 
@@ -57,7 +57,7 @@ func TestANoticeReachesTheConditionsWithoutAPass(t *testing.T) {
 			fakecluster.Edit(f.Cluster, tags.PolicySecret, func(s *corev1.Secret) { s.Data[tags.NoticeKey] = []byte(notice) })
 			advance(moment)
 			got := f.onMachine("db-1")
-			if condition.Text(got) != condition.Text(plain)+want || got.Reason != plain.Reason || condition.SubjectOf(got) != condition.SubjectOf(plain) {
+			if condition.Text(got) != condition.Text(plain)+want || got.Reason != plain.Reason || condition.RequestOf(got) != condition.RequestOf(plain) {
 				t.Errorf("with the notice %q the condition is %s: %s", notice, got.Reason, got.Message)
 			}
 		}

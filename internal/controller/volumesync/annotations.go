@@ -24,7 +24,7 @@ type annotations struct {
 }
 
 func annotationsOf(pv *corev1.PersistentVolume) annotations {
-	return annotations{pv.Annotations[tags.RecordAnnotation], pv.Annotations[tags.StatusAnnotation]}
+	return annotations{pv.Annotations[tags.LedgerAnnotation], pv.Annotations[tags.StatusAnnotation]}
 }
 
 func (j job) LedgerPatch(s *subject, text string) *engine.Patch {
@@ -94,7 +94,7 @@ func (j job) patch(s *subject, want annotations) *engine.Patch {
 		} `json:"metadata"`
 	}
 	patch.Metadata.ResourceVersion = s.Object.GetResourceVersion()
-	patch.Metadata.Annotations = map[string]*string{tags.RecordAnnotation: nullIfEmpty(want.ledger), tags.StatusAnnotation: nullIfEmpty(want.status)}
+	patch.Metadata.Annotations = map[string]*string{tags.LedgerAnnotation: nullIfEmpty(want.ledger), tags.StatusAnnotation: nullIfEmpty(want.status)}
 	written := j.watch.written
 	return &engine.Patch{Ledger: &want.ledger, Send: func(ctx context.Context) (metav1.Object, error) {
 		body, err := json.Marshal(patch)

@@ -76,7 +76,7 @@ func (j job) Pass(subjects []*subject) engine.Pass {
 		volumes[i] = s.Input
 		volumes[i].Ledger = s.Ledger()
 	}
-	return func(ctx context.Context, report func(driver.MachineResult, fleet.Account)) error {
+	return func(ctx context.Context, report func(driver.Result, fleet.Account)) error {
 		// A pass can take minutes, and must not keep the outdated PersistentVolumes in memory.
 		sent := volumes
 		volumes = nil

@@ -24,7 +24,7 @@ func TestAPatchHoldsOurTwoAnnotationsAndNothingElse(t *testing.T) {
 		f.OnPatch(fakecluster.Volume, func(_ string, patch *unstructured.Unstructured) error {
 			metadata := patch.Object["metadata"].(map[string]any)
 			keys := slices.Sorted(maps.Keys(metadata["annotations"].(map[string]any)))
-			if len(patch.Object) != 1 || len(metadata) != 2 || patch.GetResourceVersion() == "" || !slices.Equal(keys, []string{tags.RecordAnnotation, tags.StatusAnnotation}) {
+			if len(patch.Object) != 1 || len(metadata) != 2 || patch.GetResourceVersion() == "" || !slices.Equal(keys, []string{tags.LedgerAnnotation, tags.StatusAnnotation}) {
 				t.Errorf("the patch is %v", patch.Object)
 			}
 			return nil
@@ -110,7 +110,7 @@ func TestARecreatedPersistentVolumeDoesNotGetTheOldLedger(t *testing.T) {
 		})
 		f.ask(first, "red")
 		advance(time.Minute)
-		if pv := f.pv(first); f.reason(first) != driver.NotOurs || pv.Annotations[tags.RecordAnnotation] != "" {
+		if pv := f.pv(first); f.reason(first) != driver.NotOurs || pv.Annotations[tags.LedgerAnnotation] != "" {
 			t.Errorf("the new PersistentVolume has %v", pv.Annotations)
 		}
 	})

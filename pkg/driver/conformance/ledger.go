@@ -17,16 +17,16 @@ var ledgerChecks = []check{
 	{"another writer's value stays", foreignValue},
 	{"an overwrite is reported with the old value", overwrite},
 	{"a value that lands after its removal is removed", lateWrite},
-	{"a record of format 1 is migrated", format1},
+	{"a ledger of format 1 is migrated", format1},
 }
 
 func ledgerBeforeLaunch(ctx context.Context, m *machine) error {
-	if err := m.needsRecord(ctx, kv{keyA: "1"}); err != nil {
+	if err := m.needsLedger(ctx, kv{keyA: "1"}); err != nil {
 		return err
 	}
 	return m.repeatedly(func() error {
 		resp, err := m.call(ctx, request{})
-		if err == nil && (resp.Reason != driver.Pending || resp.Record != "") {
+		if err == nil && (resp.Reason != driver.Pending || resp.Ledger != "") {
 			return fmt.Errorf("with its ledger and no providerID, the driver answered %+v, want Pending", resp)
 		}
 		return err
@@ -41,25 +41,25 @@ func ledgerBeforeWrite(ctx context.Context, m *machine) error {
 	// The last edit reverts the others. It needs a revision of its own, or the condition from before them would look
 	// current.
 	for _, pool := range []kv{{keyA: "2"}, {keyB: "1"}, first} {
-		revision := ledger.RevisionOf(m.object.Annotations[tags.RecordAnnotation])
-		if err := errors.Join(m.needsRecord(ctx, pool), m.records(first)); err != nil {
+		revision := ledger.RevisionOf(m.object.Annotations[tags.LedgerAnnotation])
+		if err := errors.Join(m.needsLedger(ctx, pool), m.records(first)); err != nil {
 			return err
 		}
-		if next := ledger.RevisionOf(m.object.Annotations[tags.RecordAnnotation]); next <= revision {
+		if next := ledger.RevisionOf(m.object.Annotations[tags.LedgerAnnotation]); next <= revision {
 			return fmt.Errorf("an edit took the ledger's revision from %d to %d", revision, next)
 		}
 	}
 	return m.carries(ctx, first)
 }
 
-// needsRecord requests these tags, checks that the driver answers RecordNeeded until a ledger with them is stored, and
+// needsLedger requests these tags, checks that the driver answers RecordNeeded until a ledger with them is stored, and
 // stores it.
-func (m *machine) needsRecord(ctx context.Context, pool kv) error {
+func (m *machine) needsLedger(ctx context.Context, pool kv) error {
 	m.ask(pool)
 	var resp *driver.UpdateMachineResponse
 	err := m.repeatedly(func() (err error) {
-		if resp, err = m.call(ctx, request{}); err == nil && (resp.Reason != driver.RecordNeeded || resp.RecordCanWait || len(resp.Changes) > 0) {
-			return fmt.Errorf("for the edit to %v the driver answered %+v, want RecordNeeded with a record that cannot wait", pool, resp)
+		if resp, err = m.call(ctx, request{}); err == nil && (resp.Reason != driver.LedgerNeeded || resp.LedgerCanWait || len(resp.Changes) > 0) {
+			return fmt.Errorf("for the edit to %v the driver answered %+v, want RecordNeeded with a ledger that cannot wait", pool, resp)
 		}
 		return err
 	})
@@ -100,7 +100,7 @@ func overwrite(ctx context.Context, m *machine) error {
 		return err
 	}
 	// Without the ledger, nothing tells these tags from another writer's.
-	delete(m.object.Annotations, tags.RecordAnnotation)
+	delete(m.object.Annotations, tags.LedgerAnnotation)
 	seen, err := m.moveTo(ctx, kv{keyA: "ours"}, kv{keyA: "ours", keyB: "theirs"})
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func format1(ctx context.Context, m *machine) error {
 	if err := m.launchWith(ctx, kv{keyA: "1", keyB: "unknown"}); err != nil {
 		return err
 	}
-	m.object.Annotations[tags.RecordAnnotation] = fmt.Sprintf(`{"vm":[%q,%q],"network":[]}`, keyA, keyB)
+	m.object.Annotations[tags.LedgerAnnotation] = fmt.Sprintf(`{"vm":[%q,%q],"network":[]}`, keyA, keyB)
 	kept := kv{keyA: "1"}
 	if _, err := m.moveTo(ctx, kept, kept); err != nil {
 		return err

@@ -29,7 +29,7 @@ func (m *machine) pool() driver.Pool {
 	o := m.object
 	return driver.Pool{MachineClass: m.Class, Annotations: o.Spec.NodeTemplateSpec.Annotations, Machines: []driver.Member{{
 		Name: o.Name, UID: string(o.UID), ProviderID: o.Spec.ProviderID,
-		Record: o.Annotations[tags.RecordAnnotation], Paused: o.Annotations[tags.SyncAnnotation] != "",
+		Ledger: o.Annotations[tags.LedgerAnnotation], Paused: o.Annotations[tags.SyncAnnotation] != "",
 	}}}
 }
 
@@ -43,13 +43,13 @@ func (m *machine) pass(ctx context.Context, dryRun bool, pools ...driver.Pool) (
 	}
 	var errs []error
 	results := map[string]*driver.UpdateMachineResponse{}
-	err := m.driver.UpdateMachines(ctx, &driver.UpdateMachinesRequest{Secret: m.Secret, Policy: m.policy, Pools: pools, DryRun: dryRun}, func(r driver.MachineResult) {
+	err := m.driver.UpdateMachines(ctx, &driver.UpdateMachinesRequest{Secret: m.Secret, Policy: m.policy, Pools: pools, DryRun: dryRun}, func(r driver.Result) {
 		switch {
-		case !waiting[r.Machine]:
-			errs = append(errs, fmt.Errorf("UpdateMachines reported %q, which has its result already or is not in the request", r.Machine))
+		case !waiting[r.Subject]:
+			errs = append(errs, fmt.Errorf("UpdateMachines reported %q, which has its result already or is not in the request", r.Subject))
 		case !r.InProgress:
-			delete(waiting, r.Machine)
-			results[r.Machine] = r.UpdateMachineResponse
+			delete(waiting, r.Subject)
+			results[r.Subject] = r.UpdateMachineResponse
 		case r.Reason != driver.Pending:
 			errs = append(errs, fmt.Errorf("UpdateMachines reported %s for a machine in progress, want Pending", r.Reason))
 		}
@@ -73,13 +73,13 @@ func mixedPass(ctx context.Context, m *machine) error {
 		return err
 	}
 	good := m.pool()
-	record := good.Machines[0].Record
+	stored := good.Machines[0].Ledger
 	want := map[string]driver.Reason{m.object.Name: driver.Synced}
-	member := func(suffix, record string, reason driver.Reason) driver.Member {
+	member := func(suffix, stored string, reason driver.Reason) driver.Member {
 		want[m.object.Name+suffix] = reason
-		return driver.Member{Name: m.object.Name + suffix, Record: record}
+		return driver.Member{Name: m.object.Name + suffix, Ledger: stored}
 	}
-	good.Machines = []driver.Member{member("-new", "", driver.RecordNeeded), member("-launching", record, driver.Pending), good.Machines[0]}
+	good.Machines = []driver.Member{member("-new", "", driver.LedgerNeeded), member("-launching", stored, driver.Pending), good.Machines[0]}
 	foreign := driver.Pool{MachineClass: m.Class.DeepCopy(), Machines: []driver.Member{member("-foreign", "", driver.CloudError)}}
 	foreign.MachineClass.Provider = "NoSuchCloud"
 	broken := driver.Pool{MachineClass: m.Class.DeepCopy(), Machines: []driver.Member{member("-broken", "", driver.CloudError)}}

@@ -35,12 +35,12 @@ func bornTagged(ctx context.Context, m *machine) error {
 	const mostRecords = 2
 	records := 0
 	for range mostRecords + m.Repeats {
-		before := m.object.Annotations[tags.RecordAnnotation]
+		before := m.object.Annotations[tags.LedgerAnnotation]
 		seen, err := m.settle(ctx, request{}, driver.Synced)
 		if err != nil {
 			return err
 		}
-		if m.object.Annotations[tags.RecordAnnotation] != before {
+		if m.object.Annotations[tags.LedgerAnnotation] != before {
 			records++
 		}
 		if len(seen.changes) > 0 || records > mostRecords {

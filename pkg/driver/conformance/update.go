@@ -22,8 +22,8 @@ const (
 	probe = "probe"
 )
 
-// recordRounds is how often a driver may ask for a record in a row: for the values, and for what it will overwrite.
-const recordRounds = 2
+// ledgerRounds is how often a driver may ask for a ledger in a row: for the values, and for what it will overwrite.
+const ledgerRounds = 2
 
 // ask makes these the pool's tags.
 func (m *machine) ask(pool kv) {
@@ -49,17 +49,17 @@ func (m *machine) call(ctx context.Context, options request) (*driver.UpdateMach
 }
 
 func (m *machine) store(resp *driver.UpdateMachineResponse) {
-	if resp.Record != "" {
-		m.object.Annotations[tags.RecordAnnotation] = resp.Record
+	if resp.Ledger != "" {
+		m.object.Annotations[tags.LedgerAnnotation] = resp.Ledger
 	}
 }
 
-// try calls the driver until it answers something other than RecordNeeded, and stores each record that it asks for. The
-// record of the last answer is not stored.
+// try calls the driver until it answers something other than RecordNeeded, and stores each ledger that it asks for. The
+// ledger of the last answer is not stored.
 func (m *machine) try(ctx context.Context, options request) (*driver.UpdateMachineResponse, error) {
 	for round := 0; ; round++ {
 		resp, err := m.call(ctx, options)
-		if err != nil || resp.Reason != driver.RecordNeeded || round == recordRounds {
+		if err != nil || resp.Reason != driver.LedgerNeeded || round == ledgerRounds {
 			return resp, err
 		}
 		m.store(resp)
@@ -119,8 +119,8 @@ func (m *machine) carries(ctx context.Context, want kv) error {
 		if err != nil {
 			return err
 		}
-		if resp.Record != "" {
-			return errors.New("a dry run changed the record")
+		if resp.Ledger != "" {
+			return errors.New("a dry run changed the ledger")
 		}
 		seen := map[string]bool{}
 		for _, c := range resp.Changes {
@@ -141,7 +141,7 @@ func (m *machine) carries(ctx context.Context, want kv) error {
 
 // records checks that the stored ledger holds all these tags, with their values.
 func (m *machine) records(all ...kv) error {
-	text := m.object.Annotations[tags.RecordAnnotation]
+	text := m.object.Annotations[tags.LedgerAnnotation]
 	owned, err := ledger.Parse(text)
 	if err != nil {
 		return fmt.Errorf("read the ledger: %w", err)
@@ -178,7 +178,7 @@ func (m *machine) launchWith(ctx context.Context, pool kv) error {
 // plant sets tags as another writer would. That writer is the driver itself, under a ledger that is thrown away.
 func (m *machine) plant(ctx context.Context, theirs kv) error {
 	other := m.withProviderID(m.object.Spec.ProviderID)
-	delete(other.object.Annotations, tags.RecordAnnotation)
+	delete(other.object.Annotations, tags.LedgerAnnotation)
 	if _, err := other.moveTo(ctx, theirs, theirs); err != nil {
 		return fmt.Errorf("as another writer: %w", err)
 	}

@@ -25,9 +25,9 @@ func TestAnEnforcedTagEvictsOneOfOurs(t *testing.T) {
 		"paused":  func(f *fleet) { f.paused = true },
 		"a made-up refusal": func(f *fleet) {
 			f.once(f.t.Context(), two)
-			f.members[0].Record = strings.TrimSuffix(f.members[0].Record, "}") + `,"refusedSwaps":{"VM vm0":{"reason":"PolicyDenied","message":"no"}}}`
+			f.members[0].Ledger = strings.TrimSuffix(f.members[0].Ledger, "}") + `,"refusedSwaps":{"VM vm0":{"reason":"PolicyDenied","message":"no"}}}`
 		},
-		"an unreadable ledger": func(f *fleet) { f.members[0].Record = "{" },
+		"an unreadable ledger": func(f *fleet) { f.members[0].Ledger = "{" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := crowded(t)

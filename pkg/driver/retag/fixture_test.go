@@ -78,7 +78,7 @@ func (f *fleet) Observe(_ context.Context, subjects []driver.Subject) []driver.O
 	observations := make([]driver.Observation, len(subjects))
 	for i, subject := range subjects {
 		f.mu.Lock()
-		for _, kind := range []driver.Kind{driver.VM, driver.Disk} {
+		for _, kind := range []driver.Kind{driver.Instance, driver.Disk} {
 			name := strings.ToLower(string(kind)) + subject.Name[1:]
 			observations[i].Resources = append(observations[i].Resources,
 				driver.Resource{Kind: kind, Name: name, TagSet: driver.TagSet{Tags: f.tags[name]}, Atomic: f.atomic})
@@ -194,15 +194,15 @@ func (f *fleet) once(ctx context.Context, wanted kv) []*driver.UpdateMachineResp
 		planOf = func(string) *tags.Plan { return shared }
 	}
 	job.Pools = []*retag.Pool{{
-		Class: class, Plan: planOf, Account: f, Paused: f.paused, Machines: slices.Clone(f.members),
+		Class: class, Plan: planOf, Account: f, Paused: f.paused, Members: slices.Clone(f.members),
 	}}
 	results := map[string]*driver.UpdateMachineResponse{}
-	err := f.reconciler.Run(ctx, job, func(result driver.MachineResult) {
-		if results[result.Machine] != nil {
-			f.t.Errorf("%s is reported after its result", result.Machine)
+	err := f.reconciler.Run(ctx, job, func(result driver.Result) {
+		if results[result.Subject] != nil {
+			f.t.Errorf("%s is reported after its result", result.Subject)
 		}
 		if !result.InProgress {
-			results[result.Machine] = result.UpdateMachineResponse
+			results[result.Subject] = result.UpdateMachineResponse
 		}
 	})
 	if err != nil || len(results) != len(f.members) {
@@ -210,11 +210,11 @@ func (f *fleet) once(ctx context.Context, wanted kv) []*driver.UpdateMachineResp
 	}
 	responses := make([]*driver.UpdateMachineResponse, len(f.members))
 	for i, member := range f.members {
-		if responses[i] = results[member.Name]; responses[i].Record == "" {
+		if responses[i] = results[member.Name]; responses[i].Ledger == "" {
 			continue
 		}
-		if f.members[i].Record = responses[i].Record; !responses[i].RecordCanWait {
-			f.stored[member.Name] = responses[i].Record
+		if f.members[i].Ledger = responses[i].Ledger; !responses[i].LedgerCanWait {
+			f.stored[member.Name] = responses[i].Ledger
 		}
 	}
 	return responses
@@ -225,7 +225,7 @@ func (f *fleet) pass(wanted kv) (responses []*driver.UpdateMachineResponse, writ
 	f.writes = nil
 	for range 4 {
 		responses = f.once(f.t.Context(), wanted)
-		if !slices.ContainsFunc(responses, func(r *driver.UpdateMachineResponse) bool { return r.Reason == driver.RecordNeeded }) {
+		if !slices.ContainsFunc(responses, func(r *driver.UpdateMachineResponse) bool { return r.Reason == driver.LedgerNeeded }) {
 			break
 		}
 	}
@@ -262,7 +262,7 @@ func (f *fleet) wait(d time.Duration) {
 func (f *fleet) restart() {
 	f.reconciler = retag.New(f.clock)
 	for i, member := range f.members {
-		f.members[i].Record = f.stored[member.Name]
+		f.members[i].Ledger = f.stored[member.Name]
 	}
 }
 

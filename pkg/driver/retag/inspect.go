@@ -12,7 +12,7 @@ func (s *subject) inspect() *driver.Inspection {
 	for _, r := range s.resources {
 		var identity map[string]string
 		if r.target.Kind != tags.Network && !s.isVolume() {
-			identity = plan.IdentityTags(s.Name, r.Own)
+			identity = plan.ReservedTags(s.Name, r.Own)
 		}
 		inspection.Resources = append(inspection.Resources, driver.InspectedResource{
 			Kind: r.target.Kind, Name: r.Name, Tags: s.Compare(r.target, r.Tags, identity),

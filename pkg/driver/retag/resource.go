@@ -10,7 +10,7 @@ import (
 )
 
 var ledgerKinds = map[driver.Kind]tags.Kind{
-	driver.VM: tags.Instance, driver.Disk: tags.Disk, driver.NIC: tags.NIC, driver.NetworkTags: tags.Network, driver.Volume: tags.Volume,
+	driver.Instance: tags.Instance, driver.Disk: tags.Disk, driver.NIC: tags.NIC, driver.NetworkTags: tags.Network, driver.Volume: tags.Volume,
 }
 
 // resource is one VM, disk, NIC or volume during a pass.

@@ -29,8 +29,8 @@ type Job struct {
 	Pools []*Pool
 	// Secret identifies the account. Its credentials are redacted from the cloud's error messages.
 	Secret map[string][]byte
-	// DryRun, RecordOnly and Contended have the same meaning as in driver.UpdateMachineRequest.
-	DryRun, RecordOnly bool
+	// DryRun, LedgerOnly and Contended have the same meaning as in driver.UpdateMachineRequest.
+	DryRun, LedgerOnly bool
 	Contended          []string
 	// Inspect adds an Inspection to each result. It needs DryRun.
 	Inspect bool
@@ -45,7 +45,7 @@ type Pool struct {
 	Paused  bool
 	// Warnings are passed on with each result.
 	Warnings []string
-	Machines []driver.Member
+	Members  []driver.Member
 	// Volumes holds the source of each member, if they are persistent volumes.
 	Volumes map[string]*corev1.PersistentVolumeSource
 }
@@ -73,11 +73,11 @@ type pass struct {
 	cancel context.CancelCauseFunc
 
 	reporting sync.Mutex
-	report    func(driver.MachineResult)
+	report    func(driver.Result)
 }
 
 // Run reports each subject's result once, and stores nothing itself. It fails only if it panics.
-func (r *Reconciler) Run(parent context.Context, job Job, report func(driver.MachineResult)) error {
+func (r *Reconciler) Run(parent context.Context, job Job, report func(driver.Result)) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	p := &pass{Job: job, Reconciler: r, cancel: cancel, report: report}
@@ -101,8 +101,8 @@ func (p *pass) places() map[string]*place {
 	for _, pool := range p.Pools {
 		provider := pool.Class.Provider
 		name := provider + "/" + pool.Account.Place()
-		for _, member := range pool.Machines {
-			s := &subject{pass: p, pool: pool, Member: member}
+		for _, member := range pool.Members {
+			s := &subject{pass: p, pool: pool, Name: member.Name, ProviderID: member.ProviderID, stored: member.Ledger, paused: member.Paused}
 			if resp := s.declare(); resp != nil {
 				s.send(resp)
 				continue
@@ -137,7 +137,7 @@ func (p *pass) survivePanic() {
 	}
 }
 
-func (p *pass) emit(result driver.MachineResult) {
+func (p *pass) emit(result driver.Result) {
 	p.reporting.Lock()
 	defer p.reporting.Unlock()
 	p.report(result)

@@ -22,20 +22,20 @@ func TestAValueIsInTheLedgerBeforeTheCloudIsTouched(t *testing.T) {
 	f := newFleet(t, 1).settle(kv{"a": "1"})
 	f.observed = func(*driver.Observation) { t.Error("the cloud was read") }
 	resp := f.once(t.Context(), kv{"a": "2"})[0]
-	if resp.Reason != driver.RecordNeeded || resp.RecordCanWait || !strings.Contains(resp.Record, `[{"value":"1","dropped":true},{"value":"2"}]`) {
+	if resp.Reason != driver.LedgerNeeded || resp.LedgerCanWait || !strings.Contains(resp.Ledger, `[{"value":"1","dropped":true},{"value":"2"}]`) {
 		t.Errorf("got %+v", resp)
 	}
-	f.job.RecordOnly = true
+	f.job.LedgerOnly = true
 	f.sync(kv{"a": "2"}, driver.Pending, "")
-	f.job.RecordOnly, f.members[0].ProviderID, f.paused = false, "", true
-	equal(t, "a paused launch", f.once(t.Context(), kv{"a": "3"})[0].Reason, driver.RecordNeeded)
+	f.job.LedgerOnly, f.members[0].ProviderID, f.paused = false, "", true
+	equal(t, "a paused launch", f.once(t.Context(), kv{"a": "3"})[0].Reason, driver.LedgerNeeded)
 	f.sync(kv{"a": "3"}, driver.Pending, "")
 }
 
 func TestAConvergedMachineIsQuiet(t *testing.T) {
 	for _, wanted := range []kv{nil, {"a": "1"}} {
 		resp := newFleet(t, 1).settle(wanted).sync(wanted, driver.Synced, "")
-		equal(t, "record", resp.Record, "")
+		equal(t, "record", resp.Ledger, "")
 	}
 }
 
@@ -46,7 +46,7 @@ func TestARenameAddsFirstOrInTheSameWrite(t *testing.T) {
 		resp := f.sync(kv{"new": "1"}, driver.Synced, writes)
 		equal(t, "changes", worded(resp.Changes), []string{
 			"VM vm0 new: >1 (edit)", "VM vm0 old: 1> (edit)", "disk disk0 new: >1 (edit)", "disk disk0 old: 1> (edit)"})
-		equal(t, "can wait", resp.RecordCanWait, true)
+		equal(t, "can wait", resp.LedgerCanWait, true)
 	}
 }
 
@@ -67,8 +67,8 @@ func TestDoubtRemovesNothing(t *testing.T) {
 	})
 	t.Run("an unreadable ledger", func(t *testing.T) {
 		f := newFleet(t, 1).settle(kv{"old": "1"})
-		f.members[0].Record = "{"
-		equal(t, "record", f.sync(kv{"b": "1"}, driver.InvalidTag, "disk0 +b, vm0 +b").Record, "")
+		f.members[0].Ledger = "{"
+		equal(t, "record", f.sync(kv{"b": "1"}, driver.InvalidTag, "disk0 +b, vm0 +b").Ledger, "")
 	})
 	t.Run("a class that no launch would take", func(t *testing.T) {
 		f := newFleet(t, 1).settle(kv{"old": "1"})
@@ -223,7 +223,7 @@ func TestPauseAndDryRunCompareAndWriteNothing(t *testing.T) {
 		f.paused, f.job.DryRun = paused, !paused
 		f.sync(kv{"a": "1", "b": "1"}, driver.Synced, "")
 		resp := f.sync(kv{"a": "2"}, driver.Paused, "")
-		equal(t, "record", resp.Record, "")
+		equal(t, "record", resp.Ledger, "")
 		equal(t, "changes", worded(resp.Changes)[:2], []string{"VM vm0 a: 1>2 (edit)", "VM vm0 b: 1> (edit)"})
 	}
 }
@@ -231,7 +231,7 @@ func TestPauseAndDryRunCompareAndWriteNothing(t *testing.T) {
 func TestWhatTheOperatorForbidsGoesDespiteAPause(t *testing.T) {
 	f := newFleet(t, 1)
 	f.rules, f.atomic, f.paused = gcptags.Rules, true, true
-	f.members[0].Record = `{"version":2,"revision":1,"network":{"ssh":{"values":[{"value":""}]},"lb":{"values":[{"value":"","by":"class"}]}}}`
+	f.members[0].Ledger = `{"version":2,"revision":1,"network":{"ssh":{"values":[{"value":""}]},"lb":{"values":[{"value":"","by":"class"}]}}}`
 	f.add("net", kv{"ssh": "", "lb": "", "theirs": ""})
 	f.observed = func(o *driver.Observation) {
 		o.Resources = append(o.Resources, driver.Resource{Kind: driver.NetworkTags, Name: "net", TagSet: driver.TagSet{Tags: f.of("net")}, Atomic: true})
@@ -285,8 +285,8 @@ func TestAPanicFailsThePassAndFreesItsMachines(t *testing.T) {
 	f.once(t.Context(), kv{"a": "1"})
 	f.refuse = func(string, driver.Change) error { panic("bug") }
 	plan := tags.NewPlan(f.rules, tags.Read(kv{tags.VMDomainPrefix + "a": "1"}, nil), tags.Class{}, tags.Operator{})
-	job := retag.Job{Pools: []*retag.Pool{{Class: &v1alpha1.MachineClass{Provider: f.rules.Provider}, Plan: func(string) *tags.Plan { return plan }, Account: f, Machines: f.members}}}
-	if err := f.reconciler.Run(t.Context(), job, func(driver.MachineResult) {}); !errors.Is(err, driver.ErrPanic) {
+	job := retag.Job{Pools: []*retag.Pool{{Class: &v1alpha1.MachineClass{Provider: f.rules.Provider}, Plan: func(string) *tags.Plan { return plan }, Account: f, Members: f.members}}}
+	if err := f.reconciler.Run(t.Context(), job, func(driver.Result) {}); !errors.Is(err, driver.ErrPanic) {
 		t.Errorf("got %v", err)
 	}
 	f.refuse = nil
@@ -371,7 +371,7 @@ func TestACredentialReachesNeitherAMessageNorTheLedger(t *testing.T) {
 			f := newFleet(t, 1).settle(kv{"old": "1"})
 			f.fill("vm0")
 			f.job.Secret, f.refuse = secret, setting(err, "new")
-			if responses, _ := f.pass(kv{"new": "1"}); responses[0].Reason == driver.Synced || strings.Contains(responses[0].Message+responses[0].Record, "hush") {
+			if responses, _ := f.pass(kv{"new": "1"}); responses[0].Reason == driver.Synced || strings.Contains(responses[0].Message+responses[0].Ledger, "hush") {
 				t.Errorf("got %+v", responses[0])
 			}
 		}

@@ -16,8 +16,10 @@ import (
 type subject struct {
 	pass *pass
 	pool *Pool
-	driver.Member
-	acquired bool
+	// Name, ProviderID, stored and paused are as in driver.Member.
+	Name, ProviderID, stored string
+	paused                   bool
+	acquired                 bool
 	// known names the disks and NICs in the ledger.
 	known []string
 	// declaresAfterRead says that the ledger has to change, and that it is stored only once the subject has been read.
@@ -43,9 +45,9 @@ func (s *subject) id() string {
 
 // load gets the plan and parses the ledger.
 func (s *subject) load() {
-	s.Subject = ledger.Open(s.pool.Plan(s.Name), s.Record, ledger.Situation{
+	s.Subject = ledger.Open(s.pool.Plan(s.Name), s.stored, ledger.Situation{
 		Launching: s.ProviderID == "" && !s.isVolume(),
-		Paused:    s.Paused || s.pool.Paused,
+		Paused:    s.paused || s.pool.Paused,
 		DryRun:    s.pass.DryRun,
 		Contended: s.pass.Contended,
 	})
@@ -75,13 +77,13 @@ func (s *subject) declare() *driver.UpdateMachineResponse {
 	// A volume gets no ledger until the cloud has shown that it is this cluster's. A policy's new key waits for a read too,
 	// so that one write of the ledger holds both its value and what was found.
 	changed := s.Declare(s.pass.clock.Now())
-	s.declaresAfterRead = changed && !s.Launching && (s.isVolume() && s.Record == "" || s.Ledger.AwaitsRead())
+	s.declaresAfterRead = changed && !s.Launching && (s.isVolume() && s.stored == "" || s.Ledger.AwaitsRead())
 	switch {
 	case changed && !s.declaresAfterRead:
-		return &driver.UpdateMachineResponse{Reason: driver.RecordNeeded, Record: s.Stored()}
+		return &driver.UpdateMachineResponse{Reason: driver.LedgerNeeded, Ledger: s.Stored()}
 	case s.Launching:
 		return &driver.UpdateMachineResponse{Reason: driver.Pending, Message: "waiting for the VM to be created"}
-	case s.pass.RecordOnly:
+	case s.pass.LedgerOnly:
 		return &driver.UpdateMachineResponse{Reason: driver.Pending, Message: "waiting to be compared with the cloud"}
 	}
 	for _, resource := range s.Ledger.Resources {
@@ -119,7 +121,7 @@ func (s *subject) compare(observation driver.Observation) (differs bool) {
 	}
 	switch {
 	case noted:
-		s.send(&driver.UpdateMachineResponse{Reason: driver.RecordNeeded, Record: s.Stored(), Differs: true})
+		s.send(&driver.UpdateMachineResponse{Reason: driver.LedgerNeeded, Ledger: s.Stored(), Differs: true})
 		return false
 	case len(changes) == 0:
 		s.finish()
@@ -128,7 +130,7 @@ func (s *subject) compare(observation driver.Observation) (differs bool) {
 	slices.Sort(changes)
 	s.changes = maphash.String(changesSeed, strings.Join(slices.Compact(changes), ""))
 	s.unload()
-	s.pass.emit(driver.MachineResult{Machine: s.Name, InProgress: true, UpdateMachineResponse: &driver.UpdateMachineResponse{
+	s.pass.emit(driver.Result{Subject: s.Name, InProgress: true, UpdateMachineResponse: &driver.UpdateMachineResponse{
 		Reason: driver.Pending, Differs: true, Message: "waiting for the tags to be written, at the pace of the cloud's rate limits",
 	}})
 	return true
@@ -156,9 +158,9 @@ func (s *subject) finish() {
 	resp := rep.response(func() string { return s.summary(rep.kept) })
 	resp.NodeLabels = s.observation.NodeLabels
 	// A machine without tags needs no ledger.
-	if text := s.Stored(); settled.Changed && text != s.Record && (s.Record != "" || len(s.Ledger.Resources) > 0) {
-		resp.Record = text
-		resp.RecordCanWait = !settled.Store && !slices.ContainsFunc(s.resources, func(r *resource) bool { return r.refusedSwap != nil })
+	if text := s.Stored(); settled.Changed && text != s.stored && (s.stored != "" || len(s.Ledger.Resources) > 0) {
+		resp.Ledger = text
+		resp.LedgerCanWait = !settled.Store && !slices.ContainsFunc(s.resources, func(r *resource) bool { return r.refusedSwap != nil })
 	}
 	s.send(resp)
 }
@@ -204,7 +206,7 @@ func (s *subject) newReport() *report {
 		if errors.Is(s.Unreadable, ledger.ErrNewer) {
 			remedy = "run that driver again"
 		}
-		rep.problem(driver.InvalidTag, object+" annotation "+tags.Quote(tags.RecordAnnotation), "it cannot be read: "+tags.Quote(s.Unreadable.Error())+"; "+remedy)
+		rep.problem(driver.InvalidTag, object+" annotation "+tags.Quote(tags.LedgerAnnotation), "it cannot be read: "+tags.Quote(s.Unreadable.Error())+"; "+remedy)
 	}
 	return rep
 }
@@ -213,7 +215,7 @@ func (s *subject) newReport() *report {
 // once.
 func (s *subject) send(resp *driver.UpdateMachineResponse) {
 	s.release()
-	result := driver.MachineResult{Machine: s.Name, UpdateMachineResponse: resp}
+	result := driver.Result{Subject: s.Name, UpdateMachineResponse: resp}
 	if s.pass.Inspect {
 		result.Inspection = s.inspect()
 	}

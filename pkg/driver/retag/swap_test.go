@@ -142,7 +142,7 @@ func TestAPauseDoesNotStopASwapHalfway(t *testing.T) {
 		}
 		return nil
 	}
-	for f.once(ctx, renamed)[0].Reason == driver.RecordNeeded {
+	for f.once(ctx, renamed)[0].Reason == driver.LedgerNeeded {
 	}
 	equal(t, "tags", f.visible("vm0"), renamed)
 }

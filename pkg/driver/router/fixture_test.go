@@ -79,7 +79,7 @@ func (p *provider) BatchSize() int { return 1000 }
 func (p *provider) Observe(_ context.Context, subjects []driver.Subject) (seen []driver.Observation) {
 	p.reads++
 	for _, s := range subjects {
-		vm := driver.Resource{Kind: driver.VM, Name: s.Name, TagSet: driver.TagSet{Tags: p.vmTags}}
+		vm := driver.Resource{Kind: driver.Instance, Name: s.Name, TagSet: driver.TagSet{Tags: p.vmTags}}
 		seen = append(seen, driver.Observation{Resources: []driver.Resource{vm}, Err: p.readErr, Unread: p.diskErr})
 	}
 	return seen
@@ -110,7 +110,7 @@ func newRequest(pool kv) *request {
 		Secret:       &corev1.Secret{Data: map[string][]byte{"secretAccessKey": []byte(credential)}},
 	}
 	r.Machine.Name, r.Machine.Spec.ProviderID, r.Machine.Spec.NodeTemplateSpec.Labels = "m", "id", pool
-	r.Machine.Annotations = kv{tags.RecordAnnotation: declared}
+	r.Machine.Annotations = kv{tags.LedgerAnnotation: declared}
 	r.MachineClass.ProviderSpec.Raw = []byte(`{"tags": {"tier": "a"}}`)
 	return r
 }

@@ -275,12 +275,12 @@ func TestALaunchTriesAKeyThatARunningVMWasRefused(t *testing.T) {
 	p.rules = awstags.Rules
 	r, running := router.New(nil, launchOnlyAccount{p}), launchRequest("m0", 5)
 	running.Machine.Spec.ProviderID = "id"
-	for _, want := range []driver.Reason{driver.RecordNeeded, driver.PolicyDenied} {
+	for _, want := range []driver.Reason{driver.LedgerNeeded, driver.PolicyDenied} {
 		resp, err := r.UpdateMachine(t.Context(), running)
 		if err != nil || resp.Reason != want {
 			t.Fatalf("got %+v and %v, want %s", resp, err, want)
 		}
-		running.Machine.Annotations = kv{tags.RecordAnnotation: resp.Record}
+		running.Machine.Annotations = kv{tags.LedgerAnnotation: resp.Ledger}
 	}
 	if _, err := create(t.Context(), r, launchRequest("m1", 5)); err != nil || p.tries != 1 || p.born[0]["k03"] == "" {
 		t.Errorf("born with %v after %d tries: %v", p.born, p.tries, err)

@@ -27,14 +27,14 @@ func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 			MachineClass: req.MachineClass, Labels: m.Spec.NodeTemplateSpec.Labels, Annotations: m.Spec.NodeTemplateSpec.Annotations,
 			Machines: []driver.Member{{
 				Name: m.Name, UID: string(m.UID), ProviderID: m.Spec.ProviderID,
-				Record: m.Annotations[tags.RecordAnnotation], Paused: m.Annotations[tags.SyncAnnotation] != "",
+				Ledger: m.Annotations[tags.LedgerAnnotation], Paused: m.Annotations[tags.SyncAnnotation] != "",
 			}},
 		}, req.Secret, req.Policy, machinePatience)
 		if err != nil {
 			return nil, err
 		}
-		job := retag.Job{Pools: []*retag.Pool{pool}, Secret: req.Secret.Data, DryRun: req.DryRun, RecordOnly: req.RecordOnly, Contended: req.Contended}
-		if err := r.reconciler.Run(ctx, job, func(result driver.MachineResult) { resp = result.UpdateMachineResponse }); err != nil {
+		job := retag.Job{Pools: []*retag.Pool{pool}, Secret: req.Secret.Data, DryRun: req.DryRun, LedgerOnly: req.LedgerOnly, Contended: req.Contended}
+		if err := r.reconciler.Run(ctx, job, func(result driver.Result) { resp = result.UpdateMachineResponse }); err != nil {
 			return nil, err
 		}
 		return resp, nil
@@ -42,16 +42,16 @@ func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 }
 
 // UpdateMachines reconciles the tags of machines that share a Secret.
-func (r *Router) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (r *Router) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	return r.passOverMachines(ctx, req, retag.Job{DryRun: req.DryRun}, report)
 }
 
 // InspectMachines reports the tags on each resource. It makes the same reads as UpdateMachines, and no writes.
-func (r *Router) InspectMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (r *Router) InspectMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	return r.passOverMachines(ctx, req, retag.Job{DryRun: true, Inspect: true}, report)
 }
 
-func (r *Router) passOverMachines(ctx context.Context, req *driver.UpdateMachinesRequest, job retag.Job, report func(driver.MachineResult)) error {
+func (r *Router) passOverMachines(ctx context.Context, req *driver.UpdateMachinesRequest, job retag.Job, report func(driver.Result)) error {
 	if err := checkPass(req); err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (r *Router) passOverMachines(ctx context.Context, req *driver.UpdateMachine
 		if err != nil {
 			rejected := driver.Unusable(requested.MachineClass, redacted(err, req.Secret))
 			for _, member := range requested.Machines {
-				report(driver.MachineResult{Machine: member.Name, UpdateMachineResponse: rejected})
+				report(driver.Result{Subject: member.Name, UpdateMachineResponse: rejected})
 			}
 			continue
 		}
@@ -107,7 +107,7 @@ func (r *Router) compile(p driver.Provider, pool driver.Pool, secret *corev1.Sec
 	plan := tags.NewPlan(p.Rules(), request, facts.tags, r.operator(policy, pool.MachineClass))
 	return &retag.Pool{
 		Class: pool.MachineClass, Plan: func(string) *tags.Plan { return plan }, Account: account,
-		Paused: request.Paused, Warnings: facts.warnings, Machines: pool.Machines,
+		Paused: request.Paused, Warnings: facts.warnings, Members: pool.Machines,
 	}, nil
 }
 

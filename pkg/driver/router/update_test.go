@@ -25,10 +25,10 @@ func TestUpdateMachinePassesOnWhatTheRequestSays(t *testing.T) {
 		reason  driver.Reason
 	}{
 		"plain":            {func(*request) {}, driver.Synced},
-		"no record":        {func(r *request) { r.Machine.Annotations = nil }, driver.RecordNeeded},
+		"no record":        {func(r *request) { r.Machine.Annotations = nil }, driver.LedgerNeeded},
 		"no VM":            {func(r *request) { r.Machine.Spec.ProviderID = "" }, driver.Pending},
 		"dry run":          {func(r *request) { r.DryRun = true }, driver.Paused},
-		"record only":      {func(r *request) { r.RecordOnly = true }, driver.Pending},
+		"record only":      {func(r *request) { r.LedgerOnly = true }, driver.Pending},
 		"contended":        {func(r *request) { r.Contended = []string{"tier"} }, driver.Contended},
 		"a paused pool":    {func(r *request) { r.Machine.Spec.NodeTemplateSpec.Annotations = kv{tags.SyncAnnotation: "paused"} }, driver.Paused},
 		"a paused Machine": {func(r *request) { r.Machine.Annotations[tags.SyncAnnotation] = "paused" }, driver.Paused},
@@ -54,8 +54,8 @@ func TestOnlyAllowedNetworkTagsAreClaimed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if claimed, _ := ledger.Parse(resp.Record); len(claimed.Network) != 1 || claimed.Network["web"] == nil {
-		t.Errorf("the ledger is %s", resp.Record)
+	if claimed, _ := ledger.Parse(resp.Ledger); len(claimed.Network) != 1 || claimed.Network["web"] == nil {
+		t.Errorf("the ledger is %s", resp.Ledger)
 	}
 }
 
@@ -65,7 +65,7 @@ func newPass(names ...string) *driver.UpdateMachinesRequest {
 	for _, name := range names {
 		class := newRequest(nil).MachineClass
 		class.Name = name
-		req.Pools = append(req.Pools, driver.Pool{MachineClass: class, Machines: []driver.Member{{Name: name, ProviderID: "id-" + name, Record: declared}}})
+		req.Pools = append(req.Pools, driver.Pool{MachineClass: class, Machines: []driver.Member{{Name: name, ProviderID: "id-" + name, Ledger: declared}}})
 	}
 	return req
 }
@@ -73,12 +73,12 @@ func newPass(names ...string) *driver.UpdateMachinesRequest {
 // runPass returns the results by machine, without the notices of progress.
 func runPass(t *testing.T, r *router.Router, req *driver.UpdateMachinesRequest) (map[string]*driver.UpdateMachineResponse, error) {
 	results := map[string]*driver.UpdateMachineResponse{}
-	err := r.UpdateMachines(t.Context(), req, func(result driver.MachineResult) {
-		if results[result.Machine] != nil {
-			t.Errorf("%s is reported after its result", result.Machine)
+	err := r.UpdateMachines(t.Context(), req, func(result driver.Result) {
+		if results[result.Subject] != nil {
+			t.Errorf("%s is reported after its result", result.Subject)
 		}
 		if !result.InProgress {
-			results[result.Machine] = result.UpdateMachineResponse
+			results[result.Subject] = result.UpdateMachineResponse
 		}
 	})
 	return results, err
@@ -106,7 +106,7 @@ func TestADryPassWritesNothing(t *testing.T) {
 	p, req := &provider{rules: awstags.Rules}, newPass("a")
 	req.DryRun = true
 	results, err := runPass(t, router.New(nil, p), req)
-	if err != nil || len(p.written) > 0 || len(results["a"].Changes) != 1 || results["a"].Record != "" {
+	if err != nil || len(p.written) > 0 || len(results["a"].Changes) != 1 || results["a"].Ledger != "" {
 		t.Errorf("got %+v, %v after the writes %v", results["a"], err, p.written)
 	}
 }
@@ -180,13 +180,13 @@ func TestNoResultHoldsAnyPartOfACredential(t *testing.T) {
 		"a refused write": func(p *provider, _ *driver.Pool) { p.writeErr = driver.Refusal(driver.PolicyDenied, words) },
 		"a wait":          func(p *provider, _ *driver.Pool) { p.writeErr = driver.Postponed(0, words[12:]) },
 		"a refused class": func(p *provider, pool *driver.Pool) {
-			p.specErr, p.vmTags, pool.Machines[0].Record = errors.New(words), kv{"old": "1"}, dropped
+			p.specErr, p.vmTags, pool.Machines[0].Ledger = errors.New(words), kv{"old": "1"}, dropped
 		},
 	} {
 		p, req := &provider{rules: awstags.Rules}, newPass("a", "b")
 		arrange(p, &req.Pools[0])
 		var all string
-		err := router.New(nil, p).UpdateMachines(t.Context(), req, func(r driver.MachineResult) { all += fmt.Sprintf("%+v\n", r.UpdateMachineResponse) })
+		err := router.New(nil, p).UpdateMachines(t.Context(), req, func(r driver.Result) { all += fmt.Sprintf("%+v\n", r.UpdateMachineResponse) })
 		if err != nil || !strings.Contains(all, "xxx<secret") || strings.Contains(all, "hush") {
 			t.Errorf("%s: got %v and\n%s", name, err, all)
 		}

@@ -16,12 +16,12 @@ import (
 )
 
 // UpdateVolumes reconciles the tags of persistent volumes.
-func (r *Router) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+func (r *Router) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	return r.passOverVolumes(ctx, req, retag.Job{DryRun: req.DryRun}, report)
 }
 
 // InspectVolumes reads what is on each volume, with the reads of one sweep.
-func (r *Router) InspectVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+func (r *Router) InspectVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	return r.passOverVolumes(ctx, req, retag.Job{DryRun: true, Inspect: true}, report)
 }
 
@@ -33,7 +33,7 @@ type volumePlace struct {
 }
 
 // passOverVolumes looks in one place after another, since a PersistentVolume does not say which class it belongs to.
-func (r *Router) passOverVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, job retag.Job, report func(driver.MachineResult)) error {
+func (r *Router) passOverVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, job retag.Job, report func(driver.Result)) error {
 	if err := checkVolumes(req); err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (r *Router) passOverVolumes(ctx context.Context, req *driver.UpdateVolumesR
 	for _, place := range r.volumePlaces(req, search) {
 		job.Pools = []*retag.Pool{r.volumePool(place, req, search)}
 		start := time.Now()
-		err := r.reconciler.Run(ctx, job, func(result driver.MachineResult) {
+		err := r.reconciler.Run(ctx, job, func(result driver.Result) {
 			if search.Found(result) {
 				report(result)
 			}
@@ -86,7 +86,7 @@ func (r *Router) volumePlaces(req *driver.UpdateVolumesRequest, search driver.Vo
 			unusable := driver.Unusable(class, redacted(err, req.Secret))
 			for _, volume := range req.Volumes {
 				if volumes.IsBlockVolume(volume.Source) {
-					search.Found(driver.MachineResult{Machine: volume.Name, UpdateMachineResponse: unusable})
+					search.Found(driver.Result{Subject: volume.Name, UpdateMachineResponse: unusable})
 				}
 			}
 		} else if !slices.ContainsFunc(places, func(p volumePlace) bool { return p.provider == provider && p.account.Place() == account.Place() }) {
@@ -109,7 +109,7 @@ func (r *Router) volumePool(place volumePlace, req *driver.UpdateVolumesRequest,
 			claims[volume.Name] = volume.Claim
 		}
 		pool.Volumes[volume.Name] = volume.Source
-		pool.Machines = append(pool.Machines, driver.Member{Name: volume.Name, Record: volume.Record})
+		pool.Members = append(pool.Members, driver.Member{Name: volume.Name, Ledger: volume.Ledger})
 	}
 	rules, operator := place.provider.Rules(), r.operator(req.Policy, place.class)
 	shared := tags.NewVolumePlan(rules, tags.VolumeClaim{}, operator)

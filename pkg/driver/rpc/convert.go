@@ -118,14 +118,14 @@ func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineRespon
 	return &driverv1.UpdateMachineResponse{
 		Reason:     string(r.Reason),
 		Message:    validText(r.Message),
-		Record:     r.Record,
+		Record:     r.Ledger,
 		Transient:  r.Transient,
 		RetryAfter: durationpb.New(r.RetryAfter),
 		NodeLabels: r.NodeLabels,
 		Warnings:   r.Warnings,
 
 		OtherStorage:  r.OtherStorage,
-		RecordCanWait: r.RecordCanWait,
+		RecordCanWait: r.LedgerCanWait,
 		Differs:       r.Differs,
 		Changes:       changesToWire(r.Changes),
 		Released:      changesToWire(r.Released),
@@ -136,14 +136,14 @@ func updateFromWire(w *driverv1.UpdateMachineResponse) *driver.UpdateMachineResp
 	return &driver.UpdateMachineResponse{
 		Reason:     driver.Reason(w.GetReason()),
 		Message:    w.GetMessage(),
-		Record:     w.GetRecord(),
+		Ledger:     w.GetRecord(),
 		Transient:  w.GetTransient(),
 		RetryAfter: w.GetRetryAfter().AsDuration(),
 		NodeLabels: w.GetNodeLabels(),
 		Warnings:   w.GetWarnings(),
 
 		OtherStorage:  w.GetOtherStorage(),
-		RecordCanWait: w.GetRecordCanWait(),
+		LedgerCanWait: w.GetRecordCanWait(),
 		Differs:       w.GetDiffers(),
 		Changes:       changesFromWire(w.GetChanges()),
 		Released:      changesFromWire(w.GetReleased()),
@@ -169,7 +169,7 @@ func passToWire(r *driver.UpdateMachinesRequest) *driverv1.UpdateMachinesRequest
 	for _, p := range r.Pools {
 		pool := &driverv1.Pool{MachineClass: classToWire(p.MachineClass), NodeTemplateLabels: p.Labels, NodeTemplateAnnotations: p.Annotations}
 		for _, m := range p.Machines {
-			pool.Machines = append(pool.Machines, &driverv1.PoolMachine{Name: m.Name, Uid: m.UID, ProviderId: m.ProviderID, Record: m.Record, Paused: m.Paused})
+			pool.Machines = append(pool.Machines, &driverv1.PoolMachine{Name: m.Name, Uid: m.UID, ProviderId: m.ProviderID, Record: m.Ledger, Paused: m.Paused})
 		}
 		w.Pools = append(w.Pools, pool)
 	}
@@ -181,7 +181,7 @@ func passFromWire(w *driverv1.UpdateMachinesRequest) *driver.UpdateMachinesReque
 	for _, p := range w.Pools {
 		pool := driver.Pool{MachineClass: classFromWire(p.MachineClass), Labels: p.NodeTemplateLabels, Annotations: p.NodeTemplateAnnotations}
 		for _, m := range p.Machines {
-			pool.Machines = append(pool.Machines, driver.Member{Name: m.Name, UID: m.Uid, ProviderID: m.ProviderId, Record: m.Record, Paused: m.Paused})
+			pool.Machines = append(pool.Machines, driver.Member{Name: m.Name, UID: m.Uid, ProviderID: m.ProviderId, Ledger: m.Record, Paused: m.Paused})
 		}
 		r.Pools = append(r.Pools, pool)
 	}

@@ -93,14 +93,14 @@ func calls() map[string]call {
 		"GetVolumeIDs": callOf(driver.Driver.GetVolumeIDs, &mcm.GetVolumeIDsRequest{PVSpecs: []*corev1.PersistentVolumeSpec{volume, nil}},
 			&mcm.GetVolumeIDsResponse{VolumeIDs: []string{"vol"}}),
 		"UpdateMachine": callOf(driver.Driver.UpdateMachine,
-			&driver.UpdateMachineRequest{Machine: machine, MachineClass: class, Secret: secret, DryRun: true, RecordOnly: true, Contended: []string{"k"}},
+			&driver.UpdateMachineRequest{Machine: machine, MachineClass: class, Secret: secret, DryRun: true, LedgerOnly: true, Contended: []string{"k"}},
 			fullResponse()),
 	}
 }
 
 func fullResponse() *driver.UpdateMachineResponse {
 	return &driver.UpdateMachineResponse{
-		Reason: driver.Pending, Message: "wait", Record: "{}", RecordCanWait: true, Differs: true, Transient: true, RetryAfter: 1500000001,
+		Reason: driver.Pending, Message: "wait", Ledger: "{}", LedgerCanWait: true, Differs: true, Transient: true, RetryAfter: 1500000001,
 		Changes:    []driver.TagChange{{Resource: "VM m", Key: "k", New: new(""), Cause: ledger.Edit}, {Resource: "VM m", Key: "l", Old: new(""), Cause: ledger.Drift, Held: true}},
 		Released:   []driver.TagChange{{Resource: "VM m", Key: "m", Old: new("theirs"), New: new("theirs")}},
 		NodeLabels: map[string]string{"e": "5"}, Warnings: []string{"w"},

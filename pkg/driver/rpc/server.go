@@ -135,7 +135,7 @@ func (s *service) UpdateMachine(ctx context.Context, w *driverv1.UpdateMachineRe
 		MachineClass: classFromWire(w.MachineClass),
 		Secret:       secretFromWire(withoutUserData(w.Secret)),
 		DryRun:       w.DryRun,
-		RecordOnly:   w.RecordOnly,
+		LedgerOnly:   w.RecordOnly,
 		Contended:    w.Contended,
 	})
 	if err != nil {
@@ -151,10 +151,10 @@ func (s *service) UpdateMachines(w *driverv1.UpdateMachinesRequest, stream grpc.
 	}
 	req := passFromWire(w)
 	return guard(stream.Context(), driverv1.DriverService_UpdateMachines_FullMethodName, func(ctx context.Context) error {
-		err := fleet.UpdateMachines(ctx, req, func(result driver.MachineResult) {
+		err := fleet.UpdateMachines(ctx, req, func(result driver.Result) {
 			// A failed Send ends the stream, which the pass learns from its context.
 			_ = stream.Send(&driverv1.UpdateMachinesResponse{
-				Machine: result.Machine, InProgress: result.InProgress, Result: updateToWire(result.UpdateMachineResponse),
+				Machine: result.Subject, InProgress: result.InProgress, Result: updateToWire(result.UpdateMachineResponse),
 			})
 		})
 		if err != nil {

@@ -29,7 +29,7 @@ func (c *Client) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 		Secret:       withoutUserData(secretToWire(req.Secret)),
 		Policy:       policyToWire(req.Policy),
 		DryRun:       req.DryRun,
-		RecordOnly:   req.RecordOnly,
+		RecordOnly:   req.LedgerOnly,
 		Contended:    req.Contended,
 	})
 	if err != nil {
@@ -40,7 +40,7 @@ func (c *Client) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 }
 
 // UpdateMachines runs one pass. If the server lacks that call, it calls UpdateMachine for each machine.
-func (c *Client) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (c *Client) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	err := c.streamPass(ctx, req, report)
 	if status.Code(err) == grpccodes.Unimplemented {
 		c.updateEach(ctx, req, report)
@@ -52,7 +52,7 @@ func (c *Client) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesR
 	return err
 }
 
-func (c *Client) streamPass(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) error {
+func (c *Client) streamPass(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	ctx, cancel := withDeadline(ctx, driverv1.DriverService_UpdateMachines_FullMethodName)
 	defer cancel()
 	stream, err := c.service.UpdateMachines(ctx, passToWire(req))
@@ -60,7 +60,7 @@ func (c *Client) streamPass(ctx context.Context, req *driver.UpdateMachinesReque
 		return err
 	}
 	return receiveAll(stream, func(w *driverv1.UpdateMachinesResponse) {
-		report(driver.MachineResult{Machine: w.Machine, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
+		report(driver.Result{Subject: w.Machine, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
 	})
 }
 
@@ -75,7 +75,7 @@ func receiveAll[Message any](stream grpc.ServerStreamingClient[Message], take fu
 	return err
 }
 
-func (c *Client) updateEach(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.MachineResult)) {
+func (c *Client) updateEach(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) {
 	var calls errgroup.Group
 	calls.SetLimit(callsInFlight)
 	var reporting sync.Mutex
@@ -90,7 +90,7 @@ func (c *Client) updateEach(ctx context.Context, req *driver.UpdateMachinesReque
 				}
 				reporting.Lock()
 				defer reporting.Unlock()
-				report(driver.MachineResult{Machine: member.Name, UpdateMachineResponse: resp})
+				report(driver.Result{Subject: member.Name, UpdateMachineResponse: resp})
 				return nil
 			})
 		}

@@ -25,7 +25,7 @@ import (
 type (
 	kv          = map[string]string
 	passRequest = driver.UpdateMachinesRequest
-	reporter    = func(driver.MachineResult)
+	reporter    = func(driver.Result)
 )
 
 // fleet is a stub that also has UpdateMachines.
@@ -44,24 +44,24 @@ func newPass() *passRequest {
 	class.Name, class.Namespace, class.ProviderSpec.Raw = "class", "ns", []byte(`{"a": 1}`)
 	return &passRequest{Secret: &corev1.Secret{Data: map[string][]byte{"key": []byte("k")}}, DryRun: true, Pools: []driver.Pool{
 		{MachineClass: class, Labels: kv{"a": "1"}, Annotations: kv{"b": "2"}, Machines: []driver.Member{
-			{Name: "first", UID: "uid", ProviderID: "id", Record: "{}", Paused: true}, {Name: "second"},
+			{Name: "first", UID: "uid", ProviderID: "id", Ledger: "{}", Paused: true}, {Name: "second"},
 		}},
 		{Machines: []driver.Member{{Name: "classless"}}},
 	}}
 }
 
-func runPass(ctx context.Context, client *rpc.Client, req *passRequest) (results []driver.MachineResult, err error) {
-	err = client.UpdateMachines(ctx, req, func(r driver.MachineResult) { results = append(results, r) })
+func runPass(ctx context.Context, client *rpc.Client, req *passRequest) (results []driver.Result, err error) {
+	err = client.UpdateMachines(ctx, req, func(r driver.Result) { results = append(results, r) })
 	return results, err
 }
 
 func TestAPassStreamsEachResultBeforeItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		sent := []driver.MachineResult{
-			{Machine: "first", InProgress: true, UpdateMachineResponse: &driver.UpdateMachineResponse{Reason: driver.Pending}},
-			{Machine: "first", UpdateMachineResponse: fullResponse()},
+		sent := []driver.Result{
+			{Subject: "first", InProgress: true, UpdateMachineResponse: &driver.UpdateMachineResponse{Reason: driver.Pending}},
+			{Subject: "first", UpdateMachineResponse: fullResponse()},
 		}
-		heard := make(chan driver.MachineResult, 1)
+		heard := make(chan driver.Result, 1)
 		client := connect(t, fleet{pass: func(_ context.Context, req *passRequest, report reporter) error {
 			if diff := cmp.Diff(newPass(), req); diff != "" {
 				t.Errorf("the request (-sent +received):\n%s", diff)
@@ -74,7 +74,7 @@ func TestAPassStreamsEachResultBeforeItEnds(t *testing.T) {
 			}
 			return nil
 		}})
-		wantCode(t, "the pass", client.UpdateMachines(t.Context(), newPass(), func(r driver.MachineResult) { heard <- r }), codes.OK)
+		wantCode(t, "the pass", client.UpdateMachines(t.Context(), newPass(), func(r driver.Result) { heard <- r }), codes.OK)
 	})
 }
 
@@ -84,7 +84,7 @@ func TestAPassThatFailsKeepsItsResultsAndItsCode(t *testing.T) {
 		codes.Internal:        func() error { panic("private detail") },
 	} {
 		client := connect(t, fleet{pass: func(_ context.Context, _ *passRequest, report reporter) error {
-			report(driver.MachineResult{Machine: "first", UpdateMachineResponse: &driver.UpdateMachineResponse{Message: "not UTF-8: \xff"}})
+			report(driver.Result{Subject: "first", UpdateMachineResponse: &driver.UpdateMachineResponse{Message: "not UTF-8: \xff"}})
 			return end()
 		}})
 		// The second pass shows that the server is still there.
@@ -145,13 +145,13 @@ func TestWithoutUpdateMachinesEachMachineGetsACall(t *testing.T) {
 			got[req.Machine.Name] = req
 		}
 		for _, r := range results {
-			if got[r.Machine] == nil || r.InProgress || !cmp.Equal(r.UpdateMachineResponse, fullResponse()) {
+			if got[r.Subject] == nil || r.InProgress || !cmp.Equal(r.UpdateMachineResponse, fullResponse()) {
 				t.Errorf("got the result %+v", r)
 			}
 		}
 		m := &v1alpha1.Machine{}
 		m.Name, m.Namespace, m.UID, m.Spec.ProviderID = "first", "ns", "uid", "id"
-		m.Annotations = kv{tags.RecordAnnotation: "{}", tags.SyncAnnotation: tags.PausedValue}
+		m.Annotations = kv{tags.LedgerAnnotation: "{}", tags.SyncAnnotation: tags.PausedValue}
 		m.Spec.NodeTemplateSpec.Labels, m.Spec.NodeTemplateSpec.Annotations = kv{"a": "1"}, kv{"b": "2"}
 		want := &driver.UpdateMachineRequest{Machine: m, MachineClass: pass.Pools[0].MachineClass, Secret: pass.Secret, DryRun: true}
 		if diff := cmp.Diff(want, got["first"]); diff != "" {
@@ -204,8 +204,8 @@ func TestTheFallbackBlamesTheClassOnlyForARejection(t *testing.T) {
 		}), newPass()))
 		for _, r := range results {
 			failed := r.Reason == driver.CloudError && r.Transient != c.blamed && strings.Contains(r.Message, `MachineClass "class"`) == c.blamed
-			if len(results) != 3 || failed != (r.Machine == "first") || strings.Contains(r.Message, "private") {
-				t.Errorf("%s: %s got %+v, among %d results", name, r.Machine, r.UpdateMachineResponse, len(results))
+			if len(results) != 3 || failed != (r.Subject == "first") || strings.Contains(r.Message, "private") {
+				t.Errorf("%s: %s got %+v, among %d results", name, r.Subject, r.UpdateMachineResponse, len(results))
 			}
 		}
 	}
@@ -245,7 +245,7 @@ func TestUpdatesGetNoUserData(t *testing.T) {
 		},
 		func(_ context.Context, req *passRequest, report reporter) error {
 			secrets <- req.Secret.Data
-			report(driver.MachineResult{UpdateMachineResponse: fullResponse()})
+			report(driver.Result{UpdateMachineResponse: fullResponse()})
 			return nil
 		},
 	}))

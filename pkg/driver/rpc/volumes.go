@@ -17,7 +17,7 @@ import (
 var _ driver.VolumeDriver = (*Client)(nil)
 
 // UpdateVolumes runs one pass over persistent volumes.
-func (c *Client) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.MachineResult)) error {
+func (c *Client) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	ctx, cancel := withDeadline(ctx, driverv1.DriverService_UpdateVolumes_FullMethodName)
 	defer cancel()
 	w, err := volumesToWire(req)
@@ -27,7 +27,7 @@ func (c *Client) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesReq
 	stream, err := c.service.UpdateVolumes(ctx, w)
 	if err == nil {
 		err = receiveAll(stream, func(w *driverv1.UpdateVolumesResponse) {
-			report(driver.MachineResult{Machine: w.Volume, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
+			report(driver.Result{Subject: w.Volume, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
 		})
 	}
 	if status.Code(err) == grpccodes.Unimplemented {
@@ -49,10 +49,10 @@ func (s *service) UpdateVolumes(w *driverv1.UpdateVolumesRequest, stream grpc.Se
 		// A pass can take minutes, and need not hold its request twice.
 		w.Reset()
 		if err == nil {
-			err = volumes.UpdateVolumes(ctx, req, func(result driver.MachineResult) {
+			err = volumes.UpdateVolumes(ctx, req, func(result driver.Result) {
 				// A failed Send ends the stream, which the pass learns from its context.
 				_ = stream.Send(&driverv1.UpdateVolumesResponse{
-					Volume: result.Machine, InProgress: result.InProgress, Result: updateToWire(result.UpdateMachineResponse),
+					Volume: result.Subject, InProgress: result.InProgress, Result: updateToWire(result.UpdateMachineResponse),
 				})
 			})
 		}
@@ -74,7 +74,7 @@ func volumesToWire(r *driver.UpdateVolumesRequest) (*driverv1.UpdateVolumesReque
 			return nil, driver.Errorf(codes.InvalidArgument, "the source of volume %s: %v", tags.Quote(v.Name), err)
 		}
 		w.Volumes = append(w.Volumes, &driverv1.PersistentVolume{
-			Name: v.Name, Source: source, Record: v.Record,
+			Name: v.Name, Source: source, Record: v.Ledger,
 			ClaimNamespace: v.Claim.Namespace, ClaimName: v.Claim.Name, ClaimAnnotations: v.Claim.Annotations,
 		})
 	}
@@ -88,7 +88,7 @@ func volumesFromWire(w *driverv1.UpdateVolumesRequest) (*driver.UpdateVolumesReq
 	}
 	for _, v := range w.Volumes {
 		volume := driver.PersistentVolume{
-			Name: v.Name, Record: v.Record,
+			Name: v.Name, Ledger: v.Record,
 			Claim: tags.VolumeClaim{Namespace: v.ClaimNamespace, Name: v.ClaimName, Annotations: v.ClaimAnnotations},
 		}
 		if err := json.Unmarshal(v.Source, &volume.Source); err != nil {

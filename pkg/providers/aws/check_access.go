@@ -226,7 +226,7 @@ func (c *regionCheck) findSamples(ctx context.Context) {
 	for i, o := range c.Observe(ctx, machines) {
 		// A read that fails does not keep the writes from being tested on the instance that the Machine names.
 		if id, err := instanceID(machines[i].ProviderID); err == nil && o.Err != nil && driver.AsError(o.Err).Reason != driver.VMNotFound {
-			o.Resources = []driver.Resource{{Kind: driver.VM, Name: id}}
+			o.Resources = []driver.Resource{{Kind: driver.Instance, Name: id}}
 		}
 		if len(o.Resources) > len(owners[i].sample) {
 			owners[i].sample, spare = o.Resources, o.Resources

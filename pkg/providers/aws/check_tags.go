@@ -28,14 +28,14 @@ func (c *regionCheck) machineWrites() (writes []tagWrite) {
 		for _, kind := range []struct {
 			inPlan  tags.Kind
 			inCloud driver.Kind
-		}{{tags.Instance, driver.VM}, {tags.Disk, driver.Disk}, {tags.NIC, driver.NIC}} {
+		}{{tags.Instance, driver.Instance}, {tags.Disk, driver.Disk}, {tags.NIC, driver.NIC}} {
 			if wanted := pool.Plan.Tags(kind.inPlan, nil); len(wanted) > 0 {
 				writes = append(writes, tagWrite{pool.targetOf(kind.inCloud), wanted})
 			}
 		}
 	}
 	if len(writes) == 0 {
-		for _, kind := range []driver.Kind{driver.VM, driver.Disk, driver.NIC} {
+		for _, kind := range []driver.Kind{driver.Instance, driver.Disk, driver.NIC} {
 			writes = append(writes, withOwnTag(c.pools[0].targetOf(kind)))
 		}
 	}

@@ -17,7 +17,7 @@ const noID = "-00000000000000000"
 
 // resourceTypes has each kind's name in an ARN, and the start of its IDs.
 var resourceTypes = map[driver.Kind]struct{ arn, id string }{
-	driver.VM: {"instance/*", "i"}, driver.Disk: {"volume/*", "vol"}, driver.Volume: {"volume/*", "vol"}, driver.NIC: {"network-interface/*", "eni"},
+	driver.Instance: {"instance/*", "i"}, driver.Disk: {"volume/*", "vol"}, driver.Volume: {"volume/*", "vol"}, driver.NIC: {"network-interface/*", "eni"},
 }
 
 // dryRunTarget is the resources of one kind that a dry run names, and a test that lacks only its action.
@@ -71,7 +71,7 @@ func (c *regionCheck) testSourceChecks(ctx context.Context) {
 
 func (c *regionCheck) testTerminations(ctx context.Context) {
 	for _, pool := range c.pools {
-		t := pool.targetOf(driver.VM)
+		t := pool.targetOf(driver.Instance)
 		t.action = terminateInstances.Permission
 		c.record(t.test, c.dryRun(ctx, terminateInstances, func(ctx context.Context) error {
 			_, err := c.client.api.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: t.ids, DryRun: new(true)})

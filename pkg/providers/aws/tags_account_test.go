@@ -107,7 +107,7 @@ func TestVolumesThatComeAndGoChangeNothing(t *testing.T) {
 	a := newAccount(t)
 	m := ask(a.adopt("m"), team)
 	a.wantReason(a.update(m), driver.Synced)
-	record := m.Annotations[tags.RecordAnnotation]
+	record := m.Annotations[tags.LedgerAnnotation]
 	for range 5 {
 		volumes := []string{a.cloud.AttachVolume("m"), a.cloud.AttachVolume("m")}
 		a.wantReason(a.update(m), driver.Synced, "2 attached volumes")
@@ -115,7 +115,7 @@ func TestVolumesThatComeAndGoChangeNothing(t *testing.T) {
 			a.cloud.DetachVolume(id)
 		}
 	}
-	equal(t, "record", m.Annotations[tags.RecordAnnotation], record)
+	equal(t, "record", m.Annotations[tags.LedgerAnnotation], record)
 	equal(t, "writes", a.world.Counts().Of(sim.TagWrite), 1)
 }
 

@@ -171,7 +171,7 @@ func (t target) missed(vm *machineState) (missed []attachment) {
 func (t target) observation(vm *machineState) driver.Observation {
 	o := driver.Observation{NodeLabels: vm.nodeLabels}
 	o.Resources = append(make([]driver.Resource, 0, 1+len(vm.parts)),
-		driver.Resource{Kind: driver.VM, Name: t.instanceID, TagSet: driver.TagSet{Tags: vm.tags}})
+		driver.Resource{Kind: driver.Instance, Name: t.instanceID, TagSet: driver.TagSet{Tags: vm.tags}})
 	for _, p := range vm.parts {
 		if t.owns(vm, p) {
 			o.Resources = append(o.Resources, driver.Resource{Kind: p.kind, Name: p.id, TagSet: driver.TagSet{Tags: p.tags}})

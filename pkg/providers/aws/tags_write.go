@@ -73,7 +73,7 @@ func idsOf(resources []driver.Resource) ([]string, error) {
 	ids := make([]string, len(resources))
 	for i, r := range resources {
 		switch r.Kind {
-		case driver.VM, driver.Disk, driver.NIC, driver.Volume:
+		case driver.Instance, driver.Disk, driver.NIC, driver.Volume:
 			ids[i] = r.Name
 		default:
 			return nil, fmt.Errorf("EC2 has no resource of the kind %q", r.Kind)

@@ -54,13 +54,13 @@ func (c *caller) updateVolumes(policy string, volumes ...*volume) map[string]*dr
 		for _, v := range volumes {
 			req.Volumes = append(req.Volumes, v.PersistentVolume)
 		}
-		c.must(c.driver.UpdateVolumes(c.Context(), req, func(r driver.MachineResult) { responses[r.Machine] = r.UpdateMachineResponse }))
+		c.must(c.driver.UpdateVolumes(c.Context(), req, func(r driver.Result) { responses[r.Subject] = r.UpdateMachineResponse }))
 		var again []*volume
 		for _, v := range volumes {
-			if responses[v.Name].Record != "" {
-				v.Record = responses[v.Name].Record
+			if responses[v.Name].Ledger != "" {
+				v.Ledger = responses[v.Name].Ledger
 			}
-			if responses[v.Name].Reason == driver.RecordNeeded {
+			if responses[v.Name].Reason == driver.LedgerNeeded {
 				again = append(again, v)
 			}
 		}
@@ -99,7 +99,7 @@ func TestVolumesAreTaggedWhereverTheyAre(t *testing.T) {
 		a.wantReason(a.updateVolumes("{}", v)[v.Name], driver.Synced)
 		equal(t, "tags of "+v.Name+" under an empty policy", a.tagsOf(v.id), marks)
 		for key := range marks {
-			equal(t, key+" is reserved", awstags.Rules.Identity(key), true)
+			equal(t, key+" is reserved", awstags.Rules.ReservedKey(key), true)
 		}
 	}
 	equal(t, "the machine's own resources", valuesOf(a.world.Resources("m"), "team"), "- - - -")
@@ -129,8 +129,8 @@ func TestForgedPersistentVolumeReachesNothing(t *testing.T) {
 	responses := a.updateVolumes(teamOnVolumes, append(forged, genuine)...)
 	for _, v := range forged {
 		a.wantReason(responses[v.Name], driver.NotOurs, "left alone")
-		if message := responses[v.Name].Message; strings.Contains(message, "hidden") || strings.Contains(message, "genuine") || v.Record != "" {
-			t.Errorf("%s got the message %q and the ledger %q", v.Name, message, v.Record)
+		if message := responses[v.Name].Message; strings.Contains(message, "hidden") || strings.Contains(message, "genuine") || v.Ledger != "" {
+			t.Errorf("%s got the message %q and the ledger %q", v.Name, message, v.Ledger)
 		}
 	}
 	a.wantReason(responses["genuine"], driver.Synced)

@@ -163,7 +163,7 @@ var jobs = map[driver.Use]func(f *fixture, classes []*v1alpha1.MachineClass) boo
 		worked := f.update(m).Reason == driver.Synced
 		// A VM's write has an operation to poll only if it does not succeed at once.
 		f.cloud.Fail("Tags.Update", failure(200, "Conflict", "failed"))
-		_, err := f.write(driver.Change{Resources: []driver.Resource{{Kind: driver.VM, Name: "vm"}}, Set: blue})
+		_, err := f.write(driver.Change{Resources: []driver.Resource{{Kind: driver.Instance, Name: "vm"}}, Set: blue})
 		f.equal("a write whose operation fails has failed", err != nil || !worked, true)
 		return worked
 	},

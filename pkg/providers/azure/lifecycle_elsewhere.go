@@ -30,7 +30,7 @@ func namesakes(ctx context.Context, ask graphAsker, names []string) (all []graph
 			literals[i] = kql(name)
 		}
 		rows, err := graphQuery{clauses: []string{
-			"where type =~ " + kql(resourceTypes[driver.VM]),
+			"where type =~ " + kql(resourceTypes[driver.Instance]),
 			"where name in~ (" + strings.Join(literals, ", ") + ")",
 			"project id, name, location, tags",
 		}}.run(ctx, ask)

@@ -33,7 +33,7 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 	for _, row := range rows {
 		// Another region's VM would be listed under a providerID that is not its Machine's.
 		if name := s.owner(row); name != "" && region(row.Location) == region(s.Location) {
-			hasVM[name] = hasVM[name] || strings.EqualFold(row.Type, resourceTypes[driver.VM])
+			hasVM[name] = hasVM[name] || strings.EqualFold(row.Type, resourceTypes[driver.Instance])
 		}
 	}
 	machines := map[string]string{}
@@ -56,7 +56,7 @@ func (p *Provider) ListMachines(ctx context.Context, req *mcm.ListMachinesReques
 // clusterQuery matches whole tag keys, because KQL's "has" would also find cluster a-b when asked for cluster a.
 func (s scope) clusterQuery(keys []string) graphQuery {
 	lines := []string{
-		fmt.Sprintf("where type in~ (%s, %s, %s)", kql(resourceTypes[driver.VM]), kql(resourceTypes[driver.Disk]), kql(resourceTypes[driver.NIC])),
+		fmt.Sprintf("where type in~ (%s, %s, %s)", kql(resourceTypes[driver.Instance]), kql(resourceTypes[driver.Disk]), kql(resourceTypes[driver.NIC])),
 		"where resourceGroup =~ " + kql(s.group),
 	}
 	for _, key := range keys {
@@ -69,7 +69,7 @@ func (s scope) clusterQuery(keys []string) graphQuery {
 func (s *spec) owner(row graphRow) (vm string) {
 	var suffixes []string
 	switch {
-	case strings.EqualFold(row.Type, resourceTypes[driver.VM]):
+	case strings.EqualFold(row.Type, resourceTypes[driver.Instance]):
 		return row.Name
 	case strings.EqualFold(row.Type, resourceTypes[driver.NIC]):
 		suffixes = []string{nicSuffix}

@@ -42,7 +42,7 @@ func worthRepeating(resp *http.Response, err error) bool {
 	}
 	transient := runtime.HasStatusCode(resp, http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
 		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout)
-	return transient && !asFailure(runtime.NewResponseError(resp)).exhausted(driver.VM)
+	return transient && !asFailure(runtime.NewResponseError(resp)).exhausted(driver.Instance)
 }
 
 // follow polls an operation. Unlike the SDK's own loop, it does not read the resource again after a success.

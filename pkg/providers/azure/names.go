@@ -58,7 +58,7 @@ func (s *spec) diskNames(vm string) []string {
 }
 
 var resourceTypes = map[driver.Kind]string{
-	driver.VM:   "Microsoft.Compute/virtualMachines",
-	driver.Disk: "Microsoft.Compute/disks",
-	driver.NIC:  "Microsoft.Network/networkInterfaces",
+	driver.Instance: "Microsoft.Compute/virtualMachines",
+	driver.Disk:     "Microsoft.Compute/disks",
+	driver.NIC:      "Microsoft.Network/networkInterfaces",
 }

@@ -56,7 +56,7 @@ type api struct {
 // This is every request that the provider sends to Resource Manager. CheckAccess tests the permissions in it.
 var (
 	vmAPI = &api{
-		kind: driver.VM, version: computeVersion,
+		kind: driver.Instance, version: computeVersion,
 		find: define(http.MethodGet, "virtual_machine_get", vmRead, lifecycle, vmGets),
 		create: define(http.MethodPut, "virtual_machine_create", vmWrite, lifecycle).
 			also(vmOperationRead, always).
@@ -116,7 +116,7 @@ var (
 
 func apiOf(kind driver.Kind) (*api, error) {
 	switch kind {
-	case driver.VM:
+	case driver.Instance:
 		return vmAPI, nil
 	case driver.Disk, driver.Volume:
 		return diskAPI, nil

@@ -102,7 +102,7 @@ func (f *failure) lastingReason() driver.Reason {
 
 // missing is the error for a resource that a direct get did not find. A VM can name a disk before it exists.
 func (g *resourceGroup) missing(r driver.Resource) error {
-	if r.Kind == driver.VM || r.Kind == driver.Volume {
+	if r.Kind == driver.Instance || r.Kind == driver.Volume {
 		return driver.Refusal(driver.VMNotFound, "resource group "+g.group+" has no "+r.String())
 	}
 	return driver.Postponed(0, r.String()+", which Azure does not show yet")

@@ -140,7 +140,7 @@ func spelling(names []string, name string) string {
 }
 
 func (g *resourceGroup) observation(m *observed) driver.Observation {
-	vm := driver.Resource{Kind: driver.VM, Name: m.Name}
+	vm := driver.Resource{Kind: driver.Instance, Name: m.Name}
 	if m.vm.record == nil {
 		return driver.Observation{Err: cmp.Or(m.vm.err, g.missing(vm))}
 	}

@@ -9,7 +9,7 @@ import (
 
 // needsRead is false for a plain Merge on a disk or NIC, so that a new tag on a fleet costs one get per machine.
 func (w *write) needsRead() bool {
-	return w.Kind == driver.VM || len(w.remove) > 0 || w.shownBy(w.Tags) || w.guard != noCheck
+	return w.Kind == driver.Instance || len(w.remove) > 0 || w.shownBy(w.Tags) || w.guard != noCheck
 }
 
 // precheck reads the resource directly, and returns why the write must not be sent now.

@@ -69,7 +69,7 @@ func (b *resourceBody) death() (cause *failure) {
 		}
 	}
 	// A VM that is slow to start may yet run, unless it has found no host.
-	if cause == nil || power == "running" || power == "unknown" || power == "starting" && !cause.exhausted(driver.VM) {
+	if cause == nil || power == "running" || power == "unknown" || power == "starting" && !cause.exhausted(driver.Instance) {
 		return nil
 	}
 	return cause

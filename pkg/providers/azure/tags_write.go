@@ -134,7 +134,7 @@ type route struct {
 // protects other writers' tags. Disks and NICs have no such protection, and are never patched.
 func (w *write) send(ctx context.Context) (*accepted, error) {
 	routes := []route{{op: w.api.update, request: w.tagsRequest}}
-	if w.Kind == driver.VM {
+	if w.Kind == driver.Instance {
 		routes = append(routes, route{op: patchVM, request: w.patchRequest})
 		if w.tagsDenied.Load() {
 			routes[0], routes[1] = routes[1], routes[0]
@@ -156,7 +156,7 @@ func (w *write) send(ctx context.Context) (*accepted, error) {
 		denied = f
 	}
 	permission := w.api.update.Permission
-	if w.Kind == driver.VM {
+	if w.Kind == driver.Instance {
 		permission = patchVM.Permission + " or " + permission
 	}
 	return nil, explain(permission, denied)
@@ -166,7 +166,7 @@ func (w *write) explainRefusal(op *operation, f *failure) error {
 	switch {
 	case f.status == http.StatusPreconditionFailed:
 		return notYet{waitingFor: "the VM, which keeps changing between reading and writing its tags"}
-	case f.absent() && w.Kind == driver.VM:
+	case f.absent() && w.Kind == driver.Instance:
 		// The get of the next try decides whether it is gone.
 		return notYet{waitingFor: "Azure to find the VM"}
 	case f.absent():

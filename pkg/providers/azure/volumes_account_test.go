@@ -61,12 +61,12 @@ func (f *fixture) volumePass(policy string, volumes ...*volume) map[string]*driv
 		for _, v := range volumes {
 			req.Volumes = append(req.Volumes, v.PersistentVolume)
 		}
-		f.must(f.driver.UpdateVolumes(f.Context(), req, func(result driver.MachineResult) { results[result.Machine] = result.UpdateMachineResponse }))
+		f.must(f.driver.UpdateVolumes(f.Context(), req, func(result driver.Result) { results[result.Subject] = result.UpdateMachineResponse }))
 		volumes = slices.DeleteFunc(slices.Clone(volumes), func(v *volume) bool {
-			if record := results[v.Name].Record; record != "" {
-				v.Record = record
+			if record := results[v.Name].Ledger; record != "" {
+				v.Ledger = record
 			}
-			return results[v.Name].Reason != driver.RecordNeeded
+			return results[v.Name].Reason != driver.LedgerNeeded
 		})
 	}
 	return results
@@ -161,7 +161,7 @@ func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
 			f.syncVolumes(teamPolicy, good)
 			f.world.ResetCounts()
 			// A ledger does not stand in for the marks.
-			for _, forged.Record = range []string{"", good.Record} {
+			for _, forged.Ledger = range []string{"", good.Ledger} {
 				got := f.volumePass(teamPolicy, forged)[c.volume]
 				f.equal("reason", got.Reason, driver.NotOurs)
 				f.contains(got.Message, c.words)
@@ -197,7 +197,7 @@ func TestEveryMarkIsAReservedKey(t *testing.T) {
 	marks := slices.Collect(maps.Keys(f.diskTags(f.addVolume(sim.Volume{Name: "pv", Elsewhere: true}).id)))
 	// The CSI driver reads the last key when it attaches a disk.
 	for _, key := range append(marks, "kubernetes.io-role-node", "writeAcceleratorEnabled") {
-		f.equal(key, azuretags.Rules.Identity(key) && azuretags.Rules.Identity(strings.ToUpper(key)), true)
+		f.equal(key, azuretags.Rules.ReservedKey(key) && azuretags.Rules.ReservedKey(strings.ToUpper(key)), true)
 	}
 }
 

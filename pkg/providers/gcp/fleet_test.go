@@ -35,16 +35,16 @@ func (p *fleet) retag(pool labels) map[driver.Reason]int {
 		p.must(p.driver.UpdateMachines(p.Context(), &driver.UpdateMachinesRequest{
 			Secret: p.secret,
 			Pools:  []driver.Pool{{MachineClass: p.class, Labels: template.Spec.NodeTemplateSpec.Labels, Machines: p.members}},
-		}, func(result driver.MachineResult) { results[result.Machine] = result.UpdateMachineResponse }))
+		}, func(result driver.Result) { results[result.Subject] = result.UpdateMachineResponse }))
 		reasons := map[driver.Reason]int{}
 		for i, member := range p.members {
 			result := results[member.Name]
 			reasons[result.Reason]++
-			if result.Record != "" {
-				p.members[i].Record = result.Record
+			if result.Ledger != "" {
+				p.members[i].Ledger = result.Ledger
 			}
 		}
-		if reasons[driver.RecordNeeded] == 0 {
+		if reasons[driver.LedgerNeeded] == 0 {
 			return reasons
 		}
 	}

@@ -50,7 +50,7 @@ func (z zone) insert(ctx context.Context, vm *computepb.Instance, disksNeedLabel
 func (s *spec) disksNeedLabels() bool {
 	for _, disk := range s.Disks {
 		for key := range disk.Labels {
-			if disk.Type != scratch && gcptags.Rules.Identity(key) {
+			if disk.Type != scratch && gcptags.Rules.ReservedKey(key) {
 				return true
 			}
 		}

@@ -122,7 +122,7 @@ func (a *zoneAccount) fetchVM(ctx context.Context, name string) (vm *computepb.I
 		return err
 	})
 	if gone(err, "instances", name) {
-		return nil, a.missing(driver.VM, name)
+		return nil, a.missing(driver.Instance, name)
 	}
 	return vm, explain(getInstance, err)
 }

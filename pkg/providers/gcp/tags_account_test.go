@@ -62,7 +62,7 @@ type observed struct {
 }
 
 // kinds has a case for each kind of resource that GCP has.
-var kinds = map[string]driver.Kind{"VM": driver.VM, "disk": driver.Disk, "network tags": driver.NetworkTags}
+var kinds = map[string]driver.Kind{"VM": driver.Instance, "disk": driver.Disk, "network tags": driver.NetworkTags}
 
 // read observes node-a, and returns its first resource of a kind. It resets the counts of calls.
 func (f *fixture) read(kind driver.Kind) *observed {
@@ -102,7 +102,7 @@ func (o *observed) id() string {
 }
 
 func (o *observed) writeAction() string {
-	return map[driver.Kind]string{driver.VM: "instances.setLabels", driver.Disk: "disks.setLabels", driver.NetworkTags: "instances.setTags"}[o.Kind]
+	return map[driver.Kind]string{driver.Instance: "instances.setLabels", driver.Disk: "disks.setLabels", driver.NetworkTags: "instances.setTags"}[o.Kind]
 }
 
 func (o *observed) getAction() string {

@@ -64,7 +64,7 @@ func (a *zoneAccount) observe(ctx context.Context, subjects []driver.Subject) []
 		case class.err != nil:
 			results[i].Err = class.err
 		case !resourceName.MatchString(subject.Name):
-			results[i].Err = a.missing(driver.VM, subject.Name)
+			results[i].Err = a.missing(driver.Instance, subject.Name)
 		default:
 			a.memberships.Store(subject.Name, &class.membership)
 			targets[subject.Name] = target{Subject: subject, tagClass: class, result: &results[i]}
@@ -120,7 +120,7 @@ func (t target) found(vm *computepb.Instance, sets sharedSets) {
 	if t.result.Err = t.untaggable(vm); t.result.Err != nil {
 		return
 	}
-	labels := driver.Resource{Kind: driver.VM, Name: t.Name, Atomic: true, TagSet: sets.share(driver.TagSet{Tags: vm.Labels, Version: vm.GetLabelFingerprint()})}
+	labels := driver.Resource{Kind: driver.Instance, Name: t.Name, Atomic: true, TagSet: sets.share(driver.TagSet{Tags: vm.Labels, Version: vm.GetLabelFingerprint()})}
 	network := driver.Resource{Kind: driver.NetworkTags, Name: t.Name, Atomic: true, TagSet: sets.share(networkTagSet(vm))}
 	disks, foreign := ownDisks(vm, t.disks, t.Known)
 	capacity := driver.OnDemand

@@ -81,7 +81,7 @@ func (a *zoneAccount) fetchTags(ctx context.Context, r driver.Resource) (driver.
 			return driver.TagSet{}, err
 		}
 		return labelsOf(disk), nil
-	case driver.VM, driver.NetworkTags:
+	case driver.Instance, driver.NetworkTags:
 		vm, err := a.fetchVM(ctx, r.Name)
 		if err != nil {
 			return driver.TagSet{}, err
@@ -106,7 +106,7 @@ func (a *zoneAccount) replace(ctx context.Context, r driver.Resource, want map[s
 	var method operation
 	var request func(ctx context.Context, id string) (*computepb.Operation, error)
 	switch r.Kind {
-	case driver.VM:
+	case driver.Instance:
 		method, request = setInstanceLabels, func(ctx context.Context, id string) (*computepb.Operation, error) {
 			return a.startSetLabels(ctx, r.Name, id, driver.TagSet{Tags: want, Version: r.Version})
 		}

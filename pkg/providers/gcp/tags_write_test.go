@@ -42,7 +42,7 @@ func TestRemovalLeavesAnotherValue(t *testing.T) {
 	f := parallel(t)
 	f.adopt("node-a", nil)
 	f.world.EditTags("instances/node-a", func(have labels) { have["cost"], have["unit"] = "theirs", "ours" })
-	_, err := f.read(driver.VM).write(nil, labels{"cost": "ours", "unit": "ours"})
+	_, err := f.read(driver.Instance).write(nil, labels{"cost": "ours", "unit": "ours"})
 	f.must(err)
 	equal(f, "cost and unit", []string{f.values("cost")[0], f.values("unit")[0]}, []string{"theirs", "-"})
 }
@@ -139,7 +139,7 @@ func TestVMThatChangedHandsSinceTheListKeepsItsNetworkTags(t *testing.T) {
 func TestUnknownKindIsNeverWritten(t *testing.T) {
 	f := parallel(t)
 	f.adopt("node-a", nil)
-	o := f.read(driver.VM)
+	o := f.read(driver.Instance)
 	o.Kind = driver.NIC
 	f.ends(o.add("env"), driver.CloudError, "NIC node-a")
 	o.Version = ""
@@ -179,7 +179,7 @@ func TestWriteThatIsPutOffIsNoRefusal(t *testing.T) {
 		"that limit, a bit late": {failedOperation(403, "RESOURCE_OPERATION_RATE_EXCEEDED"), driver.Pending, 1},
 	}, func(f *fixture, c putOff) {
 		f.adopt("node-a", nil)
-		o := f.read(driver.VM)
+		o := f.read(driver.Instance)
 		f.cloud.FailNext("instances.setLabels", c.failure)
 		f.ends(o.add("env"), c.reason)
 		equal(f, "written", o.has("env") != nil, c.reason == succeeded)
@@ -190,7 +190,7 @@ func TestWriteThatIsPutOffIsNoRefusal(t *testing.T) {
 func TestWaitOutlastsTransientErrors(t *testing.T) {
 	each(t, map[string]sim.Fault{"503": sim.ServerError, "throttle": sim.Throttle, "lost reply": sim.LostReply}, func(f *fixture, fault sim.Fault) {
 		f.adopt("node-a", nil)
-		o := f.read(driver.VM)
+		o := f.read(driver.Instance)
 		f.inject("zoneOperations.wait", fault)
 		f.must(o.add("env"))
 		equal(f, "tags", o.has("env"), []string{"env"})
@@ -250,10 +250,10 @@ func TestUnknownOutcomeIsAPlainErrorAndWordedAlike(t *testing.T) {
 	}, func(f *fixture, c trouble) {
 		f.adopt("node-a", nil)
 		f.always(c.fault, c.action)
-		first := f.read(driver.VM).add("first")
+		first := f.read(driver.Instance).add("first")
 		f.ends(first, unknown, c.words)
 		equal(f, "writes", f.calls()["instances.setLabels"], 1)
-		equal(f, "second error", f.read(driver.VM).add("second").Error(), first.Error())
+		equal(f, "second error", f.read(driver.Instance).add("second").Error(), first.Error())
 		equal(f, "holds an address", strings.Contains(first.Error(), "127.0.0.1"), false)
 	})
 }
@@ -262,5 +262,5 @@ func TestLostOperationIsNotALostVM(t *testing.T) {
 	f := parallel(t)
 	f.adopt("node-a", nil)
 	f.cloud.FailNext("zoneOperations.wait", gcpsim.Failure{Status: 404, Reason: "notFound"})
-	f.ends(f.read(driver.VM).add("env"), unknown, "outcome is unknown")
+	f.ends(f.read(driver.Instance).add("env"), unknown, "outcome is unknown")
 }

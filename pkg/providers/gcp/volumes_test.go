@@ -62,12 +62,12 @@ func (f *fixture) tagVolumes(enforced string, volumes ...*pv) map[string]*driver
 		for _, v := range volumes {
 			req.Volumes = append(req.Volumes, v.PersistentVolume)
 		}
-		f.must(f.driver.UpdateVolumes(f.Context(), req, func(r driver.MachineResult) { results[r.Machine] = r.UpdateMachineResponse }))
+		f.must(f.driver.UpdateVolumes(f.Context(), req, func(r driver.Result) { results[r.Subject] = r.UpdateMachineResponse }))
 		for _, v := range volumes {
-			if record := results[v.Name].Record; record != "" {
-				v.Record = record
+			if record := results[v.Name].Ledger; record != "" {
+				v.Ledger = record
 			}
-			again = again || results[v.Name].Reason == driver.RecordNeeded
+			again = again || results[v.Name].Reason == driver.LedgerNeeded
 		}
 	}
 	return results
@@ -203,7 +203,7 @@ func TestDiskWithoutBothMarksIsLeftAlone(t *testing.T) {
 		honest := f.volume(sim.Volume{Name: "pv-honest"})
 		f.tagVolumes("env: qa", honest)
 		f.calls()
-		for _, v.Record = range []string{"", honest.Record} {
+		for _, v.Ledger = range []string{"", honest.Ledger} {
 			if message := f.expectVolume(v, driver.NotOurs); strings.Contains(message, "=rival") || strings.Contains(message, `"rival"`) {
 				f.Errorf("the message shows the disk's label: %s", message)
 			}

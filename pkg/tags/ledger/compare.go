@@ -32,7 +32,7 @@ const (
 )
 
 // Compare lists, in key order, every key that a resource has or should have. identity is the result of
-// tags.Plan.IdentityTags for the resource.
+// tags.Plan.ReservedTags for the resource.
 func (s *Subject) Compare(t Target, have, identity map[string]string) (keys []Comparison) {
 	d, present, wanted := s.Diff(t, have), t.Rules.Index(have), t.Rules.Index(t.want)
 	steps := map[tags.Key]Step{}

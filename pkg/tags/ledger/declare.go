@@ -178,7 +178,7 @@ func (s *Subject) request(key tags.Key, e *Entry, values []Value, now time.Time)
 	if e.New && len(current) > 0 {
 		e.Unanswered++
 	}
-	e.AnyValue = e.AnyValue && !slices.ContainsFunc(values, func(v Value) bool { return v.Kind == tags.Everywhere && !v.By.IsPolicy() })
+	e.AnyValue = e.AnyValue && !slices.ContainsFunc(values, func(v Value) bool { return v.Kind == tags.VM && !v.By.IsPolicy() })
 	e.Values, e.New, e.Behind, e.Inherited, e.Reverts, e.Returns = append(dropped, values...), true, nil, false, 0, nil
 	return true
 }

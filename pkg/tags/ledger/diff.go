@@ -81,7 +81,7 @@ func (s *Subject) rank(step Step) int {
 		return 0
 	case s.Plan.Requires(step.Key):
 		return 1
-	case step.By != tags.ByPolicy:
+	case step.By != tags.ByDefault:
 		return 2
 	}
 	return 3
@@ -95,13 +95,13 @@ func (k spot) set(value string) (Step, bool) {
 	step := Step{Key: k.spelling, Value: value, Old: k.have, Cause: Edit, By: k.Plan.AuthorOn(k.target.Kind, k.key.Name, value)}
 	step.Demanded = step.By == tags.ByEnforced
 	// A default leaves what was found, so that must come back if an enforced value has replaced it.
-	if found, _ := k.found(); step.By == tags.ByPolicy && found.Touched && (k.ours() || k.hasValue(found.Value) && k.mayBeStale()) {
+	if found, _ := k.found(); step.By == tags.ByDefault && found.Touched && (k.ours() || k.hasValue(found.Value) && k.mayBeStale()) {
 		step.Value, step.restores = found.Value, true
 	}
 	if k.hasValue(step.Value) {
 		step.Precaution = true
 		step.Hold = k.hold(step)
-		return step, k.mayBeStale() && step.Hold == "" && (step.By != tags.ByPolicy || step.restores || k.ours())
+		return step, k.mayBeStale() && step.Hold == "" && (step.By != tags.ByDefault || step.restores || k.ours())
 	}
 	switch step.Foreign = k.foreign(); {
 	case k.reached(value):

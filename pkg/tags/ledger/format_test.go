@@ -51,7 +51,7 @@ func TestARecheckOfAllKindsOpens(t *testing.T) {
 }
 
 func TestFormat1Opens(t *testing.T) {
-	equal(t, "annotation", tags.RecordAnnotation, "provider.gardener.cloud/owned-tags")
+	equal(t, "annotation", tags.LedgerAnnotation, "provider.gardener.cloud/owned-tags")
 	for text, want := range format1 {
 		l := parsed(t, text)
 		equal(t, "keys", slices.Sorted(maps.Keys(l.Tags)), want.vm)

@@ -54,7 +54,7 @@ func (k spot) hold(step Step) Hold {
 	switch stop := k.globalHold(); {
 	case k.ignored():
 		return HoldIgnored
-	case !step.drops && step.By == tags.ByPolicy && step.Foreign && k.precedes(step.Value):
+	case !step.drops && step.By == tags.ByDefault && step.Foreign && k.precedes(step.Value):
 		return HoldFound
 	case !k.Plan.Operator.Policy.InForce() && k.removesPolicyValue(step):
 		return HoldNoPolicy
@@ -141,9 +141,9 @@ func (k spot) weakens(step Step) bool {
 	case !k.ours() || step.Precaution || k.entry.AnyValue && old == Value{}:
 		return false
 	case old.By != tags.ByPool:
-		return !old.By.IsPolicy() && step.By == tags.ByPolicy
+		return !old.By.IsPolicy() && step.By == tags.ByDefault
 	case step.By == tags.ByPool:
-		return old.Kind != tags.Everywhere && k.Plan.Winner(k.target.Kind, k.key.Name).Kind == tags.Everywhere
+		return old.Kind != tags.VM && k.Plan.Winner(k.target.Kind, k.key.Name).Kind == tags.VM
 	}
 	return step.By != tags.ByEnforced
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// Ledger is stored in tags.RecordAnnotation.
+// Ledger is stored in tags.LedgerAnnotation.
 type Ledger struct {
 	Version int `json:"version"`
 	// Revision counts the changes of what is requested. The condition's message repeats it. When an edit is reverted,

@@ -22,7 +22,7 @@ func (s *Subject) Evictable(t Target, have map[string]string) []Step {
 	for key, value := range t.want {
 		k, by := s.spot(t, key, present), s.Plan.AuthorOn(t.Kind, key, value)
 		// A paused pool's tags may not be declared yet. One that is in place is the pool's all the same.
-		if _, found := k.found(); by != tags.ByEnforced && !found && (k.ours() || by != tags.ByPolicy && k.hasValue(value)) {
+		if _, found := k.found(); by != tags.ByEnforced && !found && (k.ours() || by != tags.ByDefault && k.hasValue(value)) {
 			wanted = append(wanted, Step{Key: k.spelling, Value: *k.have, Remove: true, Old: k.have, Cause: Edit, By: by})
 		}
 	}
@@ -37,7 +37,7 @@ func (s *Subject) Evictable(t Target, have map[string]string) []Step {
 }
 
 func givesWay(by tags.Author) int {
-	return slices.Index([]tags.Author{tags.ByPolicy, tags.ByPool, tags.ByClass}, by)
+	return slices.Index([]tags.Author{tags.ByDefault, tags.ByPool, tags.ByClass}, by)
 }
 
 // NoteDisplaced enters the tags that these removals may take off to make room, and reports whether that changed the

@@ -24,7 +24,7 @@ var Rules = &tags.Rules{
 	AccessFoldsCase: true,
 	NameKey:         "Name",
 	CheckCharacters: checkCharacters,
-	Identity:        reserved,
+	ReservedKey:     reserved,
 	FindsVM:         findsVM,
 	Uncounted:       reservedByAWS,
 }

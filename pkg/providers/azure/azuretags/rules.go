@@ -26,7 +26,7 @@ var Rules = &tags.Rules{
 	DisksInherit:    true,
 	MapKey:          mapKey,
 	CheckCharacters: checkCharacters,
-	Identity:        reserved,
+	ReservedKey:     reserved,
 	FindsVM:         findsVM,
 	EchoKey:         func(key string) string { return strings.ToLower(mapKey(key)) },
 }

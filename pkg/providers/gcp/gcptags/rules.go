@@ -43,7 +43,7 @@ var Rules = &tags.Rules{
 	MapKey:          mapKey,
 	MapValue:        mapValue,
 	CheckCharacters: checkLabel,
-	Identity: func(key string) bool {
+	ReservedKey: func(key string) bool {
 		return findsVM(key) || slices.Contains(csiKeys, key) || strings.HasPrefix(key, "goog-")
 	},
 	FindsVM:     findsVM,
@@ -55,7 +55,7 @@ var Rules = &tags.Rules{
 		MaxTags:         64,
 		MaxKey:          63,
 		CheckCharacters: checkNetworkTag,
-		Identity: func(name string) bool {
+		ReservedKey: func(name string) bool {
 			return strings.Contains(name, ClusterTagPart) || strings.Contains(name, RoleTagPart)
 		},
 	},

@@ -69,7 +69,7 @@ func mixedPass(ctx context.Context, m *machine) error {
 		return err
 	}
 	edited := kv{keyA: "2"}
-	if err := m.needsRecord(ctx, edited); err != nil {
+	if err := m.needsLedger(ctx, edited); err != nil {
 		return err
 	}
 	good := m.pool()

@@ -43,9 +43,9 @@ demo: ## Retag a pool on a simulated cloud (CLOUD=aws|azure|gcp; KEEP=1 stays up
 	@go build -o bin/demo ./test/demo
 	@env=$$($(SETUP)) && eval "$$env" && exec bin/demo -cloud '$(CLOUD)' $(if $(filter-out 0,$(KEEP)),-keep)
 
-demo-gardener: ## Turn the driver on and off for one of two Shoots, with the Gardener extension
+demo-gardener: ## Follow two projects' Shoots from gardener-apiserver to their VMs' tags (CLOUD=aws|azure|gcp)
 	@echo "Building the demo. The first build takes several minutes."
-	@env=$$($(SETUP)) && eval "$$env" && cd extension && exec go run ./test/demo
+	@env=$$($(SETUP)) && eval "$$env" && cd extension && exec go run ./test/demo -cloud '$(CLOUD)'
 
 # The race detector makes a test several times slower, so it is left out where it can find nothing in the product. These
 # packages either start no goroutine, or run the driver as a process of its own, which RACE=1 builds with the detector.
@@ -58,7 +58,7 @@ GO_TEST := -count=1 -vet=off -timeout 45m
 # Each group runs even if an earlier one has failed.
 test: export HELM := $(HELM)
 test: $(HELM) ## Run the tests of all modules, with the race detector on the driver
-	env=$$($(SETUP) moto prometheus) && eval "$$env" && \
+	env=$$($(SETUP) moto prometheus jq) && eval "$$env" && \
 	with_race=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vxF "$$(go list $(WITHOUT_RACE))") || exit; \
 	failed=; \
 	CGO_ENABLED=1 GOFLAGS= go test -race $(GO_TEST) -exec "env CGO_ENABLED=$(CGO_ENABLED) 'GOFLAGS=$(GOFLAGS)'" $$with_race || failed="$$failed with-race"; \

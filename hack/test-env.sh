@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: test-env.sh CACHE_DIR [moto] [prometheus]
+# Usage: test-env.sh CACHE_DIR [moto] [prometheus] [jq]
 # Installs etcd, kube-apiserver, kubectl and the named extras under CACHE_DIR, and prints the exports that name them.
 set -euo pipefail
 
@@ -69,5 +69,14 @@ if [[ $extras == *" prometheus "* ]] && [ -z "${PROMETHEUS_ASSETS:-}" ]; then
     printf 'export PROMETHEUS_ASSETS=%q\n' "$cache/prometheus/usr/bin"
   else
     echo "Neither prometheus with promtool nor apt-get was found, so the alerts and the dashboard cannot be tested." >&2
+  fi
+fi
+
+if [[ $extras == *" jq "* ]] && ! command -v jq >/dev/null; then
+  if command -v micromamba >/dev/null; then
+    conda jq jq
+    printf 'export PATH=%q:"$PATH"\n' "$cache/jq/bin"
+  else
+    echo "Neither jq nor micromamba was found, so the command for the Projects' cost centers cannot be tested." >&2
   fi
 fi

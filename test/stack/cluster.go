@@ -71,30 +71,42 @@ type Cluster struct {
 	// Dir holds kubeconfigs and logs until Stop.
 	Dir string
 
-	env *envtest.Environment
+	servers Servers
+}
+
+// Servers are etcd, kube-apiserver and whatever starts and stops with them.
+type Servers interface {
+	Start() (*rest.Config, error)
+	Stop() error
 }
 
 // Start starts etcd and kube-apiserver.
-func Start(binaries Binaries) (_ *Cluster, err error) {
+func Start(binaries Binaries) (*Cluster, error) {
+	return StartWith(binaries, func(env *envtest.Environment) Servers { return env })
+}
+
+// StartWith is Start for a caller that adds servers of its own.
+func StartWith(binaries Binaries, extend func(*envtest.Environment) Servers) (_ *Cluster, err error) {
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
 		return nil, ErrNoAssets
 	}
 	// envtest logs through this, and complains if it is left unset.
 	log.SetLogger(logr.Discard())
-	c := &Cluster{Binaries: binaries, env: &envtest.Environment{
+	env := &envtest.Environment{
 		// Never a developer's own cluster, whatever the environment says.
 		UseExistingCluster:       new(false),
 		ControlPlaneStartTimeout: 3 * time.Minute,
 		CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: time.Minute},
-	}}
+	}
 	for _, crd := range mcmcrds.CRDs {
-		c.env.CRDs = append(c.env.CRDs, crd.DeepCopy())
+		env.CRDs = append(env.CRDs, crd.DeepCopy())
 	}
 	// No kube-controller-manager runs that would take the not-ready taint off again.
-	c.env.ControlPlane.GetAPIServer().Configure().
+	env.ControlPlane.GetAPIServer().Configure().
 		Append("disable-admission-plugins", "TaintNodesByCondition").
 		Set("advertise-address", "127.0.0.1").
 		Set("endpoint-reconciler-type", "none")
+	c := &Cluster{Binaries: binaries, servers: extend(env)}
 	if c.Dir, err = os.MkdirTemp("", "mcm-driver-"); err != nil {
 		return nil, err
 	}
@@ -103,13 +115,13 @@ func Start(binaries Binaries) (_ *Cluster, err error) {
 			err = errors.Join(err, c.Stop())
 		}
 	}()
-	if c.Config, err = c.env.Start(); err != nil {
-		return nil, fmt.Errorf("start etcd and kube-apiserver: %w", err)
+	if c.Config, err = c.servers.Start(); err != nil {
+		return nil, fmt.Errorf("start etcd and the API server: %w", err)
 	}
 	c.Config.QPS = -1
 	c.Core, c.Machines = kubernetes.NewForConfigOrDie(c.Config), machineclientset.NewForConfigOrDie(c.Config)
 	c.Kubeconfig = filepath.Join(c.Dir, "admin.kubeconfig")
-	return c, os.WriteFile(c.Kubeconfig, c.env.KubeConfig, 0o600)
+	return c, os.WriteFile(c.Kubeconfig, env.KubeConfig, 0o600)
 }
 
 // Kubectl returns the path of kubectl.
@@ -119,7 +131,7 @@ func Kubectl() string {
 
 // Stop ends the servers and removes their files.
 func (c *Cluster) Stop() error {
-	return errors.Join(c.env.Stop(), os.RemoveAll(c.Dir))
+	return errors.Join(c.servers.Stop(), os.RemoveAll(c.Dir))
 }
 
 // Wait polls check until it returns nil. When ctx ends first, it returns check's last complaint.

@@ -1,4 +1,4 @@
-// Command demo shows a Shoot opting in to the driver and out again, beside one that never does.
+// Command demo follows two projects' Shoots from the garden to the tags on their VMs.
 package main
 
 import (
@@ -36,7 +36,7 @@ func run(ctx context.Context, out io.Writer, cloud string) (err error) {
 	if !slices.Contains(simulators.Names, cloud) {
 		return fmt.Errorf("the cloud is %q and must be one of %s", cloud, strings.Join(simulators.Names, ", "))
 	}
-	fmt.Fprintln(out, "Building the extension, the driver and machine-controller-manager (MCM). A first build takes some minutes.")
+	fmt.Fprintln(out, "Building the extension, the driver, gardener-apiserver and machine-controller-manager (MCM). A first build takes some minutes.")
 	l, err := landscape.Start(ctx)
 	if err != nil {
 		return err
@@ -45,8 +45,9 @@ func run(ctx context.Context, out io.Writer, cloud string) (err error) {
 		err = errors.Join(err, l.Stop())
 		fmt.Fprintln(out, "\nStopped everything and removed its files.")
 	}()
-	fmt.Fprintln(out, "Started etcd and kube-apiserver with Gardener's CRDs. The cloud, gardenlet's flow and the upstream sidecar are stand-ins.")
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	fmt.Fprintln(out, "Started etcd, kube-apiserver and gardener-apiserver. Gardener's own code turns each worker into machines.")
+	fmt.Fprintln(out, "The cloud, its provider extension, the order of gardenlet's steps and the upstream sidecar are stand-ins.")
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	return (&story{out: out, landscape: l, cloud: cloud}).tell(ctx)
 }

@@ -23,15 +23,17 @@ func TestTheDemoTellsItsStoryAndLeavesNoFiles(t *testing.T) {
 		t.Fatalf("%v\n%s", err, &out)
 	}
 	const (
-		untouched = `runs \S+:upstream\n(.* VMTagsSynced: absent +no tags\n){2}`
-		tagged    = ` +cost-center=4711 cluster=docks-harbor team=blue\n){2}`
+		untouched = `runs \S+:upstream, .*\n(.* VMTagsSynced: absent +no tags\n)+`
+		edited    = ` +cost-center=4711 team=blue env=prod tier=gold\n){2}`
 	)
 	story := regexp.MustCompile(strings.Join([]string{
 		`harbor ` + untouched + ` +meadow ` + untouched,
-		`harbor runs mcm-driver:\S+\n(.* VMTagsSynced: Synced` + tagged + ` +meadow ` + untouched,
+		`harbor runs mcm-driver:.*\n(.* Synced +cost-center=4711 team=blue\n){2} +meadow ` + untouched,
+		`meadow runs mcm-driver:.*\n.* Synced +cost-center=0815\n`,
+		`(.* Synced` + edited + `.*\n.*\n +harbor kept its pool hash. VMs launched: 0. VMs deleted: 0\.`,
+		`(.* Synced` + edited + `.*\n.*\n +harbor has a new pool hash. VMs launched: 2. VMs deleted: 2. Tag changes on the new VMs since their launch: 0\.`,
 		`did you mean "vm.tag.provider.gardener.cloud/tier"`,
-		`harbor runs \S+:upstream\n(.* VMTagsSynced: absent` + tagged + ` +meadow ` + untouched,
-		`launched 4 VMs and received 0 delete calls. meadow's MCM is at generation 1\.`,
+		`harbor runs \S+:upstream, .*\n(.* absent` + edited + ` +meadow runs mcm-driver`,
 	}, `(?s:.*)`))
 	if !story.MatchString(out.String()) {
 		t.Errorf("the demo printed:\n%s", &out)

@@ -1,37 +1,38 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"path"
 	"strings"
-	"text/tabwriter"
 
 	gardencorev1beta1 "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/mcm-driver/mcm-driver/extension/pkg/sidecar"
 	"github.com/mcm-driver/mcm-driver/extension/test/landscape"
-	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/test/sim"
-	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
-const typo = "vm.tags.provider.gardener.cloud/tier"
-
-// shown are the keys that the story is about. The others identify the VMs.
-var shown = []string{"cost-center", "cluster", "team"}
+const (
+	tier = "vm.tag.provider.gardener.cloud/tier"
+	typo = "vm.tags.provider.gardener.cloud/tier"
+	// policy lacks only an override for each project.
+	policy = "enforced:\n  vm:\n    cost-center: ${costCenter}\nvariables:\n  costCenter: unassigned\noverrides:\n"
+)
 
 type story struct {
-	out       io.Writer
-	landscape *landscape.Landscape
-	cloud     string
-	// harbor opts in, and meadow does not.
-	harbor, meadow *landscape.Shoot
+	out            io.Writer
+	landscape      *landscape.Landscape
+	cloud          string
+	harbor, meadow shoot
+}
+
+// shoot is a Shoot and the state that the story expects it to reach.
+type shoot struct {
+	*landscape.Shoot
+	reason driver.Reason
+	tags   map[string]string
 }
 
 func (s *story) tell(ctx context.Context) error {
@@ -39,9 +40,13 @@ func (s *story) tell(ctx context.Context) error {
 		title string
 		do    func(context.Context) error
 	}{
-		{"The operator installs the extension, with a policy that enforces cost-center=4711. Two Shoots run the upstream sidecar", s.begin},
-		{"harbor adds the extension shoot-mcm-driver, with its own tag team=blue", s.optIn},
-		{"harbor's owner mistypes a worker's annotation: " + typo, s.mistype},
+		{"The operator installs the extension, with a policy that gives each Project its cost center", s.install},
+		{"The project docks has the Shoot harbor, and farms has meadow. Both run the upstream sidecar", s.createShoots},
+		{"harbor adds the extension shoot-mcm-driver, with its own tag team=blue", s.harborOptsIn},
+		{"meadow adds the extension too", s.meadowOptsIn},
+		{"harbor's worker gets the label env=prod and the annotation " + tier + "=gold", s.retag},
+		{"harbor's worker gets a larger volume, for which Gardener rolls the pool", s.roll},
+		{"harbor's owner mistypes an annotation: " + typo, s.mistype},
 		{"harbor removes the extension. Its tags stay", s.optOut},
 	} {
 		fmt.Fprintf(s.out, "\n%d. %s.\n\n", i+1, step.title)
@@ -49,104 +54,108 @@ func (s *story) tell(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.sumUp(ctx)
+	return nil
 }
 
-func (s *story) begin(ctx context.Context) error {
-	if err := s.landscape.Install(ctx, nil); err != nil {
+func (s *story) install(ctx context.Context) error {
+	if err := s.landscape.NewProject(ctx, "farms", "0815"); err != nil {
 		return err
 	}
-	for name, shoot := range map[string]**landscape.Shoot{"harbor": &s.harbor, "meadow": &s.meadow} {
-		object := landscape.Manifest(name, s.cloud)
-		object.Spec.Provider.Workers[0].Minimum = 2
-		var err error
-		if *shoot, err = s.landscape.NewShoot(ctx, object); err != nil {
-			return err
-		}
-		if err := (*shoot).Reconcile(ctx); err != nil {
-			return err
-		}
+	var projects gardencorev1beta1.ProjectList
+	if err := s.landscape.Client.List(ctx, &projects); err != nil {
+		return err
 	}
-	return s.show(ctx, "", nil)
+	text := policy
+	for _, project := range projects.Items {
+		text += fmt.Sprintf("  - match: {project: %s}\n    variables: {costCenter: %q}\n", project.Name, project.Annotations[landscape.CostObject])
+	}
+	s.say(text)
+	return s.landscape.Install(ctx, landscape.Values{"policy": text})
 }
 
-func (s *story) optIn(ctx context.Context) error {
+func (s *story) createShoots(ctx context.Context) error {
+	harbor, meadow := landscape.Manifest("harbor", s.cloud), landscape.Manifest("meadow", s.cloud)
+	meadow.Namespace = "garden-farms"
+	harbor.Spec.Provider.Workers[0].Minimum, meadow.Spec.Provider.Workers[0].Minimum = 2, 1
+	var err error
+	if s.harbor.Shoot, err = s.landscape.NewShoot(ctx, harbor); err != nil {
+		return err
+	}
+	if s.meadow.Shoot, err = s.landscape.NewShoot(ctx, meadow); err != nil {
+		return err
+	}
+	return landscape.Steps(ctx, s.harbor.Reconcile, s.meadow.Reconcile, s.show)
+}
+
+func (s *story) harborOptsIn(ctx context.Context) error {
+	s.harbor.reason, s.harbor.tags = driver.Synced, map[string]string{"cost-center": "4711", "team": "blue"}
 	if err := s.harbor.Edit(ctx, func(shoot *gardencorev1beta1.Shoot) {
 		landscape.OptIn(shoot, landscape.Config(`"tags": {"vm": {"team": "blue"}}`))
 	}); err != nil {
 		return err
 	}
-	return s.show(ctx, driver.Synced, map[string]string{"cost-center": "4711", "team": "blue"})
+	// A reconciliation changes nothing for a Shoot that has not opted in.
+	return landscape.Steps(ctx, s.meadow.Reconcile, s.show)
+}
+
+func (s *story) meadowOptsIn(ctx context.Context) error {
+	s.meadow.reason, s.meadow.tags = driver.Synced, map[string]string{"cost-center": "0815"}
+	if err := s.meadow.Edit(ctx, func(shoot *gardencorev1beta1.Shoot) { landscape.OptIn(shoot, "") }); err != nil {
+		return err
+	}
+	return s.show(ctx)
+}
+
+func (s *story) retag(ctx context.Context) error {
+	s.harbor.tags["env"], s.harbor.tags["tier"] = "prod", "gold"
+	return s.editWorker(ctx, func(worker *gardencorev1beta1.Worker) {
+		worker.Labels, worker.Annotations = map[string]string{"env": "prod"}, map[string]string{tier: "gold"}
+	})
+}
+
+func (s *story) roll(ctx context.Context) error {
+	return s.editWorker(ctx, func(worker *gardencorev1beta1.Worker) { worker.Volume.VolumeSize = "80Gi" })
+}
+
+// editWorker edits harbor's worker, and tells what that did to its VMs.
+func (s *story) editWorker(ctx context.Context, edit func(*gardencorev1beta1.Worker)) error {
+	before, err := s.harbor.VMs(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.harbor.Edit(ctx, func(shoot *gardencorev1beta1.Shoot) { edit(&shoot.Spec.Provider.Workers[0]) }); err != nil {
+		return err
+	}
+	if err := s.show(ctx); err != nil {
+		return err
+	}
+	after, err := s.harbor.VMs(ctx)
+	if err != nil {
+		return err
+	}
+	s.say(s.compare(before, after))
+	return nil
 }
 
 func (s *story) mistype(ctx context.Context) error {
-	err := s.harbor.Edit(ctx, func(shoot *gardencorev1beta1.Shoot) {
-		shoot.Spec.Provider.Workers[0].Annotations = map[string]string{typo: "gold"}
-	})
+	err := s.harbor.Edit(ctx, func(shoot *gardencorev1beta1.Shoot) { shoot.Spec.Provider.Workers[0].Annotations[typo] = "silver" })
 	if !apierrors.IsForbidden(err) {
 		return errors.Join(errors.New("the garden did not refuse the typo"), err)
 	}
-	fmt.Fprintln(s.out, "  ", strings.ReplaceAll(err.Error(), "\n", "\n   "))
+	s.say(err.Error())
 	return nil
 }
 
 func (s *story) optOut(ctx context.Context) error {
+	s.harbor.reason = ""
 	if err := s.harbor.Edit(ctx, func(shoot *gardencorev1beta1.Shoot) { shoot.Spec.Extensions = nil }); err != nil {
 		return err
 	}
-	return s.show(ctx, "", nil)
+	return s.show(ctx)
 }
 
-// show waits for harbor to reach a state, reconciles meadow as gardenlet would now and then, and prints both.
-func (s *story) show(ctx context.Context, reason driver.Reason, want map[string]string) error {
-	if err := s.meadow.Reconcile(ctx); err != nil {
-		return err
+func (s *story) say(text string) {
+	for line := range strings.Lines(text) {
+		fmt.Fprintln(s.out, "  ", strings.TrimSuffix(line, "\n"))
 	}
-	if err := stack.Wait(ctx, func() error {
-		return errors.Join(s.harbor.Reports(ctx, reason, want), s.meadow.Reports(ctx, "", nil))
-	}); err != nil {
-		return fmt.Errorf("%w\n%s", err, s.harbor.Pods.Report())
-	}
-	table := tabwriter.NewWriter(s.out, 0, 0, 2, ' ', 0)
-	for _, shoot := range []*landscape.Shoot{s.harbor, s.meadow} {
-		deployment, err := shoot.Deployment(ctx)
-		if err != nil {
-			return err
-		}
-		vms, err := shoot.VMs(ctx)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(table, "   %s runs %s\n", shoot.Object.Name, path.Base(sidecar.Container(deployment).Image))
-		for _, vm := range vms {
-			var pairs []string
-			for _, key := range shown {
-				if value, ok := vm.Resources[0].Tags[key]; ok {
-					pairs = append(pairs, key+"="+value)
-				}
-			}
-			fmt.Fprintf(table, "     %s\t%s: %s\t%s\n", path.Base(vm.Resources[0].ID), condition.Type, cmp.Or(vm.Reason, "absent"), cmp.Or(strings.Join(pairs, " "), "no tags"))
-		}
-	}
-	return table.Flush()
-}
-
-func (s *story) sumUp(ctx context.Context) error {
-	launches := 0
-	for _, shoot := range []*landscape.Shoot{s.harbor, s.meadow} {
-		vms, err := shoot.VMs(ctx)
-		if err != nil {
-			return err
-		}
-		for _, vm := range vms {
-			launches += vm.Launches
-		}
-	}
-	deployment, err := s.meadow.Deployment(ctx)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(s.out, "\nThe cloud launched %d VMs and received %d delete calls. meadow's MCM is at generation %d. Identity tags are not shown.\n",
-		launches, s.landscape.Clouds[s.cloud].World().Counts().Of(sim.Delete), deployment.Generation)
-	return nil
 }

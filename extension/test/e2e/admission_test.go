@@ -44,7 +44,9 @@ func annotate(key, value string) shootEdit {
 // addWorker puts the new worker first, which moves the others.
 func addWorker(annotations map[string]string) shootEdit {
 	return func(s *gardencorev1beta1.Shoot) {
-		s.Spec.Provider.Workers = slices.Insert(s.Spec.Provider.Workers, 0, gardencorev1beta1.Worker{Name: "batch", Annotations: annotations})
+		worker := landscape.Worker("batch")
+		worker.Annotations = annotations
+		s.Spec.Provider.Workers = slices.Insert(s.Spec.Provider.Workers, 0, worker)
 	}
 }
 
@@ -61,6 +63,10 @@ func ownTags(vm string) shootEdit {
 
 func onCloud(cloud string) shootEdit {
 	return func(s *gardencorev1beta1.Shoot) { s.Spec.Provider.Type = cloud }
+}
+
+func workerless(s *gardencorev1beta1.Shoot) {
+	s.Spec.Provider.Workers, s.Spec.Networking, s.Spec.CredentialsBindingName = nil, nil, nil
 }
 
 type warnings []string
@@ -95,13 +101,11 @@ func TestTheGardenRefusesWhatAnEditBringsAndNothingThatWasThere(t *testing.T) {
 		{"a Shoot without the extension", nil, edits{annotate(typo, "blue")}, "", ""},
 		{"a new Shoot with a typo", nil, edits{in, owned, annotate(typo, "blue")}, `did you mean "` + tag + `team"`, ""},
 		{"a new Shoot without the required tag", nil, edits{in}, `worker "web": the operator's policy requires the tag "owner"`, ""},
-		{"the same under autoEnable", nil, edits{autoEnabled}, `requires the tag "owner"`, ""},
 		{"a required tag from the providerConfig", nil, edits{ownTags(`"owner": "jo@example.com"`)}, "", ""},
 		{"an operator's entry that this cloud refuses", nil, edits{in, owned, ownTags(`"a": "b"`)}, "", ""},
 
 		{"another cloud", nil, edits{onCloud("openstack"), in}, `the Shoot's provider is "openstack"; remove the extension`, ""},
-		{"another cloud under autoEnable", nil, edits{onCloud("openstack"), autoEnabled}, "", ""},
-		{"no workers", nil, edits{in, func(s *gardencorev1beta1.Shoot) { s.Spec.Provider.Workers = nil }}, "has no workers", ""},
+		{"no workers", nil, edits{in, workerless}, "has no workers", ""},
 		{"another cloud that had it before", edits{onCloud("openstack"), in}, edits{scale}, "", "remove the extension"},
 
 		{"a new typo", edits{in, owned}, edits{annotate(typo, "blue")}, "did you mean", ""},
@@ -177,14 +181,20 @@ func TestTheGardenRefusesWhatAnEditBringsAndNothingThatWasThere(t *testing.T) {
 		}
 	}
 
-	// A Shoot with mistakes can be deleted, whatever is edited on the way.
+	// A Shoot with mistakes can be deleted.
 	metav1.SetMetaDataAnnotation(&deleted.ObjectMeta, "confirmation.gardener.cloud/deletion", "true")
 	e.must(garden.Update(e.ctx, deleted))
 	e.must(garden.Delete(e.ctx, deleted))
 	e.must(garden.Get(e.ctx, client.ObjectKeyFromObject(deleted), deleted))
-	addWorker(nil)(deleted)
 	deleted.Finalizers = nil
 	e.must(garden.Update(e.ctx, deleted))
+
+	// Under autoEnable a Shoot is judged without listing the extension, unless the driver cannot serve it.
+	e.autoEnable()
+	if err := garden.Create(e.ctx, manifest("aws")); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), `requires the tag "owner"`) {
+		t.Errorf("under autoEnable, a Shoot without the required tag gave %v", err)
+	}
+	e.must(garden.Create(e.ctx, manifest("openstack")))
 }
 
 func TestKubectlAppliesTheExampleShootAndRefusesItWithATypo(t *testing.T) {

@@ -183,8 +183,14 @@ func optIn(providerConfig string) func(*gardencorev1beta1.Shoot) {
 
 func optOut(s *gardencorev1beta1.Shoot) { s.Spec.Extensions = nil }
 
-func autoEnabled(s *gardencorev1beta1.Shoot) {
-	s.Annotations = map[string]string{landscape.AutoEnabled: "true"}
+// autoEnable turns the extension on for all Shoots until the test ends, so the test must not be parallel.
+func (e *env) autoEnable() {
+	e.Helper()
+	e.must(world.Register(e.ctx, true))
+	e.Cleanup(func() {
+		e := newEnv(e.TB)
+		e.must(world.Register(e.ctx, false))
+	})
 }
 
 func machines(n int32) func(*gardencorev1beta1.Shoot) {

@@ -98,8 +98,9 @@ func TestNewValuesReachEveryPolicyAtOnceAndEachSidecarAtItsNextReconciliation(t 
 func TestAnOutageSwapsNoSidecarBackAndBlocksOnlyOptedInMCMs(t *testing.T) {
 	e := newEnv(t)
 	e.restoreAfterwards()
-	s, plain, otherCloud := e.runningShoot("aws", optIn("")), e.runningShoot("aws"), e.runningShoot("openstack", autoEnabled)
-	leaving := e.runningShoot("aws", optIn(""))
+	s, plain, leaving := e.runningShoot("aws", optIn("")), e.runningShoot("aws"), e.runningShoot("aws", optIn(""))
+	e.autoEnable()
+	otherCloud := e.runningShoot("openstack")
 	world.Controller.Stop()
 	world.Admission.Stop()
 

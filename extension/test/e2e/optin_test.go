@@ -163,7 +163,10 @@ func TestAShootThatTheDriverCannotServeIsLeftAloneWithAReason(t *testing.T) {
 		},
 	} {
 		t.Run(reason, func(t *testing.T) {
-			s := parallel(t).newShoot("aws", autoEnabled, edit)
+			s := parallel(t).newShoot("aws")
+			// The garden refuses this, unless its admission is down.
+			landscape.OptIn(s.Object, "")
+			edit(s.Object)
 			s.reconcile()
 			if c := s.condition(v1alpha1.PolicyWritten); c.Status != gardencorev1beta1.ConditionFalse || c.Reason != reason {
 				t.Errorf("the Extension reports %+v", c)
@@ -173,7 +176,8 @@ func TestAShootThatTheDriverCannotServeIsLeftAloneWithAReason(t *testing.T) {
 				s.wantImage(landscape.UpstreamImage)
 			}
 			s.waitForHealth(gardencorev1beta1.LastOperationStateSucceeded, gardencorev1beta1.ConditionTrue, "")
-			s.edit(func(s *gardencorev1beta1.Shoot) { s.Annotations = nil })
+			optOut(s.Object)
+			s.reconcile()
 			s.e.must(s.extensionIsGone())
 		})
 	}

@@ -11,7 +11,6 @@ import (
 	v1beta1constants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
 	resourcesv1alpha1 "github.com/gardener/gardener/pkg/apis/resources/v1alpha1"
 	"github.com/gardener/gardener/pkg/gardenlet/controller/seed/care"
-	gardenletfeatures "github.com/gardener/gardener/pkg/gardenlet/features"
 	resourcehealth "github.com/gardener/gardener/pkg/resourcemanager/controller/health/health"
 	"github.com/gardener/gardener/pkg/resourcemanager/controller/health/progressing"
 	resourcepredicate "github.com/gardener/gardener/pkg/resourcemanager/predicate"
@@ -39,7 +38,6 @@ type gardenersChecks struct {
 }
 
 func newGardenersChecks(e *env) gardenersChecks {
-	gardenletfeatures.RegisterFeatureGates()
 	settings := resourcemanagerconfig.HealthControllerConfig{SyncPeriod: &metav1.Duration{Duration: time.Minute}}
 	class := resourcepredicate.NewClassFilter(v1beta1constants.SeedResourceManagerClass)
 	healthy := &resourcehealth.Reconciler{SourceClient: world.Client, TargetClient: world.Client, Config: settings, ClassFilter: class}

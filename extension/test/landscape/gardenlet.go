@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	v1beta1helper "github.com/gardener/gardener/pkg/api/core/v1beta1/helper"
@@ -13,13 +12,11 @@ import (
 	"github.com/gardener/gardener/pkg/component/extensions/extension"
 	"github.com/gardener/gardener/pkg/component/nodemanagement/machinecontrollermanager"
 	"github.com/gardener/gardener/pkg/extensions"
+	gardenerutils "github.com/gardener/gardener/pkg/utils/gardener"
 	"github.com/gardener/gardener/pkg/utils/managedresources"
 	fakesecretsmanager "github.com/gardener/gardener/pkg/utils/secrets/manager/fake"
-	machinev1alpha1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
@@ -30,6 +27,11 @@ import (
 // Reconcile takes the steps of gardenlet's flow that concern the extension, in gardenlet's order. Any error of the
 // Extension that lasts would fail it, as it would fail a real Shoot.
 func (s *Shoot) Reconcile(ctx context.Context) error {
+	var registrations gardencorev1beta1.ControllerRegistrationList
+	if err := s.landscape.Client.List(ctx, &registrations); err != nil {
+		return err
+	}
+	s.registrations = registrations
 	deployer := s.Extensions()
 	waitForStale := deployer.WaitCleanupStaleResources
 	if v1beta1helper.HibernationIsEnabled(s.Object) {
@@ -39,7 +41,7 @@ func (s *Shoot) Reconcile(ctx context.Context) error {
 		s.Begin,
 		deployer.DeployAfterKubeAPIServer, deployer.DeleteStaleResources, deployer.WaitAfterKubeAPIServer, waitForStale,
 		func(ctx context.Context) error { return stack.Wait(ctx, func() error { return s.DeployMCM(ctx) }) },
-		s.deployWorkers,
+		s.deployWorker,
 		func(ctx context.Context) error {
 			return s.SyncCluster(ctx, gardencorev1beta1.LastOperationStateSucceeded)
 		},
@@ -66,7 +68,7 @@ func (s *Shoot) Begin(ctx context.Context) error {
 		namespace.Labels[v1beta1constants.GardenRole] = v1beta1constants.GardenRoleShoot
 		namespace.Labels[v1beta1constants.LabelShootProvider] = s.Object.Spec.Provider.Type
 		delete(namespace.Labels, label)
-		if _, enabled := wanted(s.Object); enabled {
+		if s.hasExtension() {
 			namespace.Labels[label] = "true"
 		}
 	})
@@ -79,18 +81,27 @@ func (s *Shoot) SyncCluster(ctx context.Context, state gardencorev1beta1.LastOpe
 	shoot.Status.LastOperation = &gardencorev1beta1.LastOperation{
 		Type: gardencorev1beta1.LastOperationTypeReconcile, State: state, Description: time.Now().String(),
 	}
-	return extensions.SyncClusterResourceToSeed(ctx, s.client, s.Namespace, shoot, &gardencorev1beta1.CloudProfile{}, &gardencorev1beta1.Seed{})
+	return extensions.SyncClusterResourceToSeed(ctx, s.landscape.Client, s.Namespace, shoot, &gardencorev1beta1.CloudProfile{}, &gardencorev1beta1.Seed{})
+}
+
+func (s *Shoot) hasExtension() bool {
+	return gardenerutils.ComputeEnabledTypesForKindExtensionShoot(s.Object, &s.registrations).Has(v1alpha1.ExtensionType)
 }
 
 // Extensions returns gardenlet's deployer of the Shoot's Extensions.
 func (s *Shoot) Extensions() extension.Interface {
 	values := &extension.Values{Namespace: s.Namespace, Extensions: map[string]extension.Extension{}}
-	if listed, enabled := wanted(s.Object); enabled {
+	if s.hasExtension() {
 		e := extension.Extension{Timeout: extension.DefaultTimeout}
-		e.Name, e.Namespace, e.Spec.Type, e.Spec.ProviderConfig = v1alpha1.ExtensionType, s.Namespace, v1alpha1.ExtensionType, listed.ProviderConfig
+		e.Name, e.Namespace, e.Spec.Type = v1alpha1.ExtensionType, s.Namespace, v1alpha1.ExtensionType
+		for _, listed := range s.Object.Spec.Extensions {
+			if listed.Type == v1alpha1.ExtensionType {
+				e.Spec.ProviderConfig = listed.ProviderConfig
+			}
+		}
 		values.Extensions[e.Name] = e
 	}
-	return extension.New(logr.Discard(), s.client, values, 100*time.Millisecond, extension.DefaultSevereThreshold, extension.DefaultTimeout)
+	return extension.New(logr.Discard(), s.landscape.Client, values, 100*time.Millisecond, extension.DefaultSevereThreshold, extension.DefaultTimeout)
 }
 
 // DeployMCM writes MCM once, with gardenlet's deployer.
@@ -106,9 +117,9 @@ func (s *Shoot) DeployMCM(ctx context.Context) error {
 		return errors.Join(errors.New("the provider's webhook was not called"), err)
 	}
 	// gardener-resource-manager would apply these roles in the Shoot.
-	objects, err := managedresources.GetObjects(ctx, s.client, s.Namespace, "shoot-core-machine-controller-manager")
+	objects, err := managedresources.GetObjects(ctx, s.landscape.Client, s.Namespace, "shoot-core-machine-controller-manager")
 	for _, object := range objects {
-		if err := s.client.Create(ctx, object); client.IgnoreAlreadyExists(err) != nil {
+		if err := s.landscape.Client.Create(ctx, object); client.IgnoreAlreadyExists(err) != nil {
 			return err
 		}
 	}
@@ -121,29 +132,5 @@ func (s *Shoot) MCMDeployer() machinecontrollermanager.Interface {
 	if v1beta1helper.HibernationIsEnabled(s.Object) && s.Object.Status.IsHibernated {
 		values.Replicas = 0
 	}
-	return machinecontrollermanager.New(s.client, s.Namespace, fakesecretsmanager.New(s.client, s.Namespace), values)
-}
-
-// deployWorkers stands in for the provider's Worker controller. Unlike that, it copies no labels into the class.
-func (s *Shoot) deployWorkers(ctx context.Context) error {
-	for _, worker := range s.Object.Spec.Provider.Workers {
-		if worker.Minimum == 0 {
-			continue
-		}
-		template := stack.Template{ObjectMeta: metav1.ObjectMeta{
-			Labels: map[string]string{v1beta1constants.LabelWorkerPool: worker.Name}, Annotations: worker.Annotations,
-		}}
-		maps.Copy(template.Labels, worker.Labels)
-		pool := s.Pool(worker.Name)
-		err := pool.EditDeployment(ctx, func(d *machinev1alpha1.MachineDeployment) {
-			d.Spec.Replicas, d.Spec.Template.Spec.NodeTemplateSpec = worker.Minimum, template
-		})
-		if apierrors.IsNotFound(err) {
-			err = pool.Create(ctx, pool.Class(nil), worker.Minimum, template)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return machinecontrollermanager.New(s.landscape.Client, s.Namespace, fakesecretsmanager.New(s.landscape.Client, s.Namespace), values)
 }

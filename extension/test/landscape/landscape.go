@@ -1,9 +1,9 @@
 // Package landscape is a small Gardener landscape on loopback, for the extension's tests, demo and benchmark.
 //
-// One kube-apiserver is the garden, the seed and every Shoot. Gardener's CRDs, its chart renderer, its deployers of
-// Extensions and of MCM, and its provider sidecar are the real ones, and so are the extension, MCM's core and the
-// driver. This package stands in for gardenlet's flow, the provider extensions, gardener-apiserver, the Deployment
-// controller with its kubelet, and the upstream sidecar.
+// One kube-apiserver is the garden, the seed and every Shoot. gardener-apiserver, Gardener's CRDs, its chart renderer,
+// its deployers of Extensions, MCM and Workers, its Worker actuator and its provider sidecar are the real ones, and so
+// are the extension, MCM's core and the driver. This package stands in for gardenlet's flow, the provider extensions,
+// the Deployment controller with its kubelet, and the upstream sidecar.
 package landscape
 
 import (
@@ -19,21 +19,31 @@ import (
 	"time"
 
 	"github.com/gardener/gardener/pkg/client/kubernetes"
+	gardenletfeatures "github.com/gardener/gardener/pkg/gardenlet/features"
+	"github.com/onsi/gomega/gbytes"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/simulators"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
-// Project owns every Shoot.
-const Project = "docks"
+const (
+	// Project exists from the start, and owns the Shoots of Manifest.
+	Project       = "docks"
+	projectPrefix = "garden-"
+)
+
+func init() {
+	// gardenlet's deployers ask for its feature gates.
+	gardenletfeatures.RegisterFeatureGates()
+}
 
 // Landscape is running until Stop.
 type Landscape struct {
@@ -47,6 +57,7 @@ type Landscape struct {
 	// Controller and Admission are the extension's processes, after Install.
 	Controller, Admission Server
 
+	workers  reconcile.Reconciler
 	standIns *httptest.Server
 	mu       sync.Mutex
 	shoots   []*Shoot
@@ -65,8 +76,14 @@ func Start(ctx context.Context) (_ *Landscape, err error) {
 	if l.Module, err = moduleDir(ctx, "github.com/mcm-driver/mcm-driver/extension"); err != nil {
 		return nil, err
 	}
-	if l.Cluster, err = stack.Start(binaries); err != nil {
+	// Beside the stack's programs, Go links it only once.
+	apiServer := filepath.Join(filepath.Dir(binaries.MCM), "gardener-apiserver")
+	if err := l.build(ctx, apiServer, "github.com/gardener/gardener/cmd/gardener-apiserver"); err != nil {
 		return nil, err
+	}
+	apiServerLog := gbytes.NewBuffer()
+	if l.Cluster, err = stack.StartWith(binaries, withGardenerAPIServer(apiServer, apiServerLog)); err != nil {
+		return nil, fmt.Errorf("%w\n%s", err, apiServerLog.Contents())
 	}
 	defer func() {
 		if err != nil {
@@ -75,10 +92,8 @@ func Start(ctx context.Context) (_ *Landscape, err error) {
 	}()
 	// Each landscape has its own copy, because test packages run at the same time.
 	l.Program = filepath.Join(l.Dir, "gardener-extension-shoot-mcm-driver")
-	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", l.Program, "./cmd/"+filepath.Base(l.Program))
-	build.Dir = l.Module
-	if output, err := build.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("build the extension: %w\n%s", err, output)
+	if err := l.build(ctx, l.Program, "./cmd/"+filepath.Base(l.Program)); err != nil {
+		return nil, err
 	}
 	for _, name := range simulators.Names {
 		l.Clouds[name] = simulators.New(name)
@@ -86,7 +101,19 @@ func Start(ctx context.Context) (_ *Landscape, err error) {
 	if err := l.connect(ctx); err != nil {
 		return nil, err
 	}
-	return l, errors.Join(l.createNamespace(ctx, "garden-"+Project), l.startStandIns(ctx))
+	if l.workers, err = l.newWorkerReconciler(); err != nil {
+		return nil, err
+	}
+	return l, errors.Join(l.NewProject(ctx, Project, "4711"), l.Register(ctx, false), l.startStandIns(ctx))
+}
+
+func (l *Landscape) build(ctx context.Context, program, source string) error {
+	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", program, source)
+	build.Dir = l.Module
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("build %s: %w\n%s", source, err, output)
+	}
+	return nil
 }
 
 func moduleDir(ctx context.Context, module string) (string, error) {
@@ -103,12 +130,12 @@ func (l *Landscape) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	options := envtest.CRDInstallOptions{MaxTime: 2 * time.Minute, ErrorIfPathMissing: true, CRDs: []*apiextensionsv1.CustomResourceDefinition{shootCRD()}}
+	options := envtest.CRDInstallOptions{MaxTime: 2 * time.Minute, ErrorIfPathMissing: true}
 	for _, file := range []string{
 		"seed-crds/10-crd-extensions.gardener.cloud_clusters", "seed-crds/10-crd-extensions.gardener.cloud_extensions",
 		"seed-crds/10-crd-resources.gardener.cloud_managedresources", "seed-crds/10-crd-autoscaling.k8s.io_verticalpodautoscalers",
 		"seed-crds/10-crd-monitoring.coreos.com_servicemonitors", "seed-crds/10-crd-monitoring.coreos.com_prometheusrules",
-		"operator/10-crd-operator.gardener.cloud_extensions",
+		"seed-crds/10-crd-extensions.gardener.cloud_workers", "operator/10-crd-operator.gardener.cloud_extensions",
 	} {
 		options.Paths = append(options.Paths, filepath.Join(gardener, "example", file+".yaml"))
 	}
@@ -119,26 +146,8 @@ func (l *Landscape) connect(ctx context.Context) error {
 	if err := errors.Join(kubernetes.AddSeedSchemeToScheme(scheme), kubernetes.AddGardenSchemeToScheme(scheme)); err != nil {
 		return err
 	}
-	// Gardener's clients would send a Shoot as protobuf, which a CRD does not take.
-	l.Config.ContentType = runtime.ContentTypeJSON
 	l.Client, err = client.New(l.Config, client.Options{Scheme: scheme})
 	return err
-}
-
-// shootCRD stands in for gardener-apiserver. It neither defaults nor validates.
-func shootCRD() *apiextensionsv1.CustomResourceDefinition {
-	return &apiextensionsv1.CustomResourceDefinition{
-		ObjectMeta: metav1.ObjectMeta{Name: "shoots.core.gardener.cloud"},
-		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
-			Group: "core.gardener.cloud",
-			Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: "Shoot", Plural: "shoots"},
-			Scope: apiextensionsv1.NamespaceScoped,
-			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
-				Name: "v1beta1", Served: true, Storage: true,
-				Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
-			}},
-		},
-	}
 }
 
 func (l *Landscape) createNamespace(ctx context.Context, name string) error {

@@ -162,7 +162,11 @@ func (p *Pods) actAsUpstream(ctx context.Context) error {
 		if cloud.World().Launches(machine.Name) > 0 {
 			continue
 		}
-		providerID, node := cloud.AddUpstreamVM(machine.Name, cloud.Spec(p.shoot.Namespace, nil))
+		class, err := p.shoot.Machines.MachineV1alpha1().MachineClasses(p.shoot.Namespace).Get(ctx, machine.Spec.Class.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		providerID, node := cloud.AddUpstreamVM(machine.Name, class.ProviderSpec.Raw)
 		if err := stack.Update(ctx, machines, machine.Name, func(m *machinev1alpha1.Machine) {
 			m.Spec.ProviderID, m.Labels[machinev1alpha1.NodeLabelKey] = providerID, node
 		}); err != nil {

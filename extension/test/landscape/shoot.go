@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"strings"
 
 	gardencorev1beta1 "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	v1beta1constants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
 	extensionsv1alpha1 "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
+	gardenerutils "github.com/gardener/gardener/pkg/utils/gardener"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,12 +25,22 @@ import (
 // Manifest returns a Shoot without extensions. Its worker "web" has no machines until Minimum is raised.
 func Manifest(name, cloud string) *gardencorev1beta1.Shoot {
 	return &gardencorev1beta1.Shoot{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "garden-" + Project, Name: name},
+		ObjectMeta: metav1.ObjectMeta{Namespace: projectPrefix + Project, Name: name},
 		Spec: gardencorev1beta1.ShootSpec{
-			SeedName: new("seed-1"),
-			Provider: gardencorev1beta1.Provider{Type: cloud, Workers: []gardencorev1beta1.Worker{{Name: "web", Maximum: 4}}},
+			SeedName: new("seed-1"), Region: "region", CredentialsBindingName: new(cloud),
+			CloudProfile: &gardencorev1beta1.CloudProfileReference{Kind: "CloudProfile", Name: cloud},
+			Kubernetes:   gardencorev1beta1.Kubernetes{Version: "1.34.3"},
+			Networking:   &gardencorev1beta1.Networking{Type: new("calico"), Nodes: new("10.250.0.0/16"), Pods: new("100.96.0.0/11"), Services: new("100.64.0.0/13")},
+			Provider:     gardencorev1beta1.Provider{Type: cloud, Workers: []gardencorev1beta1.Worker{Worker("web")}},
 		},
-		Status: gardencorev1beta1.ShootStatus{TechnicalID: "shoot--" + Project + "--" + name},
+	}
+}
+
+// Worker returns a worker without machines.
+func Worker(name string) gardencorev1beta1.Worker {
+	return gardencorev1beta1.Worker{
+		Name: name, Maximum: 4, Volume: &gardencorev1beta1.Volume{VolumeSize: "50Gi"},
+		Machine: gardencorev1beta1.Machine{Type: "large", Image: &gardencorev1beta1.ShootMachineImage{Name: "gardenlinux", Version: new("1877.0.0")}},
 	}
 }
 
@@ -52,12 +64,21 @@ type Shoot struct {
 	Object *gardencorev1beta1.Shoot
 	Pods   *Pods
 
-	client client.Client
+	landscape *Landscape
+	// registrations are those that the last Reconcile found in the garden.
+	registrations gardencorev1beta1.ControllerRegistrationList
 }
 
 // NewShoot creates a Shoot in the garden and its namespace in the seed. It does not reconcile it.
 func (l *Landscape) NewShoot(ctx context.Context, object *gardencorev1beta1.Shoot) (*Shoot, error) {
+	// The status is gardenlet's, and a creation does not store it.
+	status := *object.Status.DeepCopy()
 	if err := l.Client.Create(ctx, object); err != nil {
+		return nil, err
+	}
+	object.Status.IsHibernated = status.IsHibernated
+	object.Status.TechnicalID = gardenerutils.ComputeTechnicalID(strings.TrimPrefix(object.Namespace, projectPrefix), object)
+	if err := l.Client.Status().Update(ctx, object); err != nil {
 		return nil, err
 	}
 	// A Shoot on a cloud without a simulator gets no machines, so any account will do.
@@ -65,7 +86,7 @@ func (l *Landscape) NewShoot(ctx context.Context, object *gardencorev1beta1.Shoo
 	if err != nil {
 		return nil, err
 	}
-	s := &Shoot{Shoot: base, Object: object, client: l.Client, Pods: startPods(l, base, object.Spec.Provider.Type)}
+	s := &Shoot{Shoot: base, Object: object, landscape: l, Pods: startPods(l, base, object.Spec.Provider.Type)}
 	l.mu.Lock()
 	l.shoots = append(l.shoots, s)
 	l.mu.Unlock()
@@ -88,9 +109,12 @@ func (l *Landscape) NewShoot(ctx context.Context, object *gardencorev1beta1.Shoo
 func (s *Shoot) Edit(ctx context.Context, edit func(*gardencorev1beta1.Shoot)) error {
 	edited := s.Object.DeepCopy()
 	edit(edited)
-	if err := s.client.Update(ctx, edited); err != nil {
+	// The status is gardenlet's, and an update does not store it.
+	status := *edited.Status.DeepCopy()
+	if err := s.landscape.Client.Update(ctx, edited); err != nil {
 		return err
 	}
+	edited.Status = status
 	s.Object = edited
 	return s.Reconcile(ctx)
 }
@@ -98,13 +122,13 @@ func (s *Shoot) Edit(ctx context.Context, edit func(*gardencorev1beta1.Shoot)) e
 // Deployment reads MCM's Deployment.
 func (s *Shoot) Deployment(ctx context.Context) (*appsv1.Deployment, error) {
 	deployment := sidecar.Deployment(s.Namespace)
-	return deployment, s.client.Get(ctx, client.ObjectKeyFromObject(deployment), deployment)
+	return deployment, s.landscape.Client.Get(ctx, client.ObjectKeyFromObject(deployment), deployment)
 }
 
 // Extension reads the Extension.
 func (s *Shoot) Extension(ctx context.Context) (*extensionsv1alpha1.Extension, error) {
 	ex := &extensionsv1alpha1.Extension{}
-	return ex, s.client.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: v1alpha1.ExtensionType}, ex)
+	return ex, s.landscape.Client.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: v1alpha1.ExtensionType}, ex)
 }
 
 // Stop ends the Shoot's processes. Its objects stay.

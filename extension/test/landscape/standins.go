@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 
 	extensionswebhook "github.com/gardener/gardener/extensions/pkg/webhook"
-	gardencorev1beta1 "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	v1beta1constants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
 	"github.com/gardener/gardener/pkg/component/nodemanagement/machinecontrollermanager"
 	"github.com/gardener/gardener/pkg/extensions"
@@ -18,8 +17,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
-
-	"github.com/mcm-driver/mcm-driver/extension/pkg/apis/v1alpha1"
 )
 
 const (
@@ -27,31 +24,19 @@ const (
 	UpstreamImage = "registry.example.com/machine-controller-manager-provider:upstream"
 	// ProviderRunsLast, as a namespace's label, makes the provider's webhook run under a name that sorts after ours.
 	ProviderRunsLast = "landscape.example.com/provider-runs-last"
-	// AutoEnabled, as a Shoot's annotation, makes the landscape treat it as if the extension had autoEnable.
-	AutoEnabled = "landscape.example.com/auto-enabled"
 )
 
-// startStandIns registers the providers' webhooks, and one for the label that gardener-apiserver puts on Shoots.
+// startStandIns registers the providers' webhooks.
 func (l *Landscape) startStandIns(ctx context.Context) error {
-	mux := http.NewServeMux()
-	mux.Handle("/deployments", mutating(l.injectProvider))
-	mux.Handle("/shoots", mutating(labelShoot))
-	l.standIns = httptest.NewUnstartedServer(mux)
+	l.standIns = httptest.NewUnstartedServer(&admission.Webhook{Handler: admission.HandlerFunc(l.mutateDeployment)})
 	l.standIns.Config.ErrorLog = log.New(io.Discard, "", 0)
 	l.standIns.StartTLS()
 
-	provider := func(selector ...metav1.LabelSelectorRequirement) admissionregistrationv1.MutatingWebhook {
-		hook := l.standIn("apps", "deployments")
-		hook.NamespaceSelector = &metav1.LabelSelector{MatchExpressions: selector}
-		hook.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{v1beta1constants.LabelExtensionProviderMutatedByControlplaneWebhook: "true"}}
-		return hook
-	}
 	hooks := map[string]admissionregistrationv1.MutatingWebhook{
-		"gardener-apiserver":          l.standIn("core.gardener.cloud", "shoots"),
-		"gardener-extension-zz-cloud": provider(metav1.LabelSelectorRequirement{Key: ProviderRunsLast, Operator: metav1.LabelSelectorOpExists}),
+		"gardener-extension-zz-cloud": l.providerWebhook(metav1.LabelSelectorRequirement{Key: ProviderRunsLast, Operator: metav1.LabelSelectorOpExists}),
 	}
 	for _, cloud := range []string{"aws", "azure", "gcp", "openstack"} {
-		hooks["gardener-extension-provider-"+cloud] = provider(
+		hooks["gardener-extension-provider-"+cloud] = l.providerWebhook(
 			metav1.LabelSelectorRequirement{Key: ProviderRunsLast, Operator: metav1.LabelSelectorOpDoesNotExist},
 			metav1.LabelSelectorRequirement{Key: v1beta1constants.LabelShootProvider, Operator: metav1.LabelSelectorOpIn, Values: []string{cloud}},
 		)
@@ -66,16 +51,18 @@ func (l *Landscape) startStandIns(ctx context.Context) error {
 	return nil
 }
 
-func (l *Landscape) standIn(group, resource string) admissionregistrationv1.MutatingWebhook {
+func (l *Landscape) providerWebhook(namespaces ...metav1.LabelSelectorRequirement) admissionregistrationv1.MutatingWebhook {
 	return admissionregistrationv1.MutatingWebhook{
-		Name: resource + ".landscape.example.com",
+		Name:              "deployments.landscape.example.com",
+		NamespaceSelector: &metav1.LabelSelector{MatchExpressions: namespaces},
+		ObjectSelector:    &metav1.LabelSelector{MatchLabels: map[string]string{v1beta1constants.LabelExtensionProviderMutatedByControlplaneWebhook: "true"}},
 		ClientConfig: admissionregistrationv1.WebhookClientConfig{
-			URL:      new(l.standIns.URL + "/" + resource),
+			URL:      new(l.standIns.URL),
 			CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: l.standIns.Certificate().Raw}),
 		},
 		Rules: []admissionregistrationv1.RuleWithOperations{{
 			Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.Create, admissionregistrationv1.Update},
-			Rule:       admissionregistrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: []string{resource}},
+			Rule:       admissionregistrationv1.Rule{APIGroups: []string{"apps"}, APIVersions: []string{"*"}, Resources: []string{"deployments"}},
 		}},
 		AdmissionReviewVersions: []string{"v1"},
 		SideEffects:             new(admissionregistrationv1.SideEffectClassNone),
@@ -83,20 +70,18 @@ func (l *Landscape) standIn(group, resource string) admissionregistrationv1.Muta
 	}
 }
 
-func mutating[Object any](mutate func(context.Context, *Object) error) http.Handler {
-	return &admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, request admission.Request) admission.Response {
-		object := new(Object)
-		if err := json.Unmarshal(request.Object.Raw, object); err != nil {
-			return admission.Errored(http.StatusBadRequest, err)
-		}
-		// What was just decoded encodes.
-		before, _ := json.Marshal(object)
-		if err := mutate(ctx, object); err != nil {
-			return admission.Errored(http.StatusInternalServerError, err)
-		}
-		after, _ := json.Marshal(object)
-		return admission.PatchResponseFromRaw(before, after)
-	})}
+func (l *Landscape) mutateDeployment(ctx context.Context, request admission.Request) admission.Response {
+	var deployment appsv1.Deployment
+	if err := json.Unmarshal(request.Object.Raw, &deployment); err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	// What was just decoded encodes.
+	before, _ := json.Marshal(deployment)
+	if err := l.injectProvider(ctx, &deployment); err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	after, _ := json.Marshal(deployment)
+	return admission.PatchResponseFromRaw(before, after)
 }
 
 // injectProvider makes the two calls that each provider extension makes in its ensurer.
@@ -112,23 +97,4 @@ func (l *Landscape) injectProvider(ctx context.Context, deployment *appsv1.Deplo
 	pod := &deployment.Spec.Template.Spec
 	pod.Containers = extensionswebhook.EnsureContainerWithName(pod.Containers, container)
 	return nil
-}
-
-func labelShoot(_ context.Context, shoot *gardencorev1beta1.Shoot) error {
-	const label = v1beta1constants.LabelExtensionExtensionTypePrefix + v1alpha1.ExtensionType
-	delete(shoot.Labels, label)
-	if _, enabled := wanted(shoot); enabled {
-		metav1.SetMetaDataLabel(&shoot.ObjectMeta, label, "true")
-	}
-	return nil
-}
-
-// wanted follows Gardener's rule for which extensions a Shoot gets.
-func wanted(shoot *gardencorev1beta1.Shoot) (extension gardencorev1beta1.Extension, enabled bool) {
-	for _, e := range shoot.Spec.Extensions {
-		if e.Type == v1alpha1.ExtensionType {
-			return e, e.Disabled == nil || !*e.Disabled
-		}
-	}
-	return gardencorev1beta1.Extension{}, shoot.Annotations[AutoEnabled] != ""
 }

@@ -3,6 +3,7 @@ package landscape
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	machinev1alpha1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,11 +23,17 @@ type VM struct {
 	Launches  int
 }
 
+// PoolHash returns Gardener's hash of the worker, which ends the name of the machine's class.
+func (vm VM) PoolHash() string {
+	class := vm.Machine.Spec.Class.Name
+	return class[strings.LastIndex(class, "-")+1:]
+}
+
 // VMs returns the machines of the Shoot's first worker. It fails unless all that it asks for are running.
 func (s *Shoot) VMs(ctx context.Context) ([]VM, error) {
-	worker, world := s.Object.Spec.Provider.Workers[0], s.Pods.landscape.Clouds[s.Pods.cloud].World()
+	worker, world := s.Object.Spec.Provider.Workers[0], s.landscape.Clouds[s.Pods.cloud].World()
 	var vms []VM
-	for _, machine := range s.Pool(worker.Name).Members() {
+	for _, machine := range s.Pool(worker.Name + zoneSuffix).Members() {
 		if phase := machine.Status.CurrentStatus.Phase; phase != machinev1alpha1.MachineRunning {
 			return nil, fmt.Errorf("%s is %q: %s", machine.Name, phase, machine.Status.LastOperation.Description)
 		}

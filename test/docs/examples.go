@@ -14,6 +14,21 @@ import (
 // DemoSection is where the README shows the demo's output. The demo's end-to-end test compares the two.
 const DemoSection = "README.md#asking-for-a-tag"
 
+// GardenerSections need a Gardener landscape. TestTheOperatorsGuideCanBeFollowed, in the extension's module, follows
+// each of their blocks.
+var GardenerSections = []string{
+	"docs/operators.md#5-write-the-policy",
+	"docs/operators.md#6-preview-it",
+	"docs/operators.md#7-try-it-on-one-seed",
+	"docs/operators.md#8-turn-it-on-for-the-landscape",
+	"docs/operators.md#9-undo-a-mistake",
+}
+
+// NeedsGardener reports whether the block is in one of GardenerSections.
+func (b Block) NeedsGardener() bool {
+	return slices.Contains(GardenerSections, b.Section)
+}
+
 // blocksNotRun lists the code blocks that no test runs, by section and language, with the reason.
 var blocksNotRun = map[[2]string]string{
 	{"docs/architecture.md#architecture", "text"}:                      "It is a diagram.",

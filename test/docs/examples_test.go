@@ -30,7 +30,7 @@ var clouds = plan.Clouds{awstags.Rules, azuretags.Rules, gcptags.Rules}
 
 func TestEveryCodeBlockIsCheckedOrListed(t *testing.T) {
 	unusedBlocks, unusedCommands := maps.Clone(blocksNotRun), maps.Clone(commandsNotRun)
-	for _, block := range Blocks(t) {
+	for _, block := range slices.DeleteFunc(Blocks(t), Block.NeedsGardener) {
 		key := [2]string{block.Section, block.Language}
 		delete(unusedBlocks, key)
 		for _, command := range block.Commands(t) {
@@ -83,11 +83,11 @@ func check(t *testing.T, block Block) {
 	}
 }
 
-// checkPolicy wants each policy to suit the extension. Only the guide to the extension may depend on its variables.
+// checkPolicy wants each policy to suit the extension. Only one with overrides may depend on the extension.
 func checkPolicy(t *testing.T, block Block) {
 	landscape, err := shootpolicy.ParseLandscape(block.Text)
 	must(t, err)
-	if !strings.HasPrefix(block.Section, "docs/operators.md") && !landscape.HasOverrides() {
+	if !landscape.HasOverrides() {
 		_, err := policyfile.Parse(block.Text)
 		must(t, err)
 	}

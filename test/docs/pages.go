@@ -66,7 +66,7 @@ func Pages(t testing.TB) []*Page {
 		if err != nil {
 			t.Fatal(err)
 		}
-		pages = append(pages, parse(path, source))
+		pages = append(pages, Parse(path, source))
 	}
 	return pages
 }
@@ -135,7 +135,8 @@ func WantSame(t testing.TB, section string, documented, actual []string) {
 	}
 }
 
-func parse(path string, source []byte) *Page {
+// Parse reads one page. Its path is relative to Root.
+func Parse(path string, source []byte) *Page {
 	page := &Page{Path: path, Text: string(source)}
 	section := path
 	document := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(source))

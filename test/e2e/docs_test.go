@@ -93,6 +93,7 @@ func TestTheDocsCanBeFollowed(t *testing.T) {
 
 	unused := maps.Clone(situations)
 	for _, page := range pages {
+		page.Blocks = slices.DeleteFunc(page.Blocks, docs.Block.NeedsGardener)
 		if !slices.ContainsFunc(page.Blocks, func(b docs.Block) bool { return slices.ContainsFunc(b.Commands(t), docs.Command.Runs) }) {
 			continue
 		}

@@ -73,6 +73,7 @@ func (ts *trials) learnFrom(r *resource) {
 		}
 		err := driver.AsError(a.err)
 		_ = ts.refusals.add(subjectScope(r.subject), r.subject, err)
+		_ = ts.refusals.add(turnScope(r), r.subject, err)
 		tookAnother := slices.ContainsFunc(r.attempts, func(b attempt) bool { return b.fate == acknowledged && b.Remove == a.Remove && !b.Precaution })
 		if err.TagRefusal && (err.Reason != driver.PermissionDenied || tookAnother || ts.refusals.get(tagScope(r, a.Step)).err != nil) {
 			r.attempts[i].err = ts.learnTagRefusal(r, a, err)

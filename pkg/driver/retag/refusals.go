@@ -68,6 +68,11 @@ func subjectScope(s *subject) scope {
 	return scope{about: aboutSubject, name: s.id()}
 }
 
+// turnScope is the same for one of a subject's resources.
+func turnScope(r *resource) scope {
+	return scope{about: aboutSubject, kind: r.Kind, name: r.Name}
+}
+
 // refusal is what is remembered about a scope. The zero value stands for nothing.
 type refusal struct {
 	// err is the first error, so that a subject's message is the same whether or not it was tried itself.

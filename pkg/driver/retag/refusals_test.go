@@ -210,3 +210,20 @@ func BenchmarkPass(b *testing.B) {
 		})
 	}
 }
+
+func TestADiskWithAProblemOfItsOwnDoesNotKeepATagOffItsSibling(t *testing.T) {
+	f := newFleet(t, 2)
+	f.observed = func(o *driver.Observation) {
+		if o.Resources[0].Name == "vm0" {
+			o.Resources = append(o.Resources, driver.Resource{Kind: driver.Disk, Name: "sibling", TagSet: driver.TagSet{Tags: f.of("sibling")}})
+		}
+	}
+	f.refuse = setting(errPolicy, "a")
+	f.pass(kv{"a": "1"})
+	f.add("disk1", kv{"a": "1"})
+	f.refuse = on("disk0", errPolicy)
+	for range 3 {
+		f.pass(kv{"a": "1"})
+	}
+	equal(t, "tags", f.of("sibling"), kv{"a": "1"})
+}

@@ -155,6 +155,10 @@ func (w *writer) start(g *group) {
 			r.group = g
 		}
 		w.ready = append(w.ready, s.resources...)
+		// After the VM, the resources take turns too, or one disk's own problem could pass for its sibling's in every pass.
+		slices.SortStableFunc(w.ready[len(w.ready)-len(s.resources)+1:], func(a, b *resource) int {
+			return w.refusals.get(turnScope(a)).serial - w.refusals.get(turnScope(b)).serial
+		})
 	}
 }
 

@@ -240,6 +240,10 @@ func (m *model) noteOutcome(change driver.Change, shown *driver.TagSet, err erro
 		if shown != nil {
 			believed.TagSet = *shown
 			m.noteRead(believed)
+			// What a reply shows goes into the ledger only in the next pass.
+			for _, key := range keys {
+				m.histories[place{r.name, key}].shown = nothing
+			}
 		}
 	}
 }

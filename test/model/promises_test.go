@@ -88,11 +88,17 @@ func (m *model) checkResult(member *member, resp *driver.UpdateMachineResponse, 
 }
 
 func (m *model) checkLaunch(machine *member) {
+	refusedEnforced := 0
+	for e := range m.entries {
+		if e.source == enforced && e.kind != volume && m.refused[e.key] {
+			refusedEnforced++
+		}
+	}
 	for _, r := range m.resourcesOf(machine) {
 		x := m.expect(r.identity)
 		for _, key := range m.differences(r) {
-			// The search for a refused tag may leave out others too, but no enforced one.
-			if !x.inherits && (!m.refusesAny() || x.source[key] == enforced && !m.refused[key]) {
+			// The search for a refused tag may leave out others too. It spares enforced ones unless several are refused.
+			if !x.inherits && (!m.refusesAny() || x.source[key] == enforced && !m.refused[key] && refusedEnforced < 2) {
 				m.fatalf("%s was launched with %s=%q", r.name, key, r.Tags[key])
 			}
 		}

@@ -81,9 +81,6 @@ func (m *model) hear(members []*member, answers, heard results) (again []*member
 		}
 		heard[member.Name] = resp
 		m.logf("    %s: %s: %s", member.Name, resp.Reason, resp.Message)
-		if m.policy == readable && !m.policyPaused {
-			member.ignored = maps.Clone(m.ignored)
-		}
 	}
 	return again
 }

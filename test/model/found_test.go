@@ -141,6 +141,9 @@ func (m *model) noteRestart() {
 
 // noteCleanPass notes what the driver knows after a pass in which no call went wrong.
 func (m *model) noteCleanPass(member *member) {
+	if m.policy == readable && !m.policyPaused {
+		member.ignored = maps.Clone(m.ignored)
+	}
 	m.eachHistory(member, func(r resource, key string, h *history, x expectation) {
 		have, source := r.Tags[key], x.source[key]
 		switch {

@@ -16,6 +16,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
 
 func TestAValueIsInTheLedgerBeforeTheCloudIsTouched(t *testing.T) {
@@ -402,4 +403,13 @@ func TestTheLargestRenameLandsOrSaysWhyNot(t *testing.T) {
 		f.atomic = atomic
 		equal(t, "reason", f.checks(named("new"), 3).Reason, reason)
 	}
+}
+
+func TestAPrecautionIsNotRepeatedWhileTheSeenValueWaits(t *testing.T) {
+	f := newFleet(t, 1).settle(kv{"a": "pool"})
+	f.refuse, f.policy = setting(errPolicy, "a", "new"), policyfile.Read("enforced: {vm: {a: e}}")
+	f.pass(nil)
+	f.policy = policyfile.Read("{}")
+	f.pass(kv{"new": "1"})
+	f.sync(kv{"new": "1"}, driver.PolicyDenied, "disk0 +new, vm0 +new")
 }

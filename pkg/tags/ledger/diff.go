@@ -141,6 +141,8 @@ func (k spot) drop() (steps []Step) {
 	}
 	if removable && k.mayHide(latest) {
 		if step := k.takeOff(latest.Text, latest.By, true); step.Hold == "" {
+			// It waits whenever the value that is seen does, or it would be repeated in each pass for as long as that lasts.
+			step.Demanded = step.Demanded && (len(steps) == 0 || steps[0].Demanded || steps[0].Foreign)
 			steps = append(steps, step)
 		}
 	}

@@ -48,8 +48,8 @@ demo-gardener: ## Follow two projects' Shoots from gardener-apiserver to their V
 	@env=$$($(SETUP)) && eval "$$env" && cd extension && exec go run ./test/demo -cloud '$(CLOUD)'
 
 # The race detector makes a test several times slower, so it is left out where it can find nothing in the product. These
-# packages either start no goroutine, or run the driver as a process of its own, which RACE=1 builds with the detector.
-WITHOUT_RACE := ./internal/manifest ./internal/plan ./monitoring ./pkg/tags/... ./test/bench ./test/docs ./test/e2e ./test/imports ./test/live
+# packages either start no goroutine, or let one run at a time, or run the driver as a process of its own, which RACE=1 builds with the detector.
+WITHOUT_RACE := ./internal/manifest ./internal/plan ./monitoring ./pkg/tags/... ./test/bench ./test/docs ./test/e2e ./test/imports ./test/live ./test/model
 
 # Go's test cache does not see the processes that the end-to-end tests build, hence -count=1. "make vet" does the vetting.
 GO_TEST := -count=1 -vet=off -timeout 45m

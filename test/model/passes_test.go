@@ -110,6 +110,10 @@ func (m *model) sweeps() {
 			heard = m.cleanPass()
 		}
 	}
+	// A late write that lands after the pass has read is the next pass's to mend.
+	if slices.Contains(slices.Collect(maps.Values(m.overtaken)), true) {
+		return
+	}
 	m.checkNothingIsHeldUp(heard)
 	before, late := m.snapshot(), m.world.Late()
 	if m.cleanPass(); m.world.Late() == late && !contended(slices.Collect(maps.Values(heard))...) {

@@ -17,7 +17,7 @@ var ledgerChecks = []check{
 	{"another writer's value stays", foreignValue},
 	{"an overwrite is reported with the old value", overwrite},
 	{"a value that lands after its removal is removed", lateWrite},
-	{"a ledger of format 1 is migrated", format1},
+	{"a record of format 1 is migrated", format1},
 }
 
 func ledgerBeforeLaunch(ctx context.Context, m *machine) error {

@@ -139,9 +139,12 @@ func (k spot) overridesDefault() bool {
 	return isOwn || wanted && !k.Plan.Operator.Policy.InForce()
 }
 
-// mayBeWritten reports whether a write of ours may be under way, as after the first read or after earlier values.
+// mayBeWritten reports whether a value of ours may be under way, or hidden by a stale read: any that was in the ledger
+// before the policy got the key may have been sent.
 func (k spot) mayBeWritten() bool {
-	return !k.unread() || slices.ContainsFunc(k.entry.Values, func(v Value) bool { return v.Dropped && v.Kind.Reaches(k.target.Kind) })
+	return !k.unread() || slices.ContainsFunc(k.entry.Values, func(v Value) bool {
+		return v.Kind.Reaches(k.target.Kind) && !slices.Contains(k.entry.FirstRead.Unsent[k.target.Kind], v.Text)
+	})
 }
 
 // foundIsRecorded reports whether the ledger says all that it should about what was found.

@@ -170,3 +170,15 @@ func TestAComparisonShowsAKeptValue(t *testing.T) {
 	equal(t, "tags", s.Compare(s.Target("VM", tags.Instance, nil), kv{"a": "x"}, nil),
 		[]ledger.Comparison{{Key: "a", Wanted: new("d"), Actual: new("x"), State: ledger.Kept}})
 }
+
+func TestAStaleReadDoesNotMakeOurValueItsOwners(t *testing.T) {
+	h := newHistory(aws, asking(kv{"a": "p"}).under("{}"), kv{"a": "x"})
+	h.write()
+	h.play("default", "p")
+	h.have = kv{"a": "x"}
+	h.look()
+	h.have = kv{"a": "p"}
+	h.play("none", "")
+	h.write()
+	equal(t, "tags", h.have, kv{"a": "x"})
+}

@@ -79,7 +79,7 @@ func auditVolumesAndNamespaces(e *env) {
 	}
 
 	table, _ = e.look(2, "check")
-	e.wantMentions(table, "can be tested only on a volume")
+	e.wantMentions(table, "the tags of the volumes are unknown", "--target-kubeconfig")
 
 	// MCM cannot read this Machine either. The namespace comes first, and must not stop the other.
 	e.kubectl("", "create", "namespace", "broken")

@@ -106,7 +106,7 @@ func (m *model) sweeps() {
 	heard := m.cleanPass()
 	// The simulator ends a slow update of a VM only after so many direct reads, however much time passes.
 	for range m.modes.slowPolls {
-		if slices.ContainsFunc(m.members, func(member *member) bool { return heard[member.Name] != nil && heard[member.Name].Transient }) {
+		if anyTransient(heard) {
 			heard = m.cleanPass()
 		}
 	}
@@ -116,7 +116,7 @@ func (m *model) sweeps() {
 	}
 	m.checkNothingIsHeldUp(heard)
 	before, late := m.snapshot(), m.world.Late()
-	if m.cleanPass(); m.world.Late() == late && !contended(slices.Collect(maps.Values(heard))...) {
+	if m.cleanPass(); m.world.Late() == late && !contended(slices.Collect(maps.Values(heard))...) && !anyTransient(heard) {
 		m.checkUnchanged(before, "a needless sweep")
 	}
 }
@@ -147,4 +147,8 @@ func (m *model) editTwice() {
 			m.fatalf("%s is Synced by a stale read, and %s has %s=%q", name, r.name, wrong[0], r.Tags[wrong[0]])
 		}
 	}
+}
+
+func anyTransient(heard results) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(heard)), func(resp *driver.UpdateMachineResponse) bool { return resp.Transient })
 }

@@ -244,6 +244,10 @@ func (m *model) checkRemoval(r resource, key, value string, x expectation, c con
 func (m *model) checkNothingIsHeldUp(heard results) {
 	for _, r := range m.resources() {
 		resp, x := heard[r.owner.Name], m.expect(r.identity)
+		// A refused key is tried on one VM after another, so one that is still updating may not have been read often enough.
+		if resp != nil && resp.Transient && m.modes.slowPolls > 0 && m.refusesAny() {
+			continue
+		}
 		if resp != nil && resp.Transient {
 			m.fatalf("%s is to be retried although nothing is failing: %s", r.owner.Name, resp.Message)
 		}

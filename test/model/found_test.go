@@ -51,7 +51,8 @@ func (m *model) noteRequest(members []*member) {
 				delete(member.quietSince, key)
 			}
 			if member.stored.has(r.kind, key) && requests[key] != h.request {
-				h.edited(member.stored.lists(r.kind, key, x.tags[key]) || m.asksFor(r.kind, key, h.wanted))
+				// A missing policy's value stays in the ledger too.
+				h.edited(x.noPolicy || member.stored.lists(r.kind, key, x.tags[key]) || m.asksFor(r.kind, key, h.wanted))
 			}
 			switch {
 			case !member.stored.has(r.kind, key):

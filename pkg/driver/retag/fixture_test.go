@@ -326,9 +326,9 @@ func (f *fleet) checks(wanted kv, n int) (last *driver.UpdateMachineResponse) {
 }
 
 // under sweeps under a policy, or without one if that is empty, until the ledger is at rest.
-func (f *fleet) under(policy string, wanted kv) *driver.UpdateMachineResponse {
+func (f *fleet) under(policy string) *driver.UpdateMachineResponse {
 	if f.policy = nil; policy != "" {
 		f.policy = policyfile.Read(policy)
 	}
-	return f.checks(wanted, 4)
+	return f.checks(nil, 4)
 }

@@ -16,11 +16,11 @@ func TestAFoundValueSurvivesDriftWhileThePolicyIsMissingOrRefused(t *testing.T) 
 			t.Run(name+" "+drift, func(t *testing.T) {
 				f := newFleet(t, 1)
 				f.add("vm0", kv{"a": "x"})
-				f.under(enforced, nil)
+				f.under(enforced)
 				f.put("vm0", have)
-				f.under(away, nil)
-				f.under(enforced, nil)
-				f.under("{}", nil)
+				f.under(away)
+				f.under(enforced)
+				f.under("{}")
 				equal(t, "tags", f.of("vm0"), kv{"a": "x"})
 			})
 		}
@@ -43,9 +43,9 @@ func TestAValueEqualToAnotherDisksOwnIsFound(t *testing.T) {
 	for _, policy := range []string{"defaults: {vm: {a: d}}", "enforced: {vm: {a: e}}"} {
 		f := gcpWithTwoDisks(t)
 		f.add("data0", kv{"a": "x"})
-		f.under("{}", nil)
-		f.under(policy, nil)
-		f.under("{}", nil)
+		f.under("{}")
+		f.under(policy)
+		f.under("{}")
 		equal(t, policy, f.of("data0"), kv{"a": "x"})
 	}
 }
@@ -54,7 +54,7 @@ func TestWhatTheCloudMakesOfADefaultIsNotFound(t *testing.T) {
 	f := newFleet(t, 1)
 	f.echoes = true
 	f.written = func(resource string) error { f.add(resource, kv{"a": "other"}); return nil }
-	if resp := f.under("defaults: {vm: {a: d}}", nil); resp.Reason == driver.Synced {
+	if resp := f.under("defaults: {vm: {a: d}}"); resp.Reason == driver.Synced {
 		t.Errorf("%s: %s", resp.Reason, resp.Message)
 	}
 }

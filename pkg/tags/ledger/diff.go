@@ -117,7 +117,7 @@ func (k spot) set(value string) (Step, bool) {
 // the read shows, and one for the value that was written last, which a stale read may not show.
 func (k spot) drop() (steps []Step) {
 	latest, removable := k.latestRemovable()
-	if !removable && !k.entry.AnyValue || k.key.Name == "" || k.target.Rules.Reserved(k.key.Name) || k.ignored() || k.entry.Returns[k.target.Name] == released {
+	if !removable && !k.entry.AnyValue || k.outOfReach() {
 		return nil
 	}
 	// In a pause or a dry run the ledger can be about an earlier request.
@@ -147,6 +147,11 @@ func (k spot) drop() (steps []Step) {
 		}
 	}
 	return steps
+}
+
+// outOfReach reports whether the key is not the driver's to take off this resource, whatever the ledger lists.
+func (k spot) outOfReach() bool {
+	return k.key.Name == "" || k.target.Rules.Reserved(k.key.Name) || k.ignored() || k.entry.Returns[k.target.Name] == released
 }
 
 // mayHide reports whether the read may be stale and hide a value that can be taken off unseen. If a value was found, that

@@ -122,8 +122,9 @@ func (m *model) checkHolds(before, after resource, x expectation, c conditions) 
 	for _, key := range keys {
 		old, now := before.Tags[key], after.Tags[key]
 		at := place{after.name, key}
-		putBack := old == nothing && now == m.onFull[at] && x.tags[key] == "" && !isPolicys(now)
-		if m.crowded(before) && old != nothing {
+		// The policy may have had the key in between, and the pool's value is then the one from before the pause.
+		putBack := (old == nothing || x.policyDropped(key, old)) && now != nothing && now == m.onFull[at] && x.tags[key] == ""
+		if m.crowded(before) && old != nothing && !isPolicys(old) {
 			m.onFull[at] = old
 		}
 		if old == now || !x.paused || x.inherits || putBack {

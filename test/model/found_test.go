@@ -79,7 +79,9 @@ func (m *model) noteRead(shown driver.Resource) {
 		switch {
 		case value != nothing && !m.isTheirs(r.identity, key, value):
 			if value != r.Tags[key] && !r.owner.stored.lists(r.kind, key, value) {
-				m.outdated[key+"="+value] = true
+				// Nothing tells the driver that this was once its own, so the policy may find it.
+				m.outdated[key+"="+value], h.disowned[value] = true, true
+				h.mayFind(value, enforced)
 			}
 		// A default fills what looks like a gap, and forgets what it had found there.
 		case value == nothing && r.Tags[key] != nothing && (x.source[key] == defaults || x.noPolicy) && r.owner.stored.has(r.kind, key):

@@ -55,10 +55,12 @@ type history struct {
 	request, wanted, shown string
 	// planted holds the equal values that another writer has ever set.
 	planted map[string]bool
+	// disowned holds the values of ours that a stale read has shown here after they had left the ledger.
+	disowned map[string]bool
 }
 
 func newHistory() *history {
-	h := &history{planted: map[string]bool{}}
+	h := &history{planted: map[string]bool{}, disowned: map[string]bool{}}
 	h.startOver(nothing)
 	return h
 }

@@ -178,6 +178,9 @@ func (m *model) isTheirs(r identity, key, value string) bool {
 
 // isOurs reports whether the driver must still know a tag as its own. It may have given up those of an ignored key.
 func (m *model) isOurs(r identity, key, value string) bool {
+	if h := m.histories[place{r.name, key}]; h != nil && h.disowned[value] {
+		return false
+	}
 	return value != "" && !m.isTheirs(r, key, value) && !m.ignored[key]
 }
 

@@ -156,11 +156,18 @@ func (r *resource) nextPutBack(d ledger.Delta, failed []ledger.Step, known *tria
 // putBack returns the tags that were removed to make room and that the resource has free slots for again.
 func (r *resource) putBack(d ledger.Delta, failed []ledger.Step) []ledger.Step {
 	steps := where(r.subject.PutBack(r.target, r.Tags, failed), func(step ledger.Step) bool { return len(r.attemptsAt(step)) == 0 })
-	// The ledger has a key only in the form in which the cloud compares it.
-	for i := range steps {
-		steps[i].Key, _, _ = r.target.Rules.Lookup(r.before, steps[i].Key)
+	// A tag that this pass took off gets its slot back before one that lost it earlier.
+	var now, earlier []ledger.Step
+	for _, step := range steps {
+		// The ledger has a key only in the form in which the cloud compares it.
+		if spelling, _, wasThere := r.target.Rules.Lookup(r.before, step.Key); wasThere {
+			step.Key = spelling
+			now = append(now, step)
+		} else {
+			earlier = append(earlier, step)
+		}
 	}
-	return steps[:min(len(steps), max(0, d.Free))]
+	return slices.Concat(now, earlier)[:min(len(steps), max(0, d.Free))]
 }
 
 // giveUpSwap keeps the resource from making room for a step again, now or after a restart.

@@ -254,3 +254,20 @@ func TestAKeyIsPutBackInItsSpelling(t *testing.T) {
 	f.checks(renamed, 2)
 	equal(t, "tags", f.visible("vm0"), kv{"CostCenter": "1"})
 }
+
+func TestTheTagThatJustMadeRoomGoesBackBeforeAnOlderOne(t *testing.T) {
+	f := newFleet(t, 1)
+	f.under("defaults: {vm: {a: x}}")
+	f.fill("vm0")
+	f.refuse = func(resource string, change driver.Change) error {
+		// This cloud counts the slots before it asks its policy.
+		if resource != "vm0" || len(f.of(resource)) == f.rules.MaxTags {
+			return nil
+		}
+		return setting(errPolicy, "c")(resource, change)
+	}
+	f.under("{enforced: {vm: {b: x}}, defaults: {vm: {c: x}}}")
+	equal(t, "tags under the enforced key", f.visible("vm0"), kv{"b": "x"})
+	f.under("defaults: {vm: {c: x}}")
+	equal(t, "tags after the refusal", f.visible("vm0"), kv{"b": "x"})
+}

@@ -231,8 +231,9 @@ func (m *model) refuseRename() {
 	before, version := passes(), m.resource(full).Version
 	m.world.ResetCounts()
 	m.letPass(3, driver.PolicyDenied)
-	// A pass may be under way at either end. Trying each resource would cost six writes or more a pass.
-	if writes, sweeps := m.world.Counts().Of(sim.TagWrite), passes()-before+2; writes > 2*sweeps {
+	// A pass tries one VM, one disk and one NIC, and one may be under way at either end. Trying each resource would cost
+	// six writes or more a pass.
+	if writes, sweeps := m.world.Counts().Of(sim.TagWrite), passes()-before+2; writes > 3*sweeps {
 		m.blame(refusedOnce, fmt.Errorf("%d writes in %d sweeps", writes, sweeps))
 	}
 	if r := m.resource(full); r.Tags[old] == "" || r.Version != version {

@@ -232,11 +232,19 @@ func (m *model) refuseRename() {
 	m.world.ResetCounts()
 	m.letPass(3, driver.PolicyDenied)
 	// A pass tries one VM, one disk and one NIC, and one may be under way at either end. Trying each resource would cost
-	// six writes or more a pass.
-	if writes, sweeps := m.world.Counts().Of(sim.TagWrite), passes()-before+2; writes > 3*sweeps {
+	// six writes or more a pass. The resources take turns, and the full one's costs a removal, a second try and a put-back.
+	const swap = 3
+	if writes, sweeps := m.world.Counts().Of(sim.TagWrite), passes()-before+2; writes > 3*sweeps+swap {
 		m.blame(refusedOnce, fmt.Errorf("%d writes in %d sweeps", writes, sweeps))
 	}
-	if r := m.resource(full); r.Tags[old] == "" || r.Version != version {
+	m.until(func() error {
+		if m.resource(full).Tags[old] == "" {
+			return fmt.Errorf("%s has not got %s back", full, old)
+		}
+		return nil
+	})
+	// It may give up its old key and get it back, but only once.
+	if r := m.resource(full); r.Version > version+2 {
 		m.blame(neverNeither, fmt.Errorf("the full resource %s was written %d more times, and has %v", full, r.Version-version, r.Tags))
 	}
 

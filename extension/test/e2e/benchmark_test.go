@@ -139,6 +139,12 @@ func BenchmarkWebhook(b *testing.B) {
 			}
 		}
 	}
+	reportLatency(b, times, limit)
+}
+
+// reportLatency reports the percentiles of some calls, and fails if the 99th is above the limit.
+func reportLatency(b *testing.B, times []time.Duration, limit time.Duration) {
+	b.Helper()
 	slices.Sort(times)
 	percentile := func(p int) time.Duration { return times[(len(times)-1)*p/100] }
 	b.ReportMetric(0, "ns/op")

@@ -153,15 +153,7 @@ func (c *crowdedSeed) benchmarkAdmission(b *testing.B) {
 			}
 		}
 	}
-	slices.Sort(times)
-	percentile := func(p int) time.Duration { return times[(len(times)-1)*p/100] }
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(len(times)), "calls")
-	b.ReportMetric(percentile(50).Seconds()*1000, "p50-ms")
-	b.ReportMetric(percentile(99).Seconds()*1000, "p99-ms")
-	if percentile(99) > limit {
-		b.Errorf("the 99th percentile is %s, and the limit is %s", percentile(99), limit)
-	}
+	reportLatency(b, times, limit)
 }
 
 func (e *env) newAdmissionCaller() caller {

@@ -23,7 +23,7 @@ var flagSections = func() map[string][]string {
 		"serve":   {"docs/reference.md#flags-of-driver-serve", cloud},
 		"plan":    {"docs/cli.md#plan"},
 		"status":  {"docs/cli.md#status", cluster},
-		"audit":   {"docs/cli.md#audit", cluster, cloud},
+		"audit":   {"docs/audit.md#audit", cluster, cloud},
 		"check":   {"docs/cli.md#check", cluster, cloud},
 		"cleanup": {"docs/cli.md#cleanup", cluster},
 	}

@@ -130,7 +130,7 @@ func TestTheTablesOfTheCommandsResultsAreComplete(t *testing.T) {
 		{"docs/cli.md#outcomes", "Outcome", []string{"pkg/tags", "internal/plan"}},
 		{"docs/architecture.md#holds", "Hold", []string{"pkg/tags/ledger"}},
 		{"docs/cli.md#states", "State", []string{"internal/cli/status"}},
-		{"docs/cli.md#audit", "State", []string{"pkg/tags", "internal/cli/audit"}},
+		{"docs/audit.md#audit", "State", []string{"pkg/tags", "internal/cli/audit"}},
 	} {
 		WantSame(t, c.section, TableIn(t, c.section, c.column).Spans(c.column), constantsOf(t, c.column, c.folders...))
 	}

@@ -59,7 +59,7 @@ type VolumePass struct {
 func (p VolumePass) Run(ctx context.Context, volumes []Volume, report func(result driver.Result, foundIn Account)) {
 	search, left := make(driver.VolumeSearch, len(volumes)), make([]driver.PersistentVolume, len(volumes))
 	for i, v := range volumes {
-		left[i] = driver.PersistentVolume{Name: v.Object.Name, Source: sourceOf(v.Object), Ledger: v.Ledger, Claim: v.Claim}
+		left[i] = v.ForDriver()
 		search.Add(v.Object.Name)
 		if len(p.Accounts) == 0 {
 			search.Found(driver.Result{Subject: v.Object.Name, UpdateMachineResponse: &driver.UpdateMachineResponse{
@@ -116,6 +116,11 @@ func cutRequest(volumes []driver.PersistentVolume) (fitting, rest []driver.Persi
 	return volumes, nil
 }
 
+// ForDriver returns the volume as a request holds it.
+func (v Volume) ForDriver() driver.PersistentVolume {
+	return driver.PersistentVolume{Name: v.Object.Name, UID: string(v.Object.UID), Source: sourceOf(v.Object), Ledger: v.Ledger, Claim: v.Claim}
+}
+
 // sourceOf leaves out a CSI volume's attributes and Secrets, which do not say where the volume is, and would be a
 // large part of a pass's memory.
 func sourceOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeSource {
@@ -130,7 +135,7 @@ func sizeOf(v driver.PersistentVolume) int {
 	const framing = 32
 	// A source is a plain struct, which always encodes.
 	source, _ := json.Marshal(v.Source)
-	size := framing + len(v.Name) + len(source) + len(v.Ledger) + len(v.Claim.Namespace) + len(v.Claim.Name)
+	size := framing + len(v.Name) + len(v.UID) + len(source) + len(v.Ledger) + len(v.Claim.Namespace) + len(v.Claim.Name)
 	for key, value := range v.Claim.Annotations {
 		size += framing + len(key) + len(value)
 	}

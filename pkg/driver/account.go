@@ -48,6 +48,8 @@ type Subject struct {
 	Class *v1alpha1.MachineClass
 	// Volume is set for a persistent volume, and only then. Name is then the PersistentVolume's, and ProviderID is empty.
 	Volume *corev1.PersistentVolumeSource
+	// VolumeUID is as in PersistentVolume.UID.
+	VolumeUID string
 	// Known names the disks and NICs that belonged to the machine in an earlier pass. They still do while they are
 	// attached to its VM, unless their tags show that a CSI driver or CNI plugin owns them.
 	Known []string

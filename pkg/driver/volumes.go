@@ -30,11 +30,18 @@ type UpdateVolumesRequest struct {
 
 // PersistentVolume is one volume of a request. Its name is unique there.
 type PersistentVolume struct {
-	Name   string
+	Name string
+	// UID is the object's. It is empty if the caller does not send one, and no disk is then handed over to the volume.
+	UID    string
 	Source *corev1.PersistentVolumeSource
 	// Ledger is the volume's ledger.
 	Ledger string
 	Claim  tags.VolumeClaim
+}
+
+// Subject returns the volume as an Account takes it.
+func (v *PersistentVolume) Subject() Subject {
+	return Subject{Name: v.Name, Volume: v.Source, VolumeUID: v.UID}
 }
 
 // VolumeProvider is a Provider that can tag the volumes of its cloud's block storage.
@@ -45,8 +52,8 @@ type VolumeProvider interface {
 	// find and accept the same volumes, so it names the cluster too.
 	//
 	// Each Observation has one Resource, of the kind Volume. A cluster's admins can forge a PersistentVolume, and
-	// accounts are shared. So unless the volume's marks in the cloud name both this PersistentVolume and the
-	// class's cluster, the Observation is a Refusal with the reason NotOurs, which shows none of the volume's
+	// accounts are shared. So unless the volume's marks in the cloud show it to be this PersistentVolume's, as package
+	// volumemarks decides, the Observation is a Refusal with the reason NotOurs, which shows none of the volume's
 	// tags. A volume that is gone is VMNotFound, in a Write too; the pass rewords that.
 	VolumeAccount(class *v1alpha1.MachineClass, secret *corev1.Secret, patience time.Duration) (Account, error)
 }

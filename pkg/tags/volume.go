@@ -5,6 +5,10 @@ import (
 	"strings"
 )
 
+// VolumeUIDKey is the tag that hands a disk over to the PersistentVolume whose UID it holds. It is reserved on every
+// cloud, and never written by the driver: to set it must take access to the cloud.
+const VolumeUIDKey = "mcm-driver-volume-uid"
+
 // VolumeClaim is what a PersistentVolumeClaim contributes to its volume's tags.
 type VolumeClaim struct {
 	Namespace, Name string

@@ -74,7 +74,7 @@ func volumesToWire(r *driver.UpdateVolumesRequest) (*driverv1.UpdateVolumesReque
 			return nil, driver.Errorf(codes.InvalidArgument, "the source of volume %s: %v", tags.Quote(v.Name), err)
 		}
 		w.Volumes = append(w.Volumes, &driverv1.PersistentVolume{
-			Name: v.Name, Source: source, Record: v.Ledger,
+			Name: v.Name, Uid: v.UID, Source: source, Record: v.Ledger,
 			ClaimNamespace: v.Claim.Namespace, ClaimName: v.Claim.Name, ClaimAnnotations: v.Claim.Annotations,
 		})
 	}
@@ -88,7 +88,7 @@ func volumesFromWire(w *driverv1.UpdateVolumesRequest) (*driver.UpdateVolumesReq
 	}
 	for _, v := range w.Volumes {
 		volume := driver.PersistentVolume{
-			Name: v.Name, Ledger: v.Record,
+			Name: v.Name, UID: v.Uid, Ledger: v.Record,
 			Claim: tags.VolumeClaim{Namespace: v.ClaimNamespace, Name: v.ClaimName, Annotations: v.ClaimAnnotations},
 		}
 		if err := json.Unmarshal(v.Source, &volume.Source); err != nil {

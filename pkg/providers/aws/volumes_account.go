@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,21 +16,11 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-const (
-	csiDriver = "ebs.csi.aws.com"
-	// owned is the value that both provisioners give the cluster's key on a volume.
-	owned = "owned"
-)
+const csiDriver = "ebs.csi.aws.com"
 
-var (
-	// volumeNameKeys are the tags that hold the PersistentVolume's name. The CSI driver always writes the first. The
-	// in-tree provisioner writes the second, and so does the CSI driver under --extra-create-metadata.
-	volumeNameKeys  = []string{"CSIVolumeName", "kubernetes.io/created-for/pv/name"}
-	volumeIDPattern = regexp.MustCompile(`^vol-[0-9a-fA-F]{8,64}$`)
-)
+var volumeIDPattern = regexp.MustCompile(`^vol-[0-9a-fA-F]{8,64}$`)
 
 // VolumeID returns the ID of an EBS volume, whether in-tree or CSI.
 func (*Provider) VolumeID(pv *corev1.PersistentVolumeSpec) (string, bool) {
@@ -105,7 +94,7 @@ func (a *volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) 
 		for _, volume := range page.Volumes {
 			id := sdk.ToString(volume.VolumeId)
 			for _, i := range positions[id] {
-				observations[i] = a.observation(subjects[i].Name, &volume, shared)
+				observations[i] = a.observation(subjects[i], &volume, shared)
 			}
 			delete(positions, id)
 			ids = append(ids, id)
@@ -126,16 +115,17 @@ func (a *volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) 
 }
 
 // reader lists only the volumes that a provisioner made for the cluster, which leaves out the machines' disks.
+// Those without today's marks are then read by their IDs.
 func (a *volumeAccount) reader(add func(*ec2.DescribeVolumesOutput) []string) *reader {
 	r := a.volumeReader(add)
 	r.listing = []types.Filter{filter("tag:"+a.clusterKeys[0], owned), filter("tag-key", volumeNameKeys...)}
 	return r
 }
 
-func (a *volumeAccount) observation(name string, volume *types.Volume, shared texts) driver.Observation {
+func (a *volumeAccount) observation(s driver.Subject, volume *types.Volume, shared texts) driver.Observation {
 	id := sdk.ToString(volume.VolumeId)
-	if why := a.whyNotOurs(name, volume.Tags); why != "" {
-		return driver.Observation{Err: driver.Refusal(driver.NotOurs, "volume "+id+" is left alone, because "+why)}
+	if err := volumeMarks(volume.Tags, a.clusterKeys).Check("volume "+id, s.Name, s.VolumeUID); err != nil {
+		return driver.Observation{Err: err}
 	}
 	if volume.State == types.VolumeStateDeleting || volume.State == types.VolumeStateDeleted {
 		gone := driver.Refusal(driver.VMNotFound, "volume "+id+" is being deleted")
@@ -143,28 +133,4 @@ func (a *volumeAccount) observation(name string, volume *types.Volume, shared te
 		return driver.Observation{Err: gone}
 	}
 	return driver.Observation{Resources: []driver.Resource{{Kind: driver.Volume, Name: id, TagSet: driver.TagSet{Tags: shared.tagMap(volume.Tags)}}}}
-}
-
-// whyNotOurs returns "" if the tags name both the cluster and the PersistentVolume. Its text says what was expected
-// and never what was found, since the volume may be another cluster's.
-func (a *volumeAccount) whyNotOurs(name string, list []types.Tag) string {
-	for _, key := range a.clusterKeys {
-		if value, _ := tagValue(list, key); value != owned {
-			return "it does not have this cluster's tag " + tags.Quote(key+"="+owned)
-		}
-	}
-	// A class can give its disks any of the other marks, and must give them a role.
-	if slices.ContainsFunc(list, func(tag types.Tag) bool { return strings.Contains(sdk.ToString(tag.Key), awstags.RoleKeyPart) }) {
-		return "it is a machine's own disk"
-	}
-	var names []string
-	for _, key := range volumeNameKeys {
-		if value, ok := tagValue(list, key); ok {
-			names = append(names, value)
-		}
-	}
-	if !slices.Equal(slices.Compact(names), []string{name}) {
-		return "its tags do not say that it was made for this PersistentVolume"
-	}
-	return ""
 }

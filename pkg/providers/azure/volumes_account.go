@@ -89,18 +89,18 @@ func (a volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) [
 	}
 	for i, disk := range disks {
 		if disk.lookup != nil {
-			observations[i] = a.observation(subjects[i].Name, disk.group, disk.name, disk.lookup)
+			observations[i] = a.observation(subjects[i], disk.group, disk.name, disk.lookup)
 		}
 	}
 	return observations
 }
 
-func (a volumeAccount) observation(volume, group, name string, disk *lookup) driver.Observation {
+func (a volumeAccount) observation(volume driver.Subject, group, name string, disk *lookup) driver.Observation {
 	resource := driver.Resource{Kind: driver.Volume, Name: name}
 	if disk.record == nil {
 		return driver.Observation{Err: cmp.Or(disk.err, a.sibling(group).missing(resource))}
 	}
-	if err := a.spec.checkMarks(volume, name, disk.record.tags, group == a.group); err != nil {
+	if err := a.spec.volumeMarks(name, disk.record.tags, group == a.group).Check("the disk", volume.Name, volume.VolumeUID); err != nil {
 		return driver.Observation{Err: err}
 	}
 	if resource.Tags = disk.record.tags; group != a.group {

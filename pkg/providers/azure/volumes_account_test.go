@@ -143,8 +143,8 @@ func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
 		tags                kv
 		words               string
 	}{
-		"no marks":                            {"pv", cluster, "disk", kv{}, volumeMark},
-		"another volume's":                    {"pv", cluster, "disk", kv{volumeMark: "confidential", clusterKey: "1"}, volumeMark},
+		"no marks":                            {"pv", cluster, "disk", kv{}, "made for"},
+		"another volume's":                    {"pv", cluster, "disk", kv{volumeMark: "confidential", clusterKey: "1"}, "made for"},
 		"a machine's own":                     {"pv", cluster, "vm-os-disk", kv{volumeMark: "pv", clusterKey: "1", "Kubernetes.io-role-node": "1"}, "machine's own"},
 		"another cluster's group":             {"pv", other, "disk", kv{volumeMark: "pv"}, "outside"},
 		"a group with a longer name":          {"pv", cluster + "2", "disk", kv{volumeMark: "pv"}, "outside"},

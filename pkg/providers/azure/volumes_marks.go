@@ -2,12 +2,13 @@ package azure
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/volumemarks"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // volumeNameKey is the tag in which the CSI driver and the in-tree provisioner record the PersistentVolume's name.
@@ -17,42 +18,42 @@ func notOurs(why string) error {
 	return driver.Refusal(driver.NotOurs, why+", so it is left alone")
 }
 
-// checkMarks returns a NotOurs error unless a disk was made for this PersistentVolume of the class's cluster. The
-// error quotes nothing from the disk, because whoever reads it may have forged the PersistentVolume.
-func (s *spec) checkMarks(volume, disk string, tags map[string]string, inOwnGroup bool) error {
-	if _, madeFor, _ := azuretags.Rules.Lookup(tags, volumeNameKey); madeFor != volume {
-		return notOurs("the disk's tag " + volumeNameKey + " is missing or does not name this PersistentVolume")
+// volumeMarks reads a disk's name and tags for the class's cluster.
+func (s *spec) volumeMarks(disk string, have map[string]string, inOwnGroup bool) (m volumemarks.Marks) {
+	// Every class must give its machines' disks a role.
+	for key := range have {
+		m.Machine = m.Machine || hasPrefixFold(key, azuretags.RoleKeyPrefix)
 	}
-	// A class can give its machines' disks any tag, the one above included. They all have the role key as well.
-	for key := range tags {
-		if hasPrefixFold(key, azuretags.RoleKeyPrefix) {
-			return notOurs("the disk is tagged as a machine's own disk")
-		}
+	index, clusters := azuretags.Rules.Index(have), s.clusterNames()
+	_, m.UID, m.HandedOver = index.Find(tags.VolumeUIDKey)
+	_, madeFor, tagged := index.Find(volumeNameKey)
+	// Until November 2024, Gardener's CSI driver did not set that tag.
+	if disk = strings.ToLower(disk); !tagged && volumemarks.NamedFor(disk, clusters...) {
+		madeFor = disk
 	}
-	own, other := s.clusterKeys(tags)
-	named := clusterInName(volume, disk)
-	switch {
-	case own > 0, other == 0 && spelling(s.clusterNames(), named) != "":
-		return nil
+	m.MadeFor = madeFor
+	own, other := s.clusterKeys(have)
+	switch named := clusterInName(madeFor, disk); {
+	case own > 0, other == 0 && spelling(clusters, named) != "":
 	// Outside Gardener, a provisioner's name prefix need not be the cluster's name, and proves nothing.
 	case other > 0, strings.HasPrefix(named, "shoot-"):
-		return notOurs("the disk is marked as another cluster's")
+		m.NotOfCluster = "it is marked as another cluster's"
 	case !inOwnGroup:
-		return notOurs("the disk is outside the machines' resource group and lacks their " + azuretags.ClusterKeyPrefix + "* tag")
+		m.NotOfCluster = "it is outside the machines' resource group and lacks their " + azuretags.ClusterKeyPrefix + "* tag"
+	case madeFor == "":
+		m.NotOfCluster = "it has no marks of a provisioner"
 	}
-	return nil
+	return m
 }
-
-var gardenerVolumeName = regexp.MustCompile(`^pv-(.+)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // clusterInName returns the cluster that a provisioner put into a name, or nothing. Neither provisioner tags a disk
 // with its cluster. But Gardener has the CSI driver name its volumes pv-<cluster>-<UID>, and the in-tree provisioner
-// named its disks <cluster>-dynamic-<volume>.
+// named its disks <cluster>-dynamic-<volume>. disk is in lower case.
 func clusterInName(volume, disk string) string {
-	if match := gardenerVolumeName.FindStringSubmatch(volume); match != nil {
-		return match[1]
+	if cluster := volumemarks.ClusterInName(volume); cluster != "" {
+		return cluster
 	}
-	if cluster, ok := strings.CutSuffix(strings.ToLower(disk), "-dynamic-"+volume); ok {
+	if cluster, ok := strings.CutSuffix(disk, "-dynamic-"+volume); ok {
 		return cluster
 	}
 	return ""
@@ -68,12 +69,13 @@ func (s *spec) clusterNames() (names []string) {
 	return names
 }
 
-// marksIn returns the tags that checkMarks reads, from all of the given tag sets.
+// marksIn returns the tags that volumeMarks reads, from all of the given tag sets.
 func marksIn(sets ...map[string]string) map[string]string {
 	marks := map[string]string{}
-	for _, tags := range sets {
-		for key, text := range tags {
-			if strings.EqualFold(key, volumeNameKey) || hasPrefixFold(key, azuretags.ClusterKeyPrefix) || hasPrefixFold(key, azuretags.RoleKeyPrefix) {
+	for _, set := range sets {
+		for key, text := range set {
+			if strings.EqualFold(key, volumeNameKey) || strings.EqualFold(key, tags.VolumeUIDKey) ||
+				hasPrefixFold(key, azuretags.ClusterKeyPrefix) || hasPrefixFold(key, azuretags.RoleKeyPrefix) {
 				marks[key] = text
 			}
 		}

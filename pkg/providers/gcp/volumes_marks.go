@@ -3,7 +3,9 @@ package gcp
 import (
 	"encoding/json"
 	"fmt"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"cloud.google.com/go/compute/apiv1/computepb"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/volumemarks"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -31,7 +34,7 @@ var (
 
 // volume is the disk that a PersistentVolume claims to have.
 type volume struct {
-	persistentVolume, disk string
+	persistentVolume, uid, disk string
 	// location is as in "zones/europe-west3-a" or "regions/europe-west3". It is empty if the source does not say.
 	location string
 }
@@ -78,20 +81,40 @@ func clusterOf(class tags.Class) string {
 	return name
 }
 
-// checkMarks returns nil if the disk was made for this PersistentVolume in this cluster. The disk may be another
-// cluster's, so the error repeats nothing of its labels or description.
+// checkMarks returns a NotOurs error unless the disk is this PersistentVolume's.
 func (v volume) checkMarks(disk *computepb.Disk, cluster string) error {
-	if persistentVolumeOf(disk) != v.persistentVolume {
-		return notOurs("the description of disk %s does not say that it was made for this PersistentVolume, so it is left alone", v.disk)
+	return volumeMarks(disk, cluster).Check("disk "+v.disk, v.persistentVolume, v.uid)
+}
+
+// volumeMarks reads the volumeFields of a disk for a cluster, whose name is as clusterOf returns it.
+func volumeMarks(disk *computepb.Disk, cluster string) (m volumemarks.Marks) {
+	m.UID, m.HandedOver = disk.Labels[tags.VolumeUIDKey]
+	m.MadeFor = persistentVolumeOf(disk)
+	m.Machine = m.MadeFor == "" && isMachineDisk(disk)
+	if m.MadeFor == "" && volumemarks.NamedFor(disk.GetName(), cluster) {
+		m.MadeFor = disk.GetName()
 	}
 	// The in-tree provisioner sets no label. It starts the disk's name with the cluster's, but cuts that short to
 	// fit 63 characters, and what is then left could be the start of another cluster's name.
-	owner, labelled := disk.Labels[gcptags.ClusterLabel]
-	if labelled && owner == cluster || !labelled && disk.GetName() == cluster+inTreeInfix+v.persistentVolume {
-		return nil
+	named := disk.GetName() == cluster+inTreeInfix+m.MadeFor || disk.GetName() == m.MadeFor && volumemarks.NamedFor(m.MadeFor, cluster)
+	switch owner, labelled := disk.Labels[gcptags.ClusterLabel]; {
+	case cluster == "":
+		m.NotOfCluster = "the MachineClass has no network tag " + gcptags.ClusterTagPart + "<name> to name its cluster"
+	case labelled && owner != cluster, !labelled && !named:
+		m.NotOfCluster = "it does not have the label " + gcptags.ClusterLabel + "=" + cluster
 	}
-	return notOurs("disk %s does not have the label %s=%s, so it is left alone; add that label if the disk is this cluster's",
-		v.disk, gcptags.ClusterLabel, cluster)
+	return m
+}
+
+// isMachineDisk recognizes a machine's own disk among those that no provisioner has described. A disk has no role, as
+// on the other clouds. But it is named after the VM that it was made with, and Gardener gives it two labels, which
+// stay when it is detached.
+func isMachineDisk(disk *computepb.Disk) bool {
+	_, hasShoot := disk.Labels["name"]
+	_, hasCluster := disk.Labels[gcptags.ClusterLabel]
+	return hasShoot && hasCluster || slices.ContainsFunc(disk.Users, func(vm string) bool {
+		return strings.HasPrefix(disk.GetName()+"-", path.Base(vm)+"-")
+	})
 }
 
 // persistentVolumeOf returns the name of the PersistentVolume that a disk was made for, or "". A machine's own

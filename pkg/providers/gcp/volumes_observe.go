@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 )
 
 // soughtVolume is a volume that is being observed.
@@ -47,10 +46,7 @@ func (a *volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) 
 	s := &volumeSearch{volumeAccount: a, byDisk: make(map[string][]*soughtVolume, len(subjects)), sets: sharedSets{}}
 	for i, subject := range subjects {
 		v, err := parseVolume(subject.Name, subject.Volume, a.home.project)
-		if err == nil && a.cluster == "" {
-			err = notOurs("the MachineClass names no cluster, so no disk can be shown to be this cluster's; give it the network tag %s<name>",
-				gcptags.ClusterTagPart)
-		}
+		v.uid = subject.VolumeUID
 		if results[i].Err = err; err == nil {
 			s.byDisk[v.disk] = append(s.byDisk[v.disk], &soughtVolume{volume: v, result: &results[i]})
 		}
@@ -108,7 +104,7 @@ func (s *volumeSearch) found(v *soughtVolume, location string, disk *computepb.D
 		*v.result = driver.Observation{Err: notOurs("several zones or regions have a disk %s, and the PersistentVolume does not say which it uses", v.disk)}
 	default:
 		v.foundIn = location
-		name := s.remember(volume{persistentVolume: v.persistentVolume, disk: v.disk, location: location})
+		name := s.remember(volume{persistentVolume: v.persistentVolume, uid: v.uid, disk: v.disk, location: location})
 		*v.result = driver.Observation{Resources: []driver.Resource{{Kind: driver.Volume, Name: name, Atomic: true, TagSet: sets.share(labelsOf(disk))}}}
 	}
 }

@@ -35,6 +35,9 @@ func (s *Server) AddVolume(v sim.Volume) (id string, source corev1.PersistentVol
 		tags["KubernetesCluster"], tags["ebs.csi.aws.com/cluster-name"] = v.Cluster, v.Cluster
 		source.CSI = &corev1.CSIPersistentVolumeSource{Driver: "ebs.csi.aws.com", VolumeHandle: id}
 	}
+	if v.Bare {
+		tags = map[string]string{"Name": v.Name}
+	}
 	s.world.Do(func(state *sim.State) {
 		s.parts[id] = &part{Resource: state.Add(sim.Resource{ID: id, Kind: sim.Disk, Tags: tags}), keep: true}
 	})

@@ -30,6 +30,9 @@ func (s *Server) AddVolume(v sim.Volume) (id string, source corev1.PersistentVol
 	if v.Elsewhere && !v.InTree && !strings.HasPrefix(v.Name, "pv-"+v.Cluster+"-") {
 		tags["kubernetes.io-cluster-"+v.Cluster] = "1"
 	}
+	if v.Bare {
+		clear(tags)
+	}
 	id = s.AddDisk(group, name, tags)
 	if v.InTree {
 		return id, corev1.PersistentVolumeSource{AzureDisk: &corev1.AzureDiskVolumeSource{Kind: new(corev1.AzureManagedDisk), DiskName: name, DataDiskURI: id}}

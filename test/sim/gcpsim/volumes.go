@@ -39,9 +39,13 @@ func (s *Server) AddVolume(v sim.Volume) (id string, source corev1.PersistentVol
 		marks["storage.gke.io/created-by"], labels["k8s-cluster-name"] = csiDriver, v.Cluster
 		source.CSI = &corev1.CSIPersistentVolumeSource{Driver: csiDriver, VolumeHandle: s.path(zone, "disks", name)}
 	}
+	description := string(must(json.Marshal(marks)))
+	if v.Bare {
+		description, labels = "", map[string]string{}
+	}
 	s.world.Do(func(state *sim.State) {
 		d := s.addDisk(state, zone, name, "", labels)
-		d.description, id = string(must(json.Marshal(marks))), d.ID
+		d.description, id = description, d.ID
 	})
 	return id, source
 }

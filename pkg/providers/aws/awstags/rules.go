@@ -30,7 +30,7 @@ var Rules = &tags.Rules{
 }
 
 var (
-	reservedKeys     = []string{"CSIVolumeName", "CSIVolumeSnapshotName"}
+	reservedKeys     = []string{"CSIVolumeName", "CSIVolumeSnapshotName", tags.VolumeUIDKey}
 	reservedPrefixes = []string{
 		"ebs.csi.aws.com/", "kubernetes.io/created-for/",
 		"node.k8s.amazonaws.com/", "cluster.k8s.amazonaws.com/",

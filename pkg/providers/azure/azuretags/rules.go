@@ -33,7 +33,7 @@ var Rules = &tags.Rules{
 
 // These are in lower case, as keys are compared.
 var (
-	reservedKeys     = []string{"cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva", "writeacceleratorenabled"}
+	reservedKeys     = []string{"cm-resource-parent", "excludemdeautoprovisioning", "legacyvmnva", "writeacceleratorenabled", tags.VolumeUIDKey}
 	reservedPrefixes = []string{
 		"kubernetes.io-created-for-", "k8s-azure-",
 		"k8s.io_cluster-autoscaler_", "machineset.azure.extensions.gardener.cloud", "aks-managed-", "hidden-",

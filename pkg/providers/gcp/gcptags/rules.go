@@ -44,7 +44,7 @@ var Rules = &tags.Rules{
 	MapValue:        mapValue,
 	CheckCharacters: checkLabel,
 	ReservedKey: func(key string) bool {
-		return findsVM(key) || slices.Contains(csiKeys, key) || strings.HasPrefix(key, "goog-")
+		return findsVM(key) || key == tags.VolumeUIDKey || slices.Contains(csiKeys, key) || strings.HasPrefix(key, "goog-")
 	},
 	FindsVM:     findsVM,
 	EchoKey:     mapKey,

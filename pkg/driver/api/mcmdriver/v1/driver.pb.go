@@ -1499,8 +1499,10 @@ type PersistentVolume struct {
 	ClaimNamespace   string            `protobuf:"bytes,4,opt,name=claim_namespace,json=claimNamespace,proto3" json:"claim_namespace,omitempty"`
 	ClaimName        string            `protobuf:"bytes,5,opt,name=claim_name,json=claimName,proto3" json:"claim_name,omitempty"`
 	ClaimAnnotations map[string]string `protobuf:"bytes,6,rep,name=claim_annotations,json=claimAnnotations,proto3" json:"claim_annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The PersistentVolume's UID, which a disk's tag mcm-driver-volume-uid can name. An empty one matches no tag.
+	Uid           string `protobuf:"bytes,7,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PersistentVolume) Reset() {
@@ -1573,6 +1575,13 @@ func (x *PersistentVolume) GetClaimAnnotations() map[string]string {
 		return x.ClaimAnnotations
 	}
 	return nil
+}
+
+func (x *PersistentVolume) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
 }
 
 // UpdateVolumesResponse is about one volume. Each volume gets exactly one that is not in progress.
@@ -2197,7 +2206,7 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x0fmachine_classes\x18\x02 \x03(\v2\x1a.mcmdriver.v1.MachineClassR\x0emachineClasses\x12,\n" +
 	"\x06policy\x18\x03 \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\x128\n" +
 	"\avolumes\x18\x04 \x03(\v2\x1e.mcmdriver.v1.PersistentVolumeR\avolumes\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\xc6\x02\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\xd8\x02\n" +
 	"\x10PersistentVolume\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\fR\x06source\x12\x16\n" +
@@ -2205,7 +2214,8 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x0fclaim_namespace\x18\x04 \x01(\tR\x0eclaimNamespace\x12\x1d\n" +
 	"\n" +
 	"claim_name\x18\x05 \x01(\tR\tclaimName\x12a\n" +
-	"\x11claim_annotations\x18\x06 \x03(\v24.mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntryR\x10claimAnnotations\x1aC\n" +
+	"\x11claim_annotations\x18\x06 \x03(\v24.mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntryR\x10claimAnnotations\x12\x10\n" +
+	"\x03uid\x18\a \x01(\tR\x03uid\x1aC\n" +
 	"\x15ClaimAnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +

@@ -146,6 +146,14 @@ func (p *OperatorPart) add(spec tags.PolicySpec) {
 	}
 	merge(&p.Spec.Required, spec.Required)
 	merge((*map[string]string)(&p.Spec.Variables), spec.Variables)
+	for cloud, values := range spec.Settings {
+		if p.Spec.Settings == nil {
+			p.Spec.Settings = map[string]map[string]string{}
+		}
+		merged := p.Spec.Settings[cloud]
+		merge(&merged, values)
+		p.Spec.Settings[cloud] = merged
+	}
 	p.Spec.Ignored = append(p.Spec.Ignored, spec.Ignored...)
 	p.Spec.ClaimKeys = append(p.Spec.ClaimKeys, spec.ClaimKeys...)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -47,6 +48,8 @@ type AccessPool struct {
 	Name  string
 	Class *v1alpha1.MachineClass
 	Plan  *tags.Plan
+	// Settings holds the fields that the pool has the driver change in place, if it asks for any. Class has the effective spec.
+	Settings []settings.Want
 	// Next stands for the pool's next Machine. It has the pool's nodeTemplate, and a name that no VM has.
 	Next     *v1alpha1.Machine
 	Machines []Subject
@@ -95,6 +98,7 @@ const (
 	ForLifecycle Use = "lifecycle"
 	ForTagging   Use = "tagging"
 	ForVolumes   Use = "volumes"
+	ForSettings  Use = "settings"
 )
 
 // Access says whether a permission is granted.

@@ -18,8 +18,10 @@ type Error struct {
 	// TagRefusal says that the cloud definitely did nothing, and that one of the tags may be the cause. The
 	// launch or write is then tried again with fewer tags.
 	TagRefusal bool
+	// SettingRefusal says the same of a launch and a field that a setting can give.
+	SettingRefusal bool
 
-	// Reason is the reason for the condition. Only the errors from Refusal and Postponed have one.
+	// Reason is the reason for the condition. Only the errors from Refusal, Postponed and CoolDown have one.
 	Reason Reason
 	// RetryAfter is the earliest useful time to repeat a Postponed request.
 	RetryAfter time.Duration
@@ -45,7 +47,7 @@ func Postponed(retryAfter time.Duration, waitingFor string) *Error {
 
 // Lasts reports whether the error is a Refusal.
 func (e *Error) Lasts() bool {
-	return e.Reason != "" && e.Reason != Pending
+	return e.Reason != "" && e.Reason != Pending && e.Reason != Waiting
 }
 
 // Errorf returns an *Error. Keep the cloud's own error code and text in the message, because Gardener classifies errors

@@ -82,7 +82,7 @@ const ourDomain = "provider.gardener.cloud"
 
 // otherKeys are the keys in our domain that ask for nothing: the driver sets them, or a Node registers with them.
 var otherKeys = []string{
-	LedgerAnnotation, StatusAnnotation,
+	LedgerAnnotation, SettingsLedgerAnnotation, StatusAnnotation, ourDomain + "/synced-tags",
 	ourDomain + "/capacity-type", ourDomain + "/zone-id",
 	ourDomain + "/uninitialized", ourDomain + "/created-with-taints", ourDomain + "/initial-taints-applied",
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 
@@ -12,13 +13,14 @@ import (
 
 // PolicySpec is the policy as it is written. The jsonschema tags are the descriptions that editors show.
 type PolicySpec struct {
-	Enforced  KindTags          `json:"enforced,omitzero" yaml:"enforced,omitempty" jsonschema:"Tags that win over every pool and class entry. A pool's pause does not hold them back."`
-	Defaults  KindTags          `json:"defaults,omitzero" yaml:"defaults,omitempty" jsonschema:"Tags that every pool and class entry can override."`
-	Required  map[string]string `json:"required,omitempty" yaml:"required,omitempty" jsonschema:"Keys that must reach the VM and each disk, with a regular expression that the whole value must match. An empty expression allows any value that is not empty."`
-	Ignored   []string          `json:"ignored,omitempty" yaml:"ignored,omitempty" jsonschema:"Someone else's keys, which are never written and never removed. * matches any text."`
-	ClaimKeys []string          `json:"claimKeys,omitempty" yaml:"claimKeys,omitempty" jsonschema:"Keys that a PersistentVolumeClaim may ask for. * matches any text."`
-	Variables Variables         `json:"variables,omitempty" yaml:"variables,omitempty" jsonschema:"Names that the policy's values can use as ${name}, besides pool and namespace."`
-	Paused    bool              `json:"paused,omitempty" yaml:"paused,omitempty" jsonschema:"Compare and report, and write nothing to existing resources."`
+	Enforced  KindTags                     `json:"enforced,omitzero" yaml:"enforced,omitempty" jsonschema:"Tags that win over every pool and class entry. A pool's pause does not hold them back."`
+	Defaults  KindTags                     `json:"defaults,omitzero" yaml:"defaults,omitempty" jsonschema:"Tags that every pool and class entry can override."`
+	Required  map[string]string            `json:"required,omitempty" yaml:"required,omitempty" jsonschema:"Keys that must reach the VM and each disk, with a regular expression that the whole value must match. An empty expression allows any value that is not empty."`
+	Ignored   []string                     `json:"ignored,omitempty" yaml:"ignored,omitempty" jsonschema:"Someone else's keys, which are never written and never removed. * matches any text."`
+	ClaimKeys []string                     `json:"claimKeys,omitempty" yaml:"claimKeys,omitempty" jsonschema:"Keys that a PersistentVolumeClaim may ask for. * matches any text."`
+	Variables Variables                    `json:"variables,omitempty" yaml:"variables,omitempty" jsonschema:"Names that the policy's values can use as ${name}, besides pool and namespace."`
+	Settings  map[string]map[string]string `json:"settings,omitempty" yaml:"settings,omitempty" jsonschema:"Settings by cloud (aws, azure, gcp). They win over every pool's, and a pool's pause does not hold them back."`
+	Paused    bool                         `json:"paused,omitempty" yaml:"paused,omitempty" jsonschema:"Compare and report, and write nothing to existing resources."`
 }
 
 // Variables are a policy's own variables. Their values can come from other people, such as a project's members.
@@ -83,6 +85,7 @@ func UnreadablePolicy(text string, err error) *Policy {
 func (p *Policy) withDigest() *Policy {
 	forMachines := p.Spec
 	forMachines.Enforced.Volume, forMachines.Defaults.Volume, forMachines.ClaimKeys, forMachines.Paused = nil, nil, nil, false
+	forMachines.Settings = nil
 	canonical, _ := json.Marshal(forMachines)
 	p.digest = fmt.Sprintf("%x", sha256.Sum256(append(canonical, p.ErrDigest()...)))
 	return p
@@ -99,7 +102,7 @@ func (p *Policy) Err() error {
 // ErrDigest stands for Err in a digest. An unreadable policy goes in by its text, because the error's words can differ
 // between two versions of the driver. Stored digests depend on the result for a readable one.
 func (p *Policy) ErrDigest() string {
-	if p.err == nil {
+	if p.Err() == nil {
 		return "<nil>"
 	}
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(p.Text)))
@@ -125,5 +128,5 @@ func (p *Policy) SameForMachines(other *Policy) bool {
 	if p == nil || other == nil {
 		return p == other
 	}
-	return p.digest == other.digest && p.Paused() == other.Paused()
+	return p.digest == other.digest && p.Paused() == other.Paused() && maps.EqualFunc(p.Spec.Settings, other.Spec.Settings, maps.Equal)
 }

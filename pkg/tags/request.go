@@ -61,7 +61,7 @@ func ReadMachine(labels, annotations, machineAnnotations map[string]string) Requ
 
 // Concerns reports whether a label or annotation with this key asks for something, or looks as if it was meant to.
 func Concerns(key string) bool {
-	return slices.Contains(annotations, key) || IsTagKey(key) || isUnknown(key) || likelySpelling(key) != ""
+	return slices.Contains(annotations, key) || IsTagKey(key) || IsAboutSettings(key) || isUnknown(key) || likelySpelling(key) != ""
 }
 
 // IsTagKey reports whether key starts with one of the tag prefixes.
@@ -90,6 +90,9 @@ func cutPrefix(key string) (name string, kind Kind, ok bool) {
 func readKeys(source Source, values map[string]string) []Entry {
 	var entries []Entry
 	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if IsAboutSettings(key) {
+			continue
+		}
 		entry := Entry{Source: source, Origin: key, Value: values[key]}
 		if name, kind, ok := cutPrefix(key); ok {
 			entry.Key, entry.Kind = name, kind

@@ -126,7 +126,7 @@ func (w *World) Serve(out http.ResponseWriter, h Handler) {
 }
 
 func (w *World) noteWrite(h Handler) {
-	if h.Call.Kind == TagWrite {
+	if h.Call.Kind == TagWrite || h.Call.Kind == SettingWrite {
 		for _, q := range h.Quotas {
 			w.writesByQuota[q]++
 		}
@@ -137,7 +137,7 @@ func (w *World) noteWrite(h Handler) {
 type Counts struct {
 	Calls     map[Call]int
 	Throttled int
-	// WritesByQuota counts the tag writes that drew on each quota.
+	// WritesByQuota counts the writes of tags and settings that drew on each quota.
 	WritesByQuota map[Quota]int
 }
 

@@ -89,6 +89,8 @@ type State struct {
 	chosen   map[string]LaunchFault
 	onDelete func(Resource)
 
+	settings settingsState
+
 	quotaScale float64
 	buckets    map[Quota]*bucket
 }

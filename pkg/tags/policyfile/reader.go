@@ -164,6 +164,8 @@ func (r *reader) readField(f field) (err error) {
 		spec.Ignored, err = r.patterns(f)
 	case "claimKeys":
 		spec.ClaimKeys, err = r.patterns(f)
+	case "settings":
+		return r.readSettings(f)
 	case "paused":
 		if f.node.Decode(&spec.Paused) != nil {
 			return f.errorf("it must be true or false")
@@ -182,7 +184,7 @@ func (r *reader) readField(f field) (err error) {
 }
 
 func (r *reader) fieldNames() string {
-	const common = "enforced, defaults, required, ignored, claimKeys, variables"
+	const common = "enforced, defaults, required, ignored, claimKeys, variables, settings"
 	switch {
 	case r.inOverride:
 		return "match, " + common + " and paused"
@@ -216,6 +218,28 @@ func (r *reader) readSection(f field, section *tags.KindTags) error {
 		if err != nil {
 			break
 		}
+	}
+	return err
+}
+
+// readSettings takes any name and value. Package settings reports a wrong one, which so stops no tag.
+func (r *reader) readSettings(f field) error {
+	clouds, err := r.members(f)
+	for _, cloud := range clouds {
+		if cloud.node.Kind == yaml.ScalarNode && !isNull(cloud.node) {
+			return cloud.errorf("put each setting under its cloud: aws, azure or gcp")
+		}
+		values, err := r.texts(cloud, func(string, string) error { return nil })
+		if err != nil {
+			return err
+		}
+		if len(values) == 0 {
+			continue
+		}
+		if r.spec.Settings == nil {
+			r.spec.Settings = map[string]map[string]string{}
+		}
+		r.spec.Settings[cloud.name] = values
 	}
 	return err
 }

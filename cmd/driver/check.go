@@ -43,7 +43,9 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	checker := check.Checker{Driver: s.router, Target: s.target, Control: s.client, AcceptUntested: f.acceptUntested}
+	checker := check.Checker{
+		Driver: s.router, Target: s.target, Control: s.client, AcceptUntested: f.acceptUntested, Clouds: allRules(), SkipOtherClouds: f.skipOtherClouds,
+	}
 	if len(s.namespaces) == 1 {
 		checker.Progress = s.walk.Progress
 	}

@@ -28,6 +28,8 @@ type cloudFlags struct {
 	providers providerFlags
 	output    string
 	formats   []string
+	// skipOtherClouds is for the classes of which plan.Clouds.IsOther is true.
+	skipOtherClouds bool
 }
 
 // add also makes each error but a finding exit with 2, including those about flags.
@@ -36,6 +38,7 @@ func (f *cloudFlags) add(cmd *cobra.Command, formats []string, run func(*cobra.C
 	f.formats = formats
 	cmd.Flags().StringVarP(&f.output, "output", "o", formats[0], "Output format: "+strings.Join(formats, ", "))
 	complete(cmd, "output", func() []string { return formats })
+	addSkipOtherCloudsFlag(cmd, &f.skipOtherClouds)
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.providers.add(shared)
 	addOwnFlags(cmd, shared)

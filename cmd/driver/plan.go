@@ -68,6 +68,7 @@ input that may hold pools, such as a subfolder.`,
 	flags.StringVar(&f.basePolicy, "base-policy", "", "The policy before the edit, given as for --policy, to show what changes for each pool")
 	flags.StringVar(&f.Cloud, "cloud", "", "The cloud of pools whose MachineClass is not in the input: aws, azure or gcp")
 	f.add(cmd)
+	addSkipOtherCloudsFlag(cmd, &f.SkipOtherClouds)
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	addNetworkTagsFlag(shared, &f.AllowNetworkTags)
 	addOwnFlags(cmd, shared)
@@ -104,7 +105,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	case err != nil || report.Passed:
 		return err
 	case report.Refusals == 0:
-		return errors.New("not all of the input was checked; skipped: " + report.Skipped[0])
+		return errors.New("not all of the input was checked; skipped: " + report.Unchecked[0])
 	}
 	return errReported
 }

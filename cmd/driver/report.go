@@ -43,3 +43,8 @@ func (f *reportFlags) write(w io.Writer, report any, table func(io.Writer) error
 	}
 	return table(w)
 }
+
+// addSkipOtherCloudsFlag is for every command that can be a gate.
+func addSkipOtherCloudsFlag(cmd *cobra.Command, skip *bool) {
+	cmd.Flags().BoolVar(skip, "skip-other-clouds", false, "Name the Shoots and pools on clouds that the driver does not serve, and do not fail because of them")
+}

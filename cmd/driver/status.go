@@ -26,6 +26,7 @@ type statusFlags struct {
 	walkFlags
 	absent, absentFromPool               []string
 	nodes, volumes, wait, ignoreHeldBack bool
+	skipOtherClouds                      bool
 }
 
 func newStatusCommand() *cobra.Command {
@@ -68,6 +69,7 @@ and the named tags are there or gone.`,
 	}
 	f.walkFlags.add(cmd)
 	f.reportFlags.add(cmd)
+	addSkipOtherCloudsFlag(cmd, &f.skipOtherClouds)
 	flags := cmd.Flags()
 	timeout := flags.Lookup("timeout")
 	f.timeout = 5 * time.Minute
@@ -114,8 +116,8 @@ func (f *statusFlags) verdict(cmd *cobra.Command, report *status.Report) error {
 	switch summary := report.Summary(); {
 	case !report.Landed && cmd.Context().Err() != nil:
 		return errors.New("interrupted: " + summary)
-	case report.Unverifiable:
-		return errors.New("--absent cannot be verified: " + summary)
+	case report.Unverifiable && (f.wait || len(f.require)+len(f.absent)+len(f.absentFromPool) > 0):
+		return errors.New("the tags cannot be verified: " + summary)
 	case !report.Landed && f.wait:
 		return fmt.Errorf("timed out after %s: %s", f.timeout, summary)
 	case !report.Landed && len(f.require) > 0:
@@ -164,7 +166,7 @@ func (f *statusFlags) criteria() (c status.Criteria, err error) {
 		return c, err
 	}
 	providers := new(providerFlags).providers()
-	c = status.Criteria{Clouds: allRules(), Absent: f.absent, AbsentFromPool: f.absentFromPool, IgnoreHeldBack: f.ignoreHeldBack}
+	c = status.Criteria{Clouds: allRules(), Absent: f.absent, AbsentFromPool: f.absentFromPool, IgnoreHeldBack: f.ignoreHeldBack, SkipOtherClouds: f.skipOtherClouds}
 	c.VolumeRules = func(source *corev1.PersistentVolumeSource) *tags.Rules {
 		for _, provider := range providers {
 			if volumes, ok := provider.(driver.VolumeProvider); ok && volumes.IsBlockVolume(source) {

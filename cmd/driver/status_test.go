@@ -138,7 +138,7 @@ func TestStatusListsWhatItMayNotReadAsUnverified(t *testing.T) {
 
 func TestStatusDoesNotWaitForWhatNodesCanNeverShow(t *testing.T) {
 	serveCluster(t, map[string]string{"/api/v1/nodes": `{"items": [{"status": {"conditions": [{"type": "VMTagsSynced"}]}}]}`})
-	if _, stderr, err := invoke(t, "", "status", "--wait", "--absent", "a"); !strings.Contains(fmt.Sprint(err), "--absent cannot be verified") || stderr != "" {
+	if _, stderr, err := invoke(t, "", "status", "--wait", "--absent", "a"); !strings.Contains(fmt.Sprint(err), "cannot be verified") || stderr != "" {
 		t.Errorf("%v:\n%s", err, stderr)
 	}
 }

@@ -35,3 +35,17 @@ func (c Clouds) Check(name string) error {
 	}
 	return nil
 }
+
+// IsOther reports whether a class's provider is a cloud that the driver does not serve. One of its own clouds in the
+// wrong case is a mistake, and so is no name at all.
+func (c Clouds) IsOther(provider string) bool {
+	return provider != "" && c.Find(provider) == nil
+}
+
+// OnOtherCloud says of some MachineClasses, by their names, why a command leaves them out.
+func OnOtherCloud(provider string, classes ...string) string {
+	return "MachineClass " + tags.SomeOf(classes) + ": the driver does not serve the provider " + tags.Quote(provider)
+}
+
+// SkipOtherCloudsAdvice follows such a sentence if it keeps a gate from passing.
+const SkipOtherCloudsAdvice = "; to leave it out, pass --skip-other-clouds"

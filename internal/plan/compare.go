@@ -80,6 +80,9 @@ func (r *Report) compare(base *Report) {
 	for _, skipped := range base.Skipped {
 		r.Skipped = append(r.Skipped, "in the base, "+skipped)
 	}
+	for _, unchecked := range base.Unchecked {
+		r.Unchecked = append(r.Unchecked, "in the base, "+unchecked)
+	}
 }
 
 // editOf takes nil for a pool that the base lacks.

@@ -50,6 +50,8 @@ type Options struct {
 	// AllowNetworkTags is as for tags.NewPlan. If it is empty, an Extension that is given as the policy decides.
 	AllowNetworkTags []string
 	Require          []require.Requirement
+	// SkipOtherClouds lets a gate pass although objects for other clouds were skipped.
+	SkipOtherClouds bool
 	// Policy, if set, applies to every pool, in place of the policy Secrets in the input.
 	Policy *PolicyFile
 	// Base, if set, holds the manifests as they were before an edit.
@@ -113,7 +115,7 @@ func Build(input manifest.Input, o Options) (*Report, error) {
 		report.Refusals += len(pool.findings())
 	}
 	isGate := len(o.Require) > 0 || o.Policy != nil || len(b.secrets) > 0
-	report.Passed = report.Refusals == 0 && (!isGate || len(report.Skipped) == 0)
+	report.Passed = report.Refusals == 0 && (!isGate || len(report.Unchecked) == 0)
 	return report, nil
 }
 
@@ -132,7 +134,7 @@ func buildBase(input manifest.Input, o Options) (*builder, error) {
 			return nil, fmt.Errorf("--base-policy: %w", err)
 		}
 		// The report names these already.
-		base.Skipped = nil
+		base.Skipped, base.Unchecked = nil, nil
 	default:
 		return nil, nil
 	}
@@ -159,7 +161,7 @@ func (b *builder) add(input manifest.Input) error {
 	b.AllowNetworkTags = b.Policy.AllowNetworkTags(b.AllowNetworkTags)
 	b.planned, b.volumesPlanned = map[[sha256.Size]byte]int{}, map[[2]string]bool{}
 	for _, folder := range input.SkippedFolders {
-		b.Skipped = append(b.Skipped, folder+": it is a subfolder with manifests; pass -R to read it")
+		b.skip(folder + ": it is a subfolder with manifests; pass -R to read it")
 	}
 	byKind, err := b.sortByKind(input.Objects)
 	if err != nil {
@@ -175,7 +177,7 @@ func (b *builder) add(input manifest.Input) error {
 		for _, object := range byKind[step.kind] {
 			err := step.add(object)
 			if errors.Is(err, errOtherCloud) {
-				b.Skipped = append(b.Skipped, err.Error())
+				b.skipOtherCloud(err.Error())
 			} else if err != nil {
 				return err
 			}
@@ -203,7 +205,7 @@ func (b *builder) sortByKind(objects []manifest.Object) (map[string][]manifest.O
 		case group == v1alpha1.GroupName || len(kinds[group]) > 0 && strings.EqualFold(object.Kind, kinds[group][0]):
 			return nil, object.Errorf("kind: write %s", strings.Join(kinds[group], " or "))
 		case looksMistyped(object):
-			b.Skipped = append(b.Skipped, object.Errorf("apiVersion %s with kind %s is not read, and looks like a mistake", tags.Quote(object.APIVersion), tags.Quote(object.Kind)).Error())
+			b.skip(object.Errorf("apiVersion %s with kind %s is not read, and looks like a mistake", tags.Quote(object.APIVersion), tags.Quote(object.Kind)).Error())
 		}
 		b.Ignored = append(b.Ignored, object.Kind+" ("+object.APIVersion+")")
 	}
@@ -233,6 +235,17 @@ func looksMistyped(object manifest.Object) bool {
 		return object.Kind == "ConfigMap" || strings.EqualFold(object.Kind, kindSecret)
 	default:
 		return slices.Contains(kinds[v1alpha1.GroupName], object.Kind) && group != "cluster.x-k8s.io" && group != "machine.openshift.io"
+	}
+}
+
+// skip names input that may hold pools and is not planned, which fails a gate.
+func (r *Report) skip(why string) {
+	r.Skipped, r.Unchecked = append(r.Skipped, why), append(r.Unchecked, why)
+}
+
+func (b *builder) skipOtherCloud(why string) {
+	if b.Skipped = append(b.Skipped, why); !b.SkipOtherClouds {
+		b.Unchecked = append(b.Unchecked, why+SkipOtherCloudsAdvice)
 	}
 }
 

@@ -45,7 +45,7 @@ func (b *builder) noteUnusedSecrets() {
 	}
 	for _, secret := range b.secrets {
 		if !secret.used {
-			b.Skipped = append(b.Skipped, secret.origin+": no pool in the input is in its namespace; pass it with --policy to apply it to all")
+			b.skip(secret.origin + ": no pool in the input is in its namespace; pass it with --policy to apply it to all")
 		}
 	}
 }

@@ -16,10 +16,12 @@ type Report struct {
 	Problems []Problem `json:"problems,omitempty"`
 	// Refusals counts the refused and denied entries and all problems.
 	Refusals int `json:"refusals"`
-	// Passed says that nothing is refused and that, if tags are required or there is a policy, no input was skipped.
+	// Passed says that nothing is refused and that, if tags are required or there is a policy, nothing is Unchecked.
 	Passed bool `json:"passed"`
 	// Skipped says of each folder or object that may hold pools why it was not planned.
 	Skipped []string `json:"skipped,omitempty"`
+	// Unchecked holds those of Skipped that were not left out on purpose.
+	Unchecked []string `json:"-"`
 	// OnlyInBase names the pools of Options.Base that the input lacks.
 	OnlyInBase []string `json:"onlyInBase,omitempty"`
 	// Reach is set if there is an Options.BasePolicy.

@@ -88,7 +88,11 @@ func (r Requirement) CheckPlan(p *tags.Plan) string {
 			return r.unmet(winner.Name() + " is refused")
 		}
 	}
-	return r.unmet(p.Lacks(r.Key, r.wanted(), func(value string) bool { return r.accepts(p.Rules, value) }).String())
+	why := p.Lacks(r.Key, r.wanted(), func(value string) bool { return r.accepts(p.Rules, value) })
+	if why == nil {
+		return ""
+	}
+	return r.unmet(why.String() + p.NearMiss(r.Key))
 }
 
 // CheckResource says why the tags that a resource has in the cloud do not meet the requirement, or returns "". Only
@@ -105,7 +109,7 @@ func (r Requirement) CheckTags(p *tags.Plan, kind tags.Kind, actual map[string]s
 	key := CloudKey(p.Rules, r.Key)
 	_, value, ok := p.Rules.Lookup(actual, key)
 	if !ok {
-		return r.unmet("it is missing")
+		return r.unmet("it is missing" + tags.NearMiss(key, actual))
 	}
 	// GCP holds jo@example.com as jo_example_com. A pattern that passes in a plan must pass here too.
 	typed := value
@@ -158,8 +162,5 @@ func (r Requirement) wanted() string {
 }
 
 func (r Requirement) unmet(why string) string {
-	if why == "" {
-		return ""
-	}
 	return "the tag " + tags.Quote(r.Key) + " is required: " + why
 }

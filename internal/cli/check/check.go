@@ -7,8 +7,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
 	"github.com/mcm-driver/mcm-driver/internal/cluster"
+	"github.com/mcm-driver/mcm-driver/internal/fleet"
+	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -22,6 +26,9 @@ type Checker struct {
 	Control *cluster.Client
 	// AcceptUntested holds patterns for the permissions that need not be testable.
 	AcceptUntested []string
+	// Clouds are those that the Driver serves. SkipOtherClouds leaves out the classes of any other.
+	Clouds          plan.Clouds
+	SkipOtherClouds bool
 	// Progress may be nil.
 	Progress *terminal.Progress
 }
@@ -32,11 +39,18 @@ type Namespace struct {
 	Accounts []Account `json:"accounts,omitempty"`
 	// Errors say what could not be checked, besides single accounts.
 	Errors []string `json:"errors,omitempty"`
+	// Skipped says what was left out on purpose.
+	Skipped []string `json:"skipped,omitempty"`
 }
 
 // Run checks each set of credentials of a fleet. With a selector, those are the credentials of the chosen Machines.
 func (c Checker) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	n, policy := &Namespace{Name: f.Namespace}, f.Policy()
+	accounts := c.servedAccounts(f, n)
+	// On another cloud, neither the policy nor the volumes matter.
+	if len(accounts) == 0 && len(f.VolumeAccounts()) > 0 {
+		return n
+	}
 	if err := policy.Err(); err != nil {
 		n.Fail(fmt.Errorf("what the policy needs is unknown, because %s in the Secret %s cannot be read: %w", tags.PolicyKey, tags.PolicySecret, err))
 	}
@@ -50,7 +64,7 @@ func (c Checker) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	}
 	pools := poolsOf(f, templates, n.Fail)
 	var requests []driver.AccessRequest
-	for _, account := range f.VolumeAccounts() {
+	for _, account := range accounts {
 		req := driver.AccessRequest{Secret: account.Secret, Policy: policy, Volumes: volumes}
 		for _, class := range account.Classes {
 			req.Pools = append(req.Pools, pools[class.Name]...)
@@ -74,6 +88,31 @@ func (c Checker) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	}
 	wg.Wait()
 	return n
+}
+
+// servedAccounts returns the accounts on the driver's clouds, and names the others in n.
+func (c Checker) servedAccounts(f *cluster.Fleet, n *Namespace) (served []fleet.VolumeAccount) {
+	for _, account := range f.VolumeAccounts() {
+		provider := account.Classes[0].Provider
+		if !c.Clouds.IsOther(provider) {
+			served = append(served, account)
+			continue
+		}
+		var classes []string
+		for _, class := range account.Classes {
+			if !f.Selected || slices.ContainsFunc(f.Machines, func(m v1alpha1.Machine) bool { return m.Spec.Class.Name == class.Name }) {
+				classes = append(classes, class.Name)
+			}
+		}
+		switch why := plan.OnOtherCloud(provider, classes...); {
+		case len(classes) == 0:
+		case c.SkipOtherClouds:
+			n.Skipped = append(n.Skipped, why)
+		default:
+			n.Errors = append(n.Errors, why+plan.SkipOtherCloudsAdvice)
+		}
+	}
+	return served
 }
 
 // volumes returns the persistent volumes that the driver would tag.

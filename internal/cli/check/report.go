@@ -29,13 +29,22 @@ type Summary struct {
 	Accepted int `json:"accepted"`
 	// Unanswered also counts the namespaces and accounts that could not be checked.
 	Unanswered int `json:"unanswered"`
+	// Skipped counts the accounts on other clouds that were left out.
+	Skipped int `json:"skipped,omitempty"`
 }
 
 func (s Summary) String() string {
-	if s.Accounts+s.Unanswered == 0 {
+	switch {
+	case s.Accounts+s.Unanswered > 0:
+	case s.Skipped > 0:
+		return "Every MachineClass is on another cloud, so there are no credentials to check"
+	default:
 		return "No MachineClass was found, so there are no credentials to check; check the namespace and the selector"
 	}
 	text := fmt.Sprintf("%d passed, %d denied or refused, %d not testable, %d unanswered", s.Passed, s.Findings, s.NotTestable, s.Unanswered)
+	if s.Skipped > 0 {
+		text += fmt.Sprintf("; %d on other clouds skipped", s.Skipped)
+	}
 	if s.NotTestable > s.Accepted && s.Findings == 0 {
 		text += "\nA needed permission that is not testable keeps the check from passing. Make it testable, or verify it yourself and name it in --accept-untested."
 	}
@@ -70,6 +79,7 @@ func NewReport(format string, out io.Writer) *Report {
 func (r *Report) Add(n *Namespace) {
 	r.summary.Accounts += len(n.Accounts)
 	r.summary.Unanswered += len(n.Errors)
+	r.summary.Skipped += len(n.Skipped)
 	for _, account := range n.Accounts {
 		c := account.count()
 		r.summary.Passed += c.passed
@@ -128,6 +138,10 @@ func tableOf(n *Namespace) *terminal.Page {
 	}
 	for _, failure := range n.Errors {
 		page.Linef("Namespace %s: not checked in full: %s", n.Name, failure)
+		page.Linef("")
+	}
+	for _, why := range n.Skipped {
+		page.Linef("Namespace %s: skipped: %s", n.Name, why)
 		page.Linef("")
 	}
 	return page

@@ -135,6 +135,16 @@ func (r *Reader) readTarget(ctx context.Context) (*Report, error) {
 }
 
 func (r *Reader) readVolumes(ctx context.Context, namespace string) (*Report, error) {
+	// Without the flag, a user need not have the right to list classes.
+	if r.SkipOtherClouds {
+		classes, err := cluster.List[v1alpha1.MachineClass](ctx, r.Client, cluster.MachineClasses, namespace, nil)
+		if err != nil {
+			return nil, err
+		}
+		if report := newReport(FromVolumes); report.noteOtherClouds(namespace, classes, r.Criteria) {
+			return report.finish(), nil
+		}
+	}
 	target, err := r.Target(namespace)
 	if err != nil {
 		return nil, err

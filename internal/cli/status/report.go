@@ -52,9 +52,11 @@ type Report struct {
 	Problems []Problem `json:"problems,omitempty"`
 	// Unread lists the namespaces that could not be read.
 	Unread []Problem `json:"unread,omitempty"`
+	// Skipped says what was left out on purpose.
+	Skipped []Problem `json:"skipped,omitempty"`
 	// Unverified lists what could not be seen, and was not waited for.
 	Unverified []string `json:"unverified,omitempty"`
-	// Unverifiable says that a gate asks about something that cannot be seen from here, so waiting would not help.
+	// Unverifiable says that something can never be seen from here, so waiting would not help.
 	Unverifiable bool `json:"-"`
 
 	// open counts what is left to wait for. seen says that a synced machine or volume was found, and idle gives
@@ -157,7 +159,8 @@ func (r *Report) addPool(pool Pool, c Criteria) {
 func (r *Report) add(other *Report) {
 	r.Machines, r.Pools = append(r.Machines, other.Machines...), append(r.Pools, other.Pools...)
 	r.Volumes, r.Problems = append(r.Volumes, other.Volumes...), append(r.Problems, other.Problems...)
-	r.Unverified = union(r.Unverified, other.Unverified...)
+	r.Unverified, r.Skipped = union(r.Unverified, other.Unverified...), append(r.Skipped, other.Skipped...)
+	r.Unverifiable = r.Unverifiable || other.Unverifiable
 	r.open, r.seen, r.idle = r.open+other.open, r.seen || other.seen, cmp.Or(r.idle, other.idle)
 }
 
@@ -173,7 +176,7 @@ func (r *Report) finish() *Report {
 	slices.SortFunc(r.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.Name, b.Name))
 	})
-	for _, problems := range [][]Problem{r.Problems, r.Unread} {
+	for _, problems := range [][]Problem{r.Problems, r.Unread, r.Skipped} {
 		slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Namespace, b.Namespace) })
 	}
 	return r

@@ -35,6 +35,9 @@ func (r *Report) WriteTable(w io.Writer, namespaces bool) error {
 	for _, remark := range r.remarks(namespaces) {
 		page.Linef("%s", remark)
 	}
+	for _, skipped := range r.Skipped {
+		page.Linef("skipped in namespace %s: %s", skipped.Namespace, skipped.Message)
+	}
 	if len(r.Unverified) > 0 {
 		heading := "This could not be verified:"
 		if r.Source == FromNodes {

@@ -126,7 +126,7 @@ func (c Checker) volumes(ctx context.Context, f *cluster.Fleet) (tagged []driver
 	}
 	volumes, _, err := f.Volumes(ctx, target)
 	for _, v := range volumes {
-		tagged = append(tagged, driver.PersistentVolume{Name: v.Object.Name, Source: &v.Object.Spec.PersistentVolumeSource, Claim: v.Claim})
+		tagged = append(tagged, v.ForDriver())
 	}
 	return tagged, err
 }

@@ -139,13 +139,14 @@ func (c *check) readVolumes(ctx context.Context, subjects []driver.AccessVolume)
 	claimed, names := map[string]volume{}, []string{absentName}
 	for _, subject := range subjects {
 		if v, err := parseVolume(subject.Name, subject.Volume, a.home.project); err == nil && len(names) < maxFilterNames {
+			v.uid = subject.VolumeUID
 			claimed[v.disk], names = v, append(names, v.disk)
 		}
 	}
 	var ours []sample
 	c.list(ctx, read{"disks.aggregatedList by names", listVolumes, forVolumes}, sample{in: a.home}, func(func(string, string)) page {
 		return a.home.projectDiskPages(nameFilter(names...), new(bool), func(location string, disk *computepb.Disk) {
-			if v, ok := claimed[disk.GetName()]; ok && a.cluster != "" && v.checkMarks(disk, a.cluster) == nil {
+			if v, ok := claimed[disk.GetName()]; ok && v.checkMarks(disk, a.cluster) == nil {
 				ours = append(ours, sample{in: a.at(location), name: disk.GetName(), exists: true})
 			}
 		})

@@ -1,6 +1,7 @@
 package gcpsim
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -47,6 +48,10 @@ func (s *Server) viewDisk(name string, d *disk, stale bool) object {
 	view := labelled(name, s.link(d.zone, "disks", name), d.View(stale))
 	if d.description != "" {
 		view["description"] = d.description
+	}
+	// As the API reference says, users links to the instances that the disk is attached to.
+	if vm := cmp.Or(d.attachedTo, s.instances.byName[d.Machine]); vm != nil && slices.ContainsFunc(vm.attachments, func(a attachment) bool { return a.disk == name }) {
+		view["users"] = []string{s.link(vm.zone, "instances", vm.Machine)}
 	}
 	return view
 }

@@ -55,7 +55,7 @@ func (t fieldTree) parse(mask string) (rest string, ok bool) {
 var knownFields = map[string]bool{
 	"nextPageToken": true, "unreachables": true, "warning": true, "warning/code": true,
 	"name": true, "status": true, "statusMessage": true, "creationTimestamp": true, "lastStopTimestamp": true,
-	"selfLink": true, "description": true, "metadata": true, "labels": true, "labelFingerprint": true,
+	"selfLink": true, "description": true, "users": true, "metadata": true, "labels": true, "labelFingerprint": true,
 	"tags": true, "tags/items": true, "tags/fingerprint": true,
 	"scheduling": true, "scheduling/preemptible": true, "scheduling/provisioningModel": true,
 	"disks": true, "disks/type": true, "disks/index": true, "disks/deviceName": true, "disks/source": true, "disks/boot": true, "disks/autoDelete": true,

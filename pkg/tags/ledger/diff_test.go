@@ -135,6 +135,24 @@ func TestAnOverwriteWhoseReplyWasLostIsReportedOnce(t *testing.T) {
 	equal(t, "again", h.look().Replacements, nil)
 }
 
+func TestAnOverwriteIsReportedBeforeTheNextOneIsNoted(t *testing.T) {
+	h := newHistory(aws, pool{policy: "{}"}, kv{"a": "found"})
+	h.ask(pool{policy: "enforced: {vm: {a: found}}"})
+	h.write()
+	h.have = kv{"a": "theirs"}
+	h.look()
+	// The repair lands without a reply. What it wrote is also the found value, which the next edit has to note in turn.
+	h.have = kv{"a": "found"}
+	h.ask(pool{policy: "enforced: {vm: {a: next}}"})
+	var reported []string
+	for _, replaced := range h.write().Replacements {
+		reported = append(reported, *replaced.Old)
+	}
+	equal(t, "reported", reported, []string{"theirs"})
+	h.write()
+	equal(t, "tags", h.have, kv{"a": "next"})
+}
+
 func TestADisksOwnLabelsAreCorrectedAndNeverRemoved(t *testing.T) {
 	own := kv{"use": "logs"}
 	s := pool{disks: []kv{own}}.declared(gcp, pool{disks: []kv{{"use": "db", "tier": "a"}}}.declared(gcp, "").Stored())

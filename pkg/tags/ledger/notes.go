@@ -35,9 +35,13 @@ func (s *Subject) Note(readings []Reading, complete bool) (changed bool) {
 	}
 	for _, r := range readings {
 		for _, step := range s.Diff(r.Target, r.Tags).Set {
-			e := s.Ledger.entry(r.key(step.Key))
-			if step.Hold == HoldUnrecorded && step.Foreign && !hasNote(e.Replaced, r.Name, *step.Old) && s.makeRoom(step.By, r.Name, *step.Old) {
-				e.Replaced, changed = withEntry(e.Replaced, r.Name, *step.Old), true
+			if step.Hold != HoldUnrecorded || !step.Foreign {
+				continue
+			}
+			// A resource has room for one note. If the last one has yet to be reported, the step waits until Settle has done that.
+			k := s.spot(r.Target, step.Key, r.Rules.Index(r.Tags))
+			if !k.overwroteNoted() && !hasNote(k.entry.Replaced, r.Name, *step.Old) && s.makeRoom(step.By, r.Name, *step.Old) {
+				k.entry.Replaced, changed = withEntry(k.entry.Replaced, r.Name, *step.Old), true
 			}
 		}
 	}
@@ -47,6 +51,13 @@ func (s *Subject) Note(readings []Reading, complete bool) (changed bool) {
 func hasNote(notes map[string]string, resource, value string) bool {
 	noted, ok := notes[resource]
 	return ok && noted == value
+}
+
+// overwroteNoted reports whether the resource holds one of the ledger's values in place of the one noted in Replaced.
+func (k spot) overwroteNoted() bool {
+	old, noted := k.entry.Replaced[k.target.Name]
+	_, listed := k.listed()
+	return noted && listed && !k.hasValue(old)
 }
 
 // Replacement is a foreign value that an earlier pass overwrote but could not report, because it never got the cloud's
@@ -65,7 +76,7 @@ func settleReplaced(before, after spot, acknowledged []Step, reached bool) []Rep
 		return nil
 	}
 	for _, k := range []spot{before, after} {
-		if _, listed := k.listed(); !listed || k.hasValue(old) {
+		if !k.overwroteNoted() {
 			continue
 		}
 		delete(k.entry.Replaced, name)

@@ -111,6 +111,9 @@ func (r *Rules) classEntry(key, value string) Entry {
 	switch {
 	case r.isEcho(key):
 		e.Outcome, e.Why = Echo, &Finding{Code: CopyOfWorkerLabel}
+	// Unlike the other reserved keys, this one would give away the machine's disks, and any copy of them.
+	case r.Reserved(key) && r.Fold(key) == VolumeUIDKey:
+		return r.sanitized(e)
 	case r.Reserved(key):
 		e.Outcome, e.Why = Identity, &Finding{Code: SetAtCreation}
 	case r.check(key, value) == nil:

@@ -52,7 +52,7 @@ func (p *place) observe(ctx context.Context) (differing []*subject) {
 			continue
 		}
 		subjects = append(subjects, s)
-		toRead = append(toRead, driver.Subject{Name: s.Name, ProviderID: s.ProviderID, Class: s.pool.Class, Known: s.known, Volume: s.pool.Volumes[s.Name]})
+		toRead = append(toRead, s.toRead())
 	}
 	if len(subjects) == 0 {
 		return nil

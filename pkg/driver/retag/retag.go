@@ -14,7 +14,6 @@ import (
 	"sync"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
@@ -46,8 +45,8 @@ type Pool struct {
 	// Warnings are passed on with each result.
 	Warnings []string
 	Members  []driver.Member
-	// Volumes holds the source of each member, if they are persistent volumes.
-	Volumes map[string]*corev1.PersistentVolumeSource
+	// Volumes holds each member by its name, if they are persistent volumes.
+	Volumes map[string]*driver.PersistentVolume
 }
 
 // Reconciler runs Jobs, several at a time.

@@ -43,6 +43,16 @@ func (s *subject) id() string {
 	return cmp.Or(s.ProviderID, s.pool.Class.Namespace+"/"+s.Name)
 }
 
+// toRead returns the subject as an Account takes it.
+func (s *subject) toRead() driver.Subject {
+	read := driver.Subject{Name: s.Name, ProviderID: s.ProviderID, Known: s.known}
+	if s.isVolume() {
+		read = s.pool.Volumes[s.Name].Subject()
+	}
+	read.Class = s.pool.Class
+	return read
+}
+
 // load gets the plan and parses the ledger.
 func (s *subject) load() {
 	s.Subject = ledger.Open(s.pool.Plan(s.Name), s.stored, ledger.Situation{

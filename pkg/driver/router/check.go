@@ -80,7 +80,7 @@ func (r *Router) accessVolumes(p driver.Provider, req driver.AccessRequest) (vol
 	operator := r.operator(req.Policy, req.Pools[0].MachineClass)
 	for _, v := range req.Volumes {
 		volumes = append(volumes, driver.AccessVolume{
-			Subject: driver.Subject{Name: v.Name, Volume: v.Source},
+			Subject: v.Subject(),
 			Tags: func() map[string]string {
 				return tags.NewVolumePlan(p.Rules(), v.Claim, operator).Tags(tags.Volume, nil)
 			},

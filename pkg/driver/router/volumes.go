@@ -7,7 +7,6 @@ import (
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -99,22 +98,18 @@ func (r *Router) volumePlaces(req *driver.UpdateVolumesRequest, search driver.Vo
 // volumePool returns the volumes that have yet to be found. Those whose tags do not depend on their claim share one
 // plan. The others' plans are compiled when they are needed, since thousands of them would take too much memory.
 func (r *Router) volumePool(place volumePlace, req *driver.UpdateVolumesRequest, search driver.VolumeSearch) *retag.Pool {
-	pool := &retag.Pool{Class: place.class, Account: place.account, Volumes: map[string]*corev1.PersistentVolumeSource{}}
-	claims, named := map[string]tags.VolumeClaim{}, req.Policy.NamesClaims()
-	for _, volume := range req.Volumes {
+	pool := &retag.Pool{Class: place.class, Account: place.account, Volumes: map[string]*driver.PersistentVolume{}}
+	for i, volume := range req.Volumes {
 		if !search.Lacks(volume.Name) || !place.provider.(driver.VolumeProvider).IsBlockVolume(volume.Source) {
 			continue
 		}
-		if named || len(volume.Claim.Annotations) > 0 {
-			claims[volume.Name] = volume.Claim
-		}
-		pool.Volumes[volume.Name] = volume.Source
+		pool.Volumes[volume.Name] = &req.Volumes[i]
 		pool.Members = append(pool.Members, driver.Member{Name: volume.Name, Ledger: volume.Ledger})
 	}
 	rules, operator := place.provider.Rules(), r.operator(req.Policy, place.class)
-	shared := tags.NewVolumePlan(rules, tags.VolumeClaim{}, operator)
+	shared, named := tags.NewVolumePlan(rules, tags.VolumeClaim{}, operator), req.Policy.NamesClaims()
 	pool.Plan = func(volume string) *tags.Plan {
-		if claim, ok := claims[volume]; ok {
+		if claim := pool.Volumes[volume].Claim; named || len(claim.Annotations) > 0 {
 			return tags.NewVolumePlan(rules, claim, operator)
 		}
 		return shared

@@ -22,8 +22,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// deleteCondition is a strategic merge patch. It leaves the kubelet's conditions as they are at that moment.
-const deleteCondition = `{"status":{"conditions":[{"type":"` + string(condition.Type) + `","$patch":"delete"}]}}`
+// deleteCondition is a strategic merge patch. It leaves the kubelet's conditions as they are at that moment, and takes
+// the tags that the condition is about with it.
+const deleteCondition = `{"metadata":{"annotations":{"` + tags.SyncedAnnotation + `":null}},` +
+	`"status":{"conditions":[{"type":"` + string(condition.Type) + `","$patch":"delete"}]}}`
 
 func (r *run) readNodes(ctx context.Context, selector labels.Selector) (nodes []*corev1.Node, err error) {
 	err = cluster.Each(ctx, r.Target.Client, cluster.Nodes, "", selector, func(node *corev1.Node) {
@@ -42,10 +44,12 @@ func (r *run) cleanNode(ctx context.Context, node *corev1.Node, machine *v1alpha
 		}
 		return r.removeMetadata(ctx, r.Target.Client, cluster.Nodes, node, change)
 	})
-	if condition.Find(node.Status.Conditions).Type == "" {
+	change := Change{Kind: "Node", Name: node.Name, Annotations: present(node.Annotations, []string{tags.SyncedAnnotation})}
+	if condition.Find(node.Status.Conditions).Type != "" {
+		change.Conditions = []string{string(condition.Type)}
+	} else if len(change.Annotations) == 0 {
 		return err
 	}
-	change := Change{Kind: "Node", Name: node.Name, Conditions: []string{string(condition.Type)}}
 	if failure := r.write(ctx, r.Target.Client, cluster.Nodes, node, change, types.StrategicMergePatchType, json.RawMessage(deleteCondition), "status"); failure != nil {
 		return errors.Join(err, fmt.Errorf("remove the condition of Node %s: %w", node.Name, failure))
 	}

@@ -144,6 +144,9 @@ type UpdateMachineResponse struct {
 	Released []TagChange
 	// NodeLabels are what the cloud knows about the VM, for its Node.
 	NodeLabels map[string]string
+	// SyncedTags is the text for tags.SyncedAnnotation, or is empty. With Synced it holds the tags that the resources
+	// have from the driver, and otherwise the requested ones.
+	SyncedTags string
 	// Warnings are about the class, and do not affect the result.
 	Warnings []string
 	// OtherStorage says, with NotOurs, that the volume was not looked for, because it is not of the block storage of the

@@ -109,7 +109,8 @@ func cleanUpAfterTheSidecar(e *env) {
 	e.createPool(2, template, nil)
 	e.waitForNodeSync()
 	e.everyNode(func(node *corev1.Node) error {
-		if node.Labels[driver.ZoneIDLabel] == "" || node.Annotations[nodetemplate.TaintsAppliedAnnotation] == "" {
+		if node.Labels[driver.ZoneIDLabel] == "" || node.Annotations[nodetemplate.TaintsAppliedAnnotation] == "" ||
+			node.Annotations[tags.SyncedAnnotation] != `{"vm":{"team":"blue"}}` {
 			return fmt.Errorf("the Node has only %v and %v", node.Labels, node.Annotations)
 		}
 		return nil
@@ -170,7 +171,7 @@ func cleanUpAfterTheSidecar(e *env) {
 		e.must(err)
 		node := e.node(machine)
 		e.must(has(machine.Annotations, nil, tags.LedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation))
-		e.must(has(node.Annotations, template.Annotations, nodetemplate.TaintsAppliedAnnotation))
+		e.must(has(node.Annotations, template.Annotations, nodetemplate.TaintsAppliedAnnotation, tags.SyncedAnnotation))
 		e.must(has(node.Labels, template.Labels, driver.ZoneIDLabel))
 		ready := map[bool]corev1.ConditionStatus{true: corev1.ConditionUnknown, false: corev1.ConditionTrue}[member == first]
 		if c := slices.Concat(machine.Status.Conditions, node.Status.Conditions); len(c) != 2 || c[0].Status != ready || c[0].Type != c[1].Type {

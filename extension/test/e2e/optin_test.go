@@ -63,6 +63,10 @@ func TestRunningVMsGetTheirTagsAndKeepThemAfterOptingOut(t *testing.T) {
 				t.Errorf("MCM's generation went from %d to %d", generation, got)
 			}
 
+			if vms, err := s.VMs(e.ctx); err != nil || tags.ParseSynced(vms[0].SyncedTags)["vm"]["tier"] != "gold" {
+				t.Errorf("the Node does not show the tag of the providerConfig: %+v, %v", vms, err)
+			}
+
 			s.edit(optOut)
 			if diff := cmp.Diff(upstream, s.deployment().Spec.Template); diff != "" {
 				t.Errorf("the pod differs from the one before opting in:\n%s", diff)
@@ -75,8 +79,8 @@ func TestRunningVMsGetTheirTagsAndKeepThemAfterOptingOut(t *testing.T) {
 					if vm.Launches != 1 || !slices.ContainsFunc(vm.Resources, func(r sim.Resource) bool { return r.Kind == sim.VM }) {
 						t.Fatalf("%s was launched %d times and has %v", vm.Machine.Name, vm.Launches, vm.Resources)
 					}
-					if vm.Machine.Annotations[tags.LedgerAnnotation] != "" || condition.Find(vm.Machine.Status.Conditions).Type != "" {
-						return fmt.Errorf("%s keeps its ledger or its condition", vm.Machine.Name)
+					if vm.Machine.Annotations[tags.LedgerAnnotation] != "" || condition.Find(vm.Machine.Status.Conditions).Type != "" || vm.SyncedTags != "" {
+						return fmt.Errorf("%s keeps its ledger, its condition or its Node's tags", vm.Machine.Name)
 					}
 				}
 				return err

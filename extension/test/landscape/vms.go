@@ -10,6 +10,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 )
 
@@ -18,6 +19,8 @@ type VM struct {
 	Machine *machinev1alpha1.Machine
 	// Reason is that of the Node's VMTagsSynced condition, or empty if it has none.
 	Reason driver.Reason
+	// SyncedTags is the Node's annotation with the tags that the condition is about.
+	SyncedTags string
 	// Resources are the VM, its disks and its NIC. Launches counts the VMs that were ever made for the machine.
 	Resources []sim.Resource
 	Launches  int
@@ -42,7 +45,7 @@ func (s *Shoot) VMs(ctx context.Context) ([]VM, error) {
 			return nil, err
 		}
 		vms = append(vms, VM{
-			Machine: machine, Reason: driver.Reason(condition.Find(node.Status.Conditions).Reason),
+			Machine: machine, Reason: driver.Reason(condition.Find(node.Status.Conditions).Reason), SyncedTags: node.Annotations[tags.SyncedAnnotation],
 			Resources: world.Resources(machine.Name), Launches: world.Launches(machine.Name),
 		})
 	}

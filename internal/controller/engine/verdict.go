@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"time"
+	"unique"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
@@ -26,6 +27,8 @@ type Verdict struct {
 	// Differs says that a difference or a problem has been seen since the last Synced.
 	Differs bool
 
+	// syncedTags belongs to Reason. A pool's machines share one copy.
+	syncedTags unique.Handle[string]
 	// editIsNew says that no pass has answered since the last edit.
 	editIsNew bool
 	// failures counts the transient errors in a row.
@@ -35,6 +38,14 @@ type Verdict struct {
 	// causeOfDeath is the cloud's reason for terminating a VM. It is kept, because the cloud stops showing such a VM
 	// after a while.
 	causeOfDeath string
+}
+
+// SyncedTags returns the tags that Reason is about, or "" if there is no Reason or the driver has not named them.
+func (v *Verdict) SyncedTags() string {
+	if v.Reason == "" {
+		return ""
+	}
+	return v.syncedTags.Value()
 }
 
 // UntilPending returns how much longer a subject without a Reason may wait before its status has to say so.
@@ -98,6 +109,7 @@ func (v *Verdict) take(answer *driver.UpdateMachineResponse, age time.Duration, 
 	}
 	if conclusive {
 		v.Reason, v.Message, v.Differs = answer.Reason, answer.Message, answer.Reason != driver.Synced
+		v.syncedTags = unique.Make(answer.SyncedTags)
 	}
 	if missing && v.causeOfDeath != "" {
 		v.Message = v.causeOfDeath

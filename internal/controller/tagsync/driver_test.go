@@ -164,7 +164,7 @@ func (d *scriptedDriver) update(ctx context.Context, req *driver.UpdateMachineRe
 		defer d.mu.Unlock()
 		d.cloud[m.Name] = team
 	}
-	return &response{Reason: driver.Synced, Message: "1 tag"}
+	return &response{Reason: driver.Synced, Message: "1 tag", SyncedTags: teamAsJSON(team)}
 }
 
 // declare returns the ledger that must be stored before team and the enforced tags are written.

@@ -74,7 +74,7 @@ func TestProgressIsSentBackAndStoredOnlyWhenItCannotWait(t *testing.T) {
 		trimmed := rewritten(stored, func(l *ledger.Ledger) { l.Resources = []string{"VM b"} })
 		f.driver.play(func(c call) *response {
 			next := map[string]string{stored: progress, progress: trimmed}[c.record]
-			return &response{Reason: driver.Synced, Message: "1 tag", Ledger: next, LedgerCanWait: next == progress}
+			return &response{Reason: driver.Synced, Message: "1 tag", SyncedTags: teamAsJSON("blue"), Ledger: next, LedgerCanWait: next == progress}
 		})
 		advance(sweep)
 		f.wantWrites(0, 0, 0)

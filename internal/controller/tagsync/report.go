@@ -15,7 +15,6 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
-	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
 )
 
 // True-to-True updates are delayed while MCM is still copying an edit to the Machines: their two writes per machine
@@ -37,8 +36,11 @@ type reported struct {
 }
 
 type conditionsPatch struct {
-	Metadata machines.Metadata `json:"metadata,omitzero"`
-	Status   struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion,omitempty"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata,omitzero"`
+	Status struct {
 		Conditions []corev1.NodeCondition `json:"conditions"`
 	} `json:"status"`
 }
@@ -57,7 +59,12 @@ func (j job) StatusPatch(s *subject, now time.Time) (patch *engine.Patch, again 
 	if want.Reason == "" {
 		return nil, again
 	}
-	toNode, toMachine := carries && !condition.Same(want, onNode), !condition.Same(want, stored)
+	var annotations map[string]*string
+	toNode, toMachine := false, !condition.Same(want, stored)
+	if carries {
+		annotations, toNode = syncedTagsPatch(s, node, want)
+		toNode = toNode || !condition.Same(want, onNode)
+	}
 	if toMachine && node != nil && !carries {
 		toMachine, again = s.Input.reported.restores(want, stored, now)
 	}
@@ -67,7 +74,7 @@ func (j job) StatusPatch(s *subject, now time.Time) (patch *engine.Patch, again 
 	send := func(ctx context.Context) (metav1.Object, error) {
 		var nodeErr error
 		if toNode {
-			nodeErr = j.patchNode(ctx, node, want)
+			nodeErr = j.patchNode(ctx, node, want, annotations)
 		}
 		// A Node that refuses the patch must not keep an outdated condition on the Machine.
 		if !toMachine || nodeErr != nil && !j.restoresDespiteNode(s, want, stored) {
@@ -144,10 +151,11 @@ func (c *Controller) restoresDespiteNode(s *subject, want, stored corev1.NodeCon
 	return write
 }
 
-// patchNode sends only our condition, which a strategic merge leaves beside the kubelet's current ones.
-func (c *Controller) patchNode(ctx context.Context, node *corev1.Node, want corev1.NodeCondition) error {
+// patchNode sends only our condition, which a strategic merge leaves beside the kubelet's current ones. A Node's status
+// endpoint also takes annotations.
+func (c *Controller) patchNode(ctx context.Context, node *corev1.Node, want corev1.NodeCondition, annotations map[string]*string) error {
 	var patch conditionsPatch
-	patch.Status.Conditions = []corev1.NodeCondition{want}
+	patch.Metadata.Annotations, patch.Status.Conditions = annotations, []corev1.NodeCondition{want}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
@@ -163,7 +171,8 @@ func (c *Controller) patchNode(ctx context.Context, node *corev1.Node, want core
 // patchMachine replaces the whole list of conditions, because Machines do not support strategic merge patches. So the
 // patch carries the resourceVersion.
 func (c *Controller) patchMachine(ctx context.Context, s *subject, machine *v1alpha1.Machine, want corev1.NodeCondition) error {
-	patch := conditionsPatch{Metadata: machines.Metadata{ResourceVersion: machine.ResourceVersion}}
+	var patch conditionsPatch
+	patch.Metadata.ResourceVersion = machine.ResourceVersion
 	patch.Status.Conditions = append(slices.DeleteFunc(slices.Clone(machine.Status.Conditions),
 		func(c corev1.NodeCondition) bool { return c.Type == condition.Type }), want)
 	body, err := json.Marshal(patch)

@@ -123,6 +123,7 @@ func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineRespon
 		RetryAfter: durationpb.New(r.RetryAfter),
 		NodeLabels: r.NodeLabels,
 		Warnings:   r.Warnings,
+		SyncedTags: validText(r.SyncedTags),
 
 		OtherStorage:  r.OtherStorage,
 		RecordCanWait: r.LedgerCanWait,
@@ -141,6 +142,7 @@ func updateFromWire(w *driverv1.UpdateMachineResponse) *driver.UpdateMachineResp
 		RetryAfter: w.GetRetryAfter().AsDuration(),
 		NodeLabels: w.GetNodeLabels(),
 		Warnings:   w.GetWarnings(),
+		SyncedTags: w.GetSyncedTags(),
 
 		OtherStorage:  w.GetOtherStorage(),
 		LedgerCanWait: w.GetRecordCanWait(),

@@ -103,7 +103,7 @@ func fullResponse() *driver.UpdateMachineResponse {
 		Reason: driver.Pending, Message: "wait", Ledger: "{}", LedgerCanWait: true, Differs: true, Transient: true, RetryAfter: 1500000001,
 		Changes:    []driver.TagChange{{Resource: "VM m", Key: "k", New: new(""), Cause: ledger.Edit}, {Resource: "VM m", Key: "l", Old: new(""), Cause: ledger.Drift, Held: true}},
 		Released:   []driver.TagChange{{Resource: "VM m", Key: "m", Old: new("theirs"), New: new("theirs")}},
-		NodeLabels: map[string]string{"e": "5"}, Warnings: []string{"w"},
+		NodeLabels: map[string]string{"e": "5"}, Warnings: []string{"w"}, SyncedTags: "{}",
 	}
 }
 

@@ -1882,7 +1882,10 @@ type UpdateMachineResponse struct {
 	Released []*TagChange `protobuf:"bytes,11,rep,name=released,proto3" json:"released,omitempty"`
 	// With NotOurs: the volume is of a storage that none of the request's classes can have, so it was not
 	// looked for. The caller prefers any other account's answer.
-	OtherStorage  bool `protobuf:"varint,13,opt,name=other_storage,json=otherStorage,proto3" json:"other_storage,omitempty"`
+	OtherStorage bool `protobuf:"varint,13,opt,name=other_storage,json=otherStorage,proto3" json:"other_storage,omitempty"`
+	// For the Node annotation provider.gardener.cloud/synced-tags: the tags that the reason is about, as
+	// JSON by kind, in at most 8 KiB. If it is empty, the Node gets no annotation.
+	SyncedTags    string `protobuf:"bytes,14,opt,name=synced_tags,json=syncedTags,proto3" json:"synced_tags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1999,6 +2002,13 @@ func (x *UpdateMachineResponse) GetOtherStorage() bool {
 		return x.OtherStorage
 	}
 	return false
+}
+
+func (x *UpdateMachineResponse) GetSyncedTags() string {
+	if x != nil {
+		return x.SyncedTags
+	}
+	return ""
 }
 
 // TagChange is the change of one key on one resource. An unset value means that the key is absent.
@@ -2246,7 +2256,7 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12;\n" +
 	"\x06result\x18\x02 \x01(\v2#.mcmdriver.v1.UpdateMachineResponseR\x06result\x12\x1f\n" +
 	"\vin_progress\x18\x03 \x01(\bR\n" +
-	"inProgress\"\xd1\x04\n" +
+	"inProgress\"\xf2\x04\n" +
 	"\x15UpdateMachineResponse\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -2262,7 +2272,9 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\adiffers\x18\n" +
 	" \x01(\bR\adiffers\x123\n" +
 	"\breleased\x18\v \x03(\v2\x17.mcmdriver.v1.TagChangeR\breleased\x12#\n" +
-	"\rother_storage\x18\r \x01(\bR\fotherStorage\x1a=\n" +
+	"\rother_storage\x18\r \x01(\bR\fotherStorage\x12\x1f\n" +
+	"\vsynced_tags\x18\x0e \x01(\tR\n" +
+	"syncedTags\x1a=\n" +
 	"\x0fNodeLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\f\x10\rR\x0epolicy_applied\"\xc3\x01\n" +

@@ -320,6 +320,9 @@ func TestReadFailures(t *testing.T) {
 	} {
 		f := newFleet(t, 1)
 		f.observed = func(o *driver.Observation) { *o = driver.Observation{Err: fmt.Errorf("%w", err)} }
+		if want.Reason != driver.Pending {
+			want.SyncedTags = `{"vm":{}}`
+		}
 		equal(t, "response", f.once(t.Context(), nil)[0], want)
 	}
 }

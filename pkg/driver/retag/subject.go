@@ -230,6 +230,7 @@ func (s *subject) send(resp *driver.UpdateMachineResponse) {
 		result.Inspection = s.inspect()
 	}
 	resp.Message, resp.Warnings = driver.Redact(resp.Message, s.pass.Secret), s.pool.Warnings
+	resp.SyncedTags = s.syncedTags(resp.Reason)
 	s.observation = driver.Observation{}
 	s.unload()
 	s.pass.emit(result)

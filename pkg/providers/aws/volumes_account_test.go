@@ -139,6 +139,35 @@ func TestForgedPersistentVolumeReachesNothing(t *testing.T) {
 	}
 }
 
+func TestGardenersNameCountsOnlyIfNoTagContradictsIt(t *testing.T) {
+	t.Parallel()
+	const name = "pv-" + cluster + "-0b1f6a52-7c3e-4d19-9a40-5e2f8c6d7b13"
+	type kv = map[string]string
+	for title, c := range map[string]struct {
+		volume, class kv
+		want          driver.Reason
+	}{
+		"only the CSI driver's name": {kv{"CSIVolumeName": name}, nil, driver.Synced},
+		"another volume's CSI name":  {kv{"Name": name, "CSIVolumeName": "other"}, nil, driver.NotOurs},
+		"names that disagree":        {kv{"Name": name, "CSIVolumeName": name, "kubernetes.io/created-for/pv/name": "other"}, nil, driver.NotOurs},
+		"another cluster's prefix":   {kv{"Name": "meadow-dynamic-" + name}, nil, driver.NotOurs},
+		"another cluster's old tag":  {kv{"CSIVolumeName": name, "KubernetesCluster": "meadow"}, nil, driver.NotOurs},
+		"a machine's role":           {kv{"Name": name, "kubernetes.io/role/node": "1"}, nil, driver.NotOurs},
+		"a class with two clusters":  {kv{"CSIVolumeName": name}, kv{"kubernetes.io/cluster/meadow": "1"}, driver.NotOurs},
+	} {
+		t.Run(title, func(t *testing.T) {
+			a := newAccount(t)
+			a.class.ProviderSpec.Raw = a.cloud.Spec(cluster, c.class)
+			v := a.provision(sim.Volume{Name: name, Bare: true})
+			a.world.EditTags(v.id, func(tags kv) {
+				clear(tags)
+				maps.Copy(tags, c.volume)
+			})
+			a.wantReason(a.updateVolumes(teamOnVolumes, v)[name], c.want)
+		})
+	}
+}
+
 func TestVolumesPlaceNamesTheRegionAndTheCluster(t *testing.T) {
 	t.Parallel()
 	a := newAccount(t)

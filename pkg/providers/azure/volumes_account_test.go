@@ -124,7 +124,7 @@ func TestVolumesOfEverySourceAreTaggedAndUntagged(t *testing.T) {
 
 func TestDiskIDsMatchInAnyCase(t *testing.T) {
 	f := setup(t)
-	volumes := append(f.addVolumes(8, sim.Volume{Name: "near"}), f.addVolume(sim.Volume{Name: "far", Elsewhere: true}))
+	volumes := append(f.addVolumes(8, sim.Volume{Name: "near"}), f.addVolume(sim.Volume{Name: "pv-" + cluster + "-" + claimUID, Bare: true, Elsewhere: true}))
 	for _, v := range volumes[4:] {
 		v.Source.CSI.VolumeHandle = strings.ToUpper(v.id)
 	}
@@ -137,7 +137,7 @@ func TestDiskIDsMatchInAnyCase(t *testing.T) {
 func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	const other, elsewhere = "shoot--demo--other", azuresim.ElsewhereGroup
-	ofOther, ofLonger := "pv-"+other+"-"+claimUID, "pv-"+cluster+"-2-"+claimUID
+	ours, ofOther, ofLonger := "pv-"+cluster+"-"+claimUID, "pv-"+other+"-"+claimUID, "pv-"+cluster+"-2-"+claimUID
 	for name, c := range map[string]struct {
 		volume, group, disk string
 		tags                kv
@@ -145,6 +145,8 @@ func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
 	}{
 		"no marks":                            {"pv", cluster, "disk", kv{}, "made for"},
 		"another volume's":                    {"pv", cluster, "disk", kv{volumeMark: "confidential", clusterKey: "1"}, "made for"},
+		"our name and another volume's tag":   {ours, cluster, ours, kv{volumeMark: "confidential"}, "made for"},
+		"handed over, in capitals":            {"pv", cluster, "disk", kv{volumeMark: "pv", "MCM-Driver-Volume-UID": "confidential"}, "does not name"},
 		"a machine's own":                     {"pv", cluster, "vm-os-disk", kv{volumeMark: "pv", clusterKey: "1", "Kubernetes.io-role-node": "1"}, "machine's own"},
 		"another cluster's group":             {"pv", other, "disk", kv{volumeMark: "pv"}, "outside"},
 		"a group with a longer name":          {"pv", cluster + "2", "disk", kv{volumeMark: "pv"}, "outside"},
@@ -170,6 +172,14 @@ func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
 			f.equal("writes", f.world.Counts().Of(sim.TagWrite), 0)
 		})
 	}
+}
+
+// A worker's label can add a cluster key to the class.
+func TestASecondClusterInTheClassOpensNoDiskByItsName(t *testing.T) {
+	f := setup(t)
+	f.class.ProviderSpec.Raw = f.cloud.Spec(cluster, kv{"kubernetes.io-cluster-shoot--demo--other": "1"})
+	forged := f.addVolume(sim.Volume{Name: "pv-shoot--demo--other-" + claimUID, Bare: true, Elsewhere: true})
+	f.wantResults(f.volumePass(teamPolicy, forged), driver.NotOurs, forged)
 }
 
 func TestHandlesThatNameNoDiskOfTheSubscriptionCostNoRequest(t *testing.T) {
@@ -231,8 +241,12 @@ func TestNothingIsRemovedFromADiskWhoseMarksChangedAfterTheListing(t *testing.T)
 	f := setup(t)
 	volumes := f.addVolumes(4, sim.Volume{Name: "pv"})
 	f.syncVolumes(teamPolicy, volumes...)
-	f.afterCalls("Disks.List", 1, func() { f.world.EditTags(volumes[0].id, func(tags kv) { tags[volumeMark] = "other" }) })
-	f.wantResults(f.volumePass("{}", volumes...), driver.Pending, volumes[0])
+	f.afterCalls("Disks.List", 1, func() {
+		f.world.EditTags(volumes[0].id, func(tags kv) { tags[volumeMark] = "other" })
+		f.world.EditTags(volumes[2].id, func(tags kv) { tags["mcm-driver-volume-uid"] = "other" })
+	})
+	f.wantResults(f.volumePass("{}", volumes...), driver.Pending, volumes[0], volumes[2])
+	f.equal("team on the disk that was handed over", f.diskTags(volumes[2].id)["team"], "blue")
 	f.equal("team", []string{f.diskTags(volumes[0].id)["team"], f.diskTags(volumes[1].id)["team"]}, []string{"blue", ""})
 }
 

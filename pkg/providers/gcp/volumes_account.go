@@ -18,7 +18,7 @@ import (
 
 var _ driver.VolumeProvider = (*Provider)(nil)
 
-const volumeFields = "name,description,labels,labelFingerprint"
+const volumeFields = "name,description,labels,labelFingerprint,users"
 
 // IsBlockVolume reports whether a source is a persistent disk.
 func (p *Provider) IsBlockVolume(source *corev1.PersistentVolumeSource) bool {

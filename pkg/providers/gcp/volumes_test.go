@@ -3,7 +3,10 @@ package gcp_test
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -104,7 +107,7 @@ func (f *fixture) observeVolumes(volumes ...*pv) (driver.Account, []driver.Obser
 
 func (f *fixture) volumeSubjects(volumes ...*pv) (subjects []driver.Subject) {
 	for _, v := range volumes {
-		subjects = append(subjects, driver.Subject{Name: v.Name, Class: f.class, Volume: v.Source})
+		subjects = append(subjects, v.Subject())
 	}
 	return subjects
 }
@@ -210,6 +213,33 @@ func TestDiskWithoutBothMarksIsLeftAlone(t *testing.T) {
 		}
 		equal(f, "writes", f.world.Counts().Of(sim.TagWrite), 0)
 	})
+}
+
+func TestAMachinesDiskIsKnownByItsVMOrByItsLabels(t *testing.T) {
+	handOver := func(f *fixture, v *pv, more labels) *pv {
+		v.UID = "5d0c8e1a"
+		f.world.EditTags(v.id, func(have labels) {
+			clear(have)
+			maps.Copy(have, more)
+			have[tags.VolumeUIDKey] = v.UID
+		})
+		return v
+	}
+	f := parallel(t)
+	f.adopt("node-a", nil)
+	disks := slices.DeleteFunc(f.world.Resources("node-a"), func(r sim.Resource) bool { return r.Kind != sim.Disk })
+	equal(f, "disks", len(disks), 2)
+	for _, disk := range disks {
+		unlabelled := f.forged("pv-a", "projects/$P/zones/europe-west3-a/disks/"+path.Base(disk.ID))
+		unlabelled.id = disk.ID
+		f.expectVolume(handOver(f, unlabelled, nil), driver.NotOurs, "a machine's own disk")
+	}
+	leftBehind := f.volume(sim.Volume{Name: "node-b-1", Bare: true})
+	f.expectVolume(handOver(f, leftBehind, labels{"name": "demo", "k8s-cluster-name": "demo"}), driver.NotOurs, "a machine's own disk")
+
+	attached := f.volume(sim.Volume{Name: "node-archive", Bare: true})
+	f.cloud.AttachExistingVolume(attached.id, "node-a")
+	f.expectVolume(handOver(f, attached, labels{"name": "archive"}), driver.Synced)
 }
 
 func TestForgedHandleCausesNoRequest(t *testing.T) {
@@ -357,6 +387,7 @@ func TestVolumeThatChangesBetweenReadAndWrite(t *testing.T) {
 	}
 	each(t, map[string]edit{
 		"gets another writer's label": {"scan", "ok", stale},
+		"is handed over":              {tags.VolumeUIDKey, "another", driver.Pending},
 		"becomes another cluster's":   {"k8s-cluster-name", "rival", driver.Pending},
 	}, func(f *fixture, c edit) {
 		v := f.volume(sim.Volume{Regional: true})

@@ -55,7 +55,8 @@ func (s *storage) provision(v sim.Volume) *persistentVolume {
 }
 
 func (s *storage) bind(name, id string, source corev1.PersistentVolumeSource) *persistentVolume {
-	pv := &persistentVolume{driver.PersistentVolume{Name: name, Source: &source, Claim: tags.VolumeClaim{Namespace: "shop", Name: "data"}}, id}
+	pv := &persistentVolume{driver.PersistentVolume{Name: name, UID: uuid(1000 + len(s.volumes)), Source: &source}, id}
+	pv.Claim = tags.VolumeClaim{Namespace: "shop", Name: "data"}
 	s.volumes = append(s.volumes, pv)
 	return pv
 }
@@ -220,9 +221,6 @@ func TestAForgedPersistentVolumeReachesNothing(t *testing.T) {
 		s.provision(sim.Volume{Name: "pv-other-elsewhere", Cluster: "other", Elsewhere: true})
 		s.provision(sim.Volume{Name: "pv-neighbour"}).Name = "pv-impostor"
 		s.provision(sim.Volume{Name: "pv-neighbour-in-tree", InTree: true}).Name = "pv-impostor-in-tree"
-		for _, pv := range s.volumes {
-			s.World().EditTags(pv.id, func(have kv) { have["team"] = "confidential" })
-		}
 		s.bind("pv-nfs", "", corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.example.com", Path: "/"}})
 		s.bind("pv-other-driver", "", corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 			Driver: "csi.example.com", VolumeHandle: s.volumes[3].Source.CSI.VolumeHandle,
@@ -230,22 +228,32 @@ func TestAForgedPersistentVolumeReachesNothing(t *testing.T) {
 		s.bind("pv-odd-handle", "", corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 			Driver: s.volumes[3].Source.CSI.Driver, VolumeHandle: s.volumes[3].Source.CSI.VolumeHandle + "/../*?x=\"",
 		}})
+		s.wantNoneReached()
+	})
+}
 
-		for _, withLedger := range []bool{false, true} {
-			for _, pv := range s.volumes {
-				if pv.ask(kv{"app-x": "y"}); withLedger {
-					pv.forgeLedger(kv{"team": "confidential"}, tags.ByPool)
-				}
-			}
-			got := s.sync()
-			s.want(got, driver.NotOurs)
-			for name, resp := range got {
-				if text := fmt.Sprintf("%+v", resp); strings.Contains(text, "confidential") || resp.Ledger != "" || s.writes() > 0 {
-					t.Fatalf("after %d writes, %s got %s", s.writes(), name, text)
-				}
+// wantNoneReached checks that no volume is written to or shows a tag, whatever its claim and its ledger say.
+func (s *storage) wantNoneReached() {
+	s.t.Helper()
+	for _, pv := range s.volumes {
+		if pv.id != "" {
+			s.setTag(pv.id, "team", "confidential")
+		}
+	}
+	for _, withLedger := range []bool{false, true} {
+		for _, pv := range s.volumes {
+			if pv.ask(kv{"app-x": "y"}); withLedger {
+				pv.forgeLedger(kv{"team": "confidential"}, tags.ByPool)
 			}
 		}
-	})
+		got := s.sync()
+		s.want(got, driver.NotOurs)
+		for name, resp := range got {
+			if text := fmt.Sprintf("%+v", resp); strings.Contains(text, "confidential") || resp.Ledger != "" || s.writes() > 0 {
+				s.t.Fatalf("after %d writes, %s got %s", s.writes(), name, text)
+			}
+		}
+	}
 }
 
 // marks returns the tags that a volume has, of which there must be some.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
 
@@ -112,4 +114,36 @@ func TestVolumesAreTaggedUnderTheShippedRBAC(t *testing.T) {
 	e.waitLog(e.sidecar, "No volume is tagged until")
 	e.waitFor(driver.Synced)
 	e.wantTags(kv{"cost": "1"})
+}
+
+func TestARestoredVolumeIsHandedOverAsItsStatusSays(t *testing.T) {
+	e := newEnvOnOwnCluster(t, "azure")
+	e.start(fastSweeps)
+	e.createPool(1, labels(nil), nil)
+	e.must(e.SetPolicy(e.ctx, "defaults: {volume: {claim: '${claim}'}}\nclaimKeys: [team]"))
+	data, err := e.CreateVolume(e.ctx, e.cloud, "data", kv{claimTeamKey: "blue"})
+	e.must(err)
+	e.waitForVolume(data, kv{"claim": "data", "team": "blue"})
+	original, err := data.Get(e.ctx)
+	e.must(err)
+
+	id, source := e.cloud.AddVolume(sim.Volume{Name: "restore-1", Cluster: e.Namespace, Bare: true})
+	copied := e.resource(data.ID).Tags
+	e.cloud.World().EditTags(id, func(have kv) { maps.Copy(have, copied) })
+	restored, err := e.BindVolume(e.ctx, source, "restored", nil)
+	e.must(err)
+	restored.ID = id
+	e.must(stack.Update(e.ctx, e.Core.CoreV1().PersistentVolumes(), restored.Name, func(pv *corev1.PersistentVolume) { pv.Annotations = original.Annotations }))
+	ctx, cancel := context.WithTimeout(e.ctx, patience)
+	defer cancel()
+	e.must(restored.WaitFor(ctx, driver.NotOurs))
+	pv, err := restored.Get(e.ctx)
+	e.must(err)
+	advice := regexp.MustCompile(`give it the tag (mcm-driver-volume-uid)=(\S+)`).FindStringSubmatch(pv.Annotations[volumeStatusKey])
+	if advice == nil || advice[2] != string(pv.UID) {
+		t.Fatalf("the PersistentVolume %s has the status %q", pv.UID, pv.Annotations[volumeStatusKey])
+	}
+	e.cloud.World().EditTags(id, func(have kv) { have[advice[1]] = advice[2] })
+	e.waitForVolume(restored, kv{"claim": "restored"}, "team")
+	e.waitForVolume(data, kv{"claim": "data", "team": "blue"})
 }

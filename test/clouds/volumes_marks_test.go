@@ -27,10 +27,9 @@ func (s *storage) setTag(id, key, value string) {
 }
 
 // markAsOthers gives a disk the tag by which its cloud names another cluster.
-func (s *storage) markAsOthers(pv *persistentVolume) *persistentVolume {
+func (s *storage) markAsOthers(pv *persistentVolume) {
 	key := kv{"aws": "kubernetes.io/cluster/confidential", "azure": "kubernetes.io-cluster-confidential", "gcp": "k8s-cluster-name"}[s.name]
 	s.setTag(pv.id, key, kv{"aws": "owned", "azure": "1", "gcp": "confidential"}[s.name])
-	return pv
 }
 
 // bindMachineDisks writes a PersistentVolume for each disk of the first machine.
@@ -244,7 +243,7 @@ func TestNoPoolOrClassWritesTheHandOverTag(t *testing.T) {
 		s := newStorage(t, a, "{}")
 		for i, key := range s.spellingsOfHandOverKey() {
 			for j, source := range []struct{ pool, class kv }{{pool: kv{key: "x"}}, {class: kv{key: "x"}}} {
-				s.cluster.ask(source.pool)
+				s.ask(source.pool)
 				s.pool.MachineClass.ProviderSpec.Raw = s.Spec("shoot", source.class)
 				s.launchRecorded(fmt.Sprintf("shoot-new%d%d", i, j))
 				s.want(s.settle(), driver.InvalidTag, "reserved")

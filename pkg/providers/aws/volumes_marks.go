@@ -25,18 +25,20 @@ func volumeMarks(list []types.Tag, clusterKeys []string) (m volumemarks.Marks) {
 	for i, key := range clusterKeys {
 		_, clusters[i], _ = strings.Cut(key, awstags.ClusterKeyPart)
 	}
-	ofOther := false
+	taggedForOther := false
 	for _, tag := range list {
 		key := sdk.ToString(tag.Key)
 		// Every class must give its machines' disks a role.
 		m.Machine = m.Machine || strings.Contains(key, awstags.RoleKeyPart)
-		ofOther = ofOther || strings.Contains(key, awstags.ClusterKeyPart) && !slices.Contains(clusterKeys, key) ||
+		taggedForOther = taggedForOther || strings.Contains(key, awstags.ClusterKeyPart) && !slices.Contains(clusterKeys, key) ||
 			key == "KubernetesCluster" && !slices.Contains(clusters, sdk.ToString(tag.Value))
 	}
 	m.UID, m.HandedOver = tagValue(list, tags.VolumeUIDKey)
 	m.MadeFor = madeFor(list, clusters)
+	name, _ := tagValue(list, nameKey)
+	m.OfOther = taggedForOther || volumemarks.NamedForOther(name, clusters...) || volumemarks.NamedForOther(m.MadeFor, clusters...)
 	// A copy keeps the original's name, so another cluster's tag outweighs that.
-	if !ofOther && volumemarks.NamedFor(m.MadeFor, clusters...) {
+	if !taggedForOther && volumemarks.NamedFor(m.MadeFor, clusters...) {
 		return m
 	}
 	for _, key := range clusterKeys {

@@ -33,6 +33,7 @@ func (s *spec) volumeMarks(disk string, have map[string]string, inOwnGroup bool)
 	}
 	m.MadeFor = madeFor
 	own, other := s.clusterKeys(have)
+	m.OfOther = other > 0 || volumemarks.NamedForOther(disk, clusters...) || volumemarks.NamedForOther(madeFor, clusters...)
 	switch named := clusterInName(madeFor, disk); {
 	case own > 0, other == 0 && spelling(clusters, named) != "":
 	// Outside Gardener, a provisioner's name prefix need not be the cluster's name, and proves nothing.

@@ -97,7 +97,9 @@ func volumeMarks(disk *computepb.Disk, cluster string) (m volumemarks.Marks) {
 	// The in-tree provisioner sets no label. It starts the disk's name with the cluster's, but cuts that short to
 	// fit 63 characters, and what is then left could be the start of another cluster's name.
 	named := disk.GetName() == cluster+inTreeInfix+m.MadeFor || disk.GetName() == m.MadeFor && volumemarks.NamedFor(m.MadeFor, cluster)
-	switch owner, labelled := disk.Labels[gcptags.ClusterLabel]; {
+	owner, labelled := disk.Labels[gcptags.ClusterLabel]
+	m.OfOther = labelled && owner != cluster || volumemarks.NamedForOther(disk.GetName(), cluster) || volumemarks.NamedForOther(m.MadeFor, cluster)
+	switch {
 	case cluster == "":
 		m.NotOfCluster = "the MachineClass has no network tag " + gcptags.ClusterTagPart + "<name> to name its cluster"
 	case labelled && owner != cluster, !labelled && !named:

@@ -6,6 +6,8 @@ package volumemarks
 
 import (
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -23,6 +25,8 @@ type Marks struct {
 	// NotOfCluster is empty if the marks name the cluster, and otherwise says what is amiss. It quotes nothing from the
 	// disk, because whoever reads it may have forged a PersistentVolume.
 	NotOfCluster string
+	// OfOther says that some mark names another cluster. A disk that was made by hand names none.
+	OfOther bool
 }
 
 // NamesCluster reports whether the disk was provisioned as a volume of the cluster. It may since have been handed over to
@@ -70,4 +74,14 @@ func ClusterInName(name string) string {
 // clusters to a class, and it is then unknown which is its own.
 func NamedFor(name string, clusters ...string) bool {
 	return len(clusters) == 1 && clusters[0] != "" && ClusterInName(name) == clusters[0]
+}
+
+// NamedForOther reports whether a name has Gardener's form, or the provisioners' <cluster>-dynamic-<PersistentVolume>, for
+// none of these clusters.
+func NamedForOther(name string, clusters ...string) bool {
+	cluster := ClusterInName(name)
+	if i := strings.LastIndex(name, "-dynamic-"); cluster == "" && i > 0 {
+		cluster = name[:i]
+	}
+	return cluster != "" && !slices.Contains(clusters, cluster)
 }

@@ -1,7 +1,7 @@
 package azuresim
 
 import (
-	"encoding/json"
+	"cmp"
 	"maps"
 	"net/http"
 	"path"
@@ -31,8 +31,9 @@ func (c *exchange) admitPut(e *envelope, existing *object) bool {
 	return admitted
 }
 
-// putPart creates or replaces a disk or NIC.
-func (s *Server) putPart(c *exchange, e envelope, kind sim.Kind, machine string, status int) {
+// putPart creates or replaces a disk or NIC. Network's page on interfaces allows another subnet, which gives the VM another
+// address. That it restarts the VM is assumed.
+func (s *Server) putPart(c *exchange, e envelope, kind sim.Kind, machine string, made shape, status int) {
 	o := s.objects[c.URL.Path]
 	if !c.admitPut(&e, o) {
 		return
@@ -51,6 +52,12 @@ func (s *Server) putPart(c *exchange, e envelope, kind sim.Kind, machine string,
 	} else {
 		o.SetTags(e.Tags)
 	}
+	if o.holder != nil && !strings.EqualFold(o.subnet, made.subnet) {
+		c.state.Disrupt(o.holder.Machine, "rebooted for a new subnet")
+	}
+	if kind == sim.NIC {
+		o.shape = made
+	}
 	s.beginOperation(c, o)
 	c.reply(status, o.render(o.Tags, "Updating"))
 }
@@ -59,7 +66,8 @@ func (s *Server) putNIC(c *exchange) {
 	var nic struct {
 		envelope
 		Properties struct {
-			IPConfigurations []struct {
+			EnableAcceleratedNetworking bool
+			IPConfigurations            []struct {
 				Properties struct{ Subnet struct{ ID string } }
 			}
 		}
@@ -71,7 +79,8 @@ func (s *Server) putNIC(c *exchange) {
 		c.fail(http.StatusBadRequest, "SubnetIsRequired", "A network interface needs an IP configuration with a subnet.")
 		return
 	}
-	s.putPart(c, nic.envelope, sim.NIC, strings.TrimSuffix(path.Base(c.id()), "-nic"), http.StatusCreated)
+	made := shape{subnet: nic.Properties.IPConfigurations[0].Properties.Subnet.ID, accelerated: nic.Properties.EnableAcceleratedNetworking}
+	s.putPart(c, nic.envelope, sim.NIC, strings.TrimSuffix(path.Base(c.id()), "-nic"), made, http.StatusCreated)
 }
 
 func (s *Server) putDisk(c *exchange) {
@@ -84,19 +93,16 @@ func (s *Server) putDisk(c *exchange) {
 	for machine != "" && s.object(resourceID(c.PathValue("group"), sim.NIC, machine+"-nic")) == nil {
 		machine = machine[:max(0, strings.LastIndex(machine, "-"))]
 	}
-	s.putPart(c, disk, sim.Disk, machine, http.StatusAccepted)
+	s.putPart(c, disk, sim.Disk, machine, shape{}, http.StatusAccepted)
 }
 
 type vmRequest struct {
 	envelope
 	Plan       *struct{ Name, Product, Publisher string }
+	Zones      []string
+	Identity   *identityRequest
 	Properties struct {
-		OSProfile       json.RawMessage
-		SecurityProfile *struct{}
-		StorageProfile  struct {
-			OSDisk    diskRequest
-			DataDisks []diskRequest
-		}
+		vmProperties
 		NetworkProfile struct {
 			NetworkInterfaces []struct {
 				ID         string
@@ -107,15 +113,20 @@ type vmRequest struct {
 }
 
 type diskRequest struct {
-	Name, CreateOption, DeleteOption string
-	Lun                              int
-	ManagedDisk                      struct{ ID string }
+	Name, CreateOption, DeleteOption, Caching string
+	Lun, DiskSizeGB                           int
+	// StorageAccountType is where a providerSpec has a data disk's type.
+	StorageAccountType string
+	ManagedDisk        struct {
+		ID, StorageAccountType string
+		SecurityProfile        struct{ SecurityEncryptionType string }
+	}
 }
 
-func (v *vmRequest) disks() []diskRequest {
-	osDisk := v.Properties.StorageProfile.OSDisk
+func (p *vmProperties) disks() []diskRequest {
+	osDisk := p.StorageProfile.OSDisk
 	osDisk.Lun = -1
-	return append([]diskRequest{osDisk}, v.Properties.StorageProfile.DataDisks...)
+	return append([]diskRequest{osDisk}, p.StorageProfile.DataDisks...)
 }
 
 func (s *Server) putVM(c *exchange) {
@@ -131,7 +142,8 @@ func (s *Server) putVM(c *exchange) {
 	if !c.admitNewVM(request.Tags) {
 		return
 	}
-	if refusal := s.checkParts(c.PathValue("group"), &request); refusal != nil {
+	first, refusal := s.modelAfter(c.state, model{}, &request)
+	if refusal = cmp.Or(refusal, s.checkParts(c.PathValue("group"), &request)); refusal != nil {
 		c.failWith(*refusal)
 		return
 	}
@@ -146,14 +158,16 @@ func (s *Server) putVM(c *exchange) {
 	}
 	vm := s.add(c.state, sim.Resource{ID: c.id(), Kind: sim.VM, Machine: name, Tags: request.Tags}, request.Location)
 	vm.osProfile = string(request.Properties.OSProfile)
+	vm.build, vm.shown, vm.applied = request.Properties.build(request.Zones), first, first
 	vm.SecureBoot = request.Properties.SecurityProfile == nil && c.version() >= trustedLaunchVersion
-	for _, disk := range request.disks() {
+	for _, disk := range request.Properties.disks() {
 		part := s.object(disk.ManagedDisk.ID)
 		if disk.CreateOption != "Attach" {
 			// Users report this copy of the VM's tags (terraform-provider-azurerm#8162), and upstream relies on it to
 			// find orphaned disks.
 			part = s.add(c.state, sim.Resource{ID: resourceID(vm.group(), sim.Disk, disk.Name), Kind: sim.Disk, Machine: name, Tags: maps.Clone(request.Tags)}, request.Location)
 		}
+		part.shape = disk.shape()
 		vm.attach(part, disk.Lun, disk.DeleteOption == "Delete")
 	}
 	for _, nic := range request.Properties.NetworkProfile.NetworkInterfaces {
@@ -175,7 +189,7 @@ func (s *Server) checkParts(group string, request *vmRequest) *Failure {
 	if len(attached) == 0 {
 		return &Failure{Status: http.StatusBadRequest, Code: "InvalidParameter", Message: "A VM needs a network interface."}
 	}
-	for _, disk := range request.disks() {
+	for _, disk := range request.Properties.disks() {
 		if disk.CreateOption == "Attach" {
 			attached = append(attached, disk.ManagedDisk.ID)
 		} else if s.object(resourceID(group, sim.Disk, disk.Name)) != nil {
@@ -200,15 +214,9 @@ func (s *Server) replaceVM(c *exchange, vm *object, request *vmRequest) {
 		c.fail(http.StatusConflict, "PropertyChangeNotAllowed", "Changing property 'osProfile' is not allowed.")
 	default:
 		vm.SetTags(request.Tags)
-		listed := map[string]bool{}
-		for _, disk := range request.disks() {
-			listed[disk.Name] = true
-		}
-		for i := len(vm.parts) - 1; i >= 0; i-- {
-			if part := vm.parts[i]; part.Kind == sim.Disk && !listed[part.name()] {
-				part.detach()
-			}
-		}
+		whole := request.Properties.vmProperties
+		whole.StorageProfile.DataDisks = append([]diskRequest{}, whole.StorageProfile.DataDisks...)
+		vm.disrupt(c.state, &whole)
 		s.beginOperation(c, vm)
 		c.reply(http.StatusOK, vm.render(vm.Tags, "Updating"))
 	}

@@ -31,6 +31,9 @@ func (s *Server) serve(w http.ResponseWriter, req *http.Request, r route) {
 	if err != nil {
 		return
 	}
+	if r.action == vmUpdate && changesSettings(body) {
+		r.kind, r.apply = sim.SettingWrite, s.updateVM
+	}
 	c := &exchange{Request: req, route: r, body: body}
 	var quotas []sim.Quota
 	s.locked(func() { quotas = s.quotasOf(r) })
@@ -148,6 +151,16 @@ func (c *exchange) reply(status int, body fields) {
 	c.setHeader("X-Ms-Request-Id", guid())
 	c.WriteHeader(status)
 	_ = json.NewEncoder(c.ResponseWriter).Encode(body)
+}
+
+// matches checks If-Match, or refuses the request as a recorded PUT was.
+func (c *exchange) matches(vm *object) bool {
+	match := c.Request.Header.Get("If-Match")
+	if match != "" && match != vm.etag() {
+		c.fail(http.StatusPreconditionFailed, "PreconditionFailed", "Etag provided in if-match header "+match+" does not match etag "+vm.etag()+" of resource.")
+		return false
+	}
+	return true
 }
 
 // decode reads the body, or refuses the request.

@@ -8,7 +8,7 @@ import (
 
 // Failure is an error in Azure's terms.
 type Failure struct {
-	// Status is the HTTP status. For a VM's creation and for a tag write, 200 accepts the call and fails its
+	// Status is the HTTP status. For a VM's creation or update and for a tag write, 200 accepts the call and fails its
 	// operation.
 	Status        int
 	Code, Message string

@@ -22,12 +22,17 @@ type object struct {
 	deleteWithVM bool
 	// unlanded counts the tag writes that are accepted and held, and slowGets the gets that will still show Updating.
 	unlanded, slowGets int
+	shape
 
 	VM
 	parts []*object
 	// revision counts a VM's changes other than of tags.
 	revision  int
 	osProfile string
+	build     build
+	// shown is the model that reads show, and applied what the VM really has. They differ during an update, and after one has failed.
+	shown, applied model
+	updates        []*update
 }
 
 // VM is what a test may change about a VM.
@@ -113,7 +118,7 @@ func (o *object) detach() {
 }
 
 func (o *object) state() string {
-	if o.unlanded > 0 || o.slowGets > 0 {
+	if o.unlanded > 0 || o.slowGets > 0 || o.updating() {
 		return "Updating"
 	}
 	return o.ProvisioningState
@@ -128,6 +133,8 @@ func (o *object) render(tags map[string]string, provisioningState string) fields
 	}
 	if o.Kind == sim.NIC {
 		body["etag"] = "W/" + o.etag()
+		properties["enableAcceleratedNetworking"] = o.accelerated
+		properties["ipConfigurations"] = []fields{{"properties": fields{"primary": true, "subnet": fields{"id": o.subnet}}}}
 		if o.holder != nil {
 			properties["virtualMachine"] = fields{"id": o.holder.ID}
 		}
@@ -139,6 +146,8 @@ func (o *object) render(tags map[string]string, provisioningState string) fields
 	if o.Priority != "" {
 		properties["priority"] = o.Priority
 	}
+	o.renderBuild(body, properties)
+	o.shown.render(body)
 	var osDisk fields
 	dataDisks, nics := []fields{}, []fields{}
 	for _, part := range o.parts {
@@ -148,6 +157,7 @@ func (o *object) render(tags map[string]string, provisioningState string) fields
 			deleteOption = "Delete"
 		}
 		disk := fields{"name": part.name(), "managedDisk": fields{"id": id}, "deleteOption": deleteOption}
+		o.renderDisk(part, disk)
 		switch {
 		case part.Kind == sim.NIC:
 			nics = append(nics, fields{"id": id, "properties": fields{"primary": true, "deleteOption": deleteOption}})
@@ -158,7 +168,7 @@ func (o *object) render(tags map[string]string, provisioningState string) fields
 			dataDisks = append(dataDisks, disk)
 		}
 	}
-	properties["storageProfile"] = fields{"osDisk": osDisk, "dataDisks": dataDisks}
+	properties["storageProfile"] = fields{"osDisk": osDisk, "dataDisks": dataDisks, "diskControllerType": o.build.controller}
 	properties["networkProfile"] = fields{"networkInterfaces": nics}
 	return body
 }
@@ -169,7 +179,9 @@ func (s *Server) target(c *exchange, key string) *object {
 	if o == nil {
 		c.fail(http.StatusNotFound, "ResourceNotFound",
 			fmt.Sprintf("The Resource '%s' under resource group '%s' was not found.", c.PathValue("name"), c.PathValue("group")))
+		return nil
 	}
+	s.advance(c.state, o)
 	return o
 }
 
@@ -192,9 +204,16 @@ func (s *Server) list(c *exchange) {
 	end := min(start+s.pageSize, len(all))
 	page := []fields{}
 	for _, o := range all[start:end] {
-		if !o.Hidden {
-			page = append(page, o.render(o.View(c.stale), o.state()))
+		if o.Hidden {
+			continue
 		}
+		s.advance(c.state, o)
+		entry := o.render(o.View(c.stale), o.state())
+		if missed := o.missedUpdate(c.state, c.stale); missed != nil {
+			missed.before.render(entry)
+			entry["properties"].(fields)["provisioningState"] = missed.stateBefore
+		}
+		page = append(page, entry)
 	}
 	body := fields{"value": page}
 	if end < len(all) {

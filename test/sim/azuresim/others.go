@@ -12,13 +12,7 @@ import (
 
 // AddUpstreamVM makes a VM, its disks and its NIC as the upstream provider would.
 func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID, nodeName string) {
-	var spec struct {
-		Location, ResourceGroup string
-		Tags                    map[string]string
-		Properties              struct {
-			StorageProfile struct{ DataDisks []diskRequest }
-		}
-	}
+	var spec upstreamSpec
 	if err := json.Unmarshal(providerSpec, &spec); err != nil {
 		panic(err)
 	}
@@ -38,6 +32,7 @@ func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID,
 			vm.attach(add(sim.Disk, fmt.Sprintf("%s-%d-data-disk", prefix, disk.Lun)), disk.Lun, true)
 		}
 		vm.attach(add(sim.NIC, machine+"-nic"), -1, true)
+		spec.equip(vm)
 	})
 	return "azure:///" + spec.Location + "/" + machine, machine
 }
@@ -46,6 +41,7 @@ func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID,
 func (s *Server) withVM(machine string, f func(*sim.State, *object)) {
 	s.world.Do(func(state *sim.State) {
 		if vm := s.vms[machine]; vm != nil {
+			s.advance(state, vm)
 			f(state, vm)
 		}
 	})

@@ -74,7 +74,7 @@ func (s *Server) allows(action, scope string) bool {
 	})
 }
 
-// linkedActions holds the action that a PUT needs on each type of resource that its body names. Those for networks
+// linkedActions holds the action that a write needs on each type of resource that its body names. Those for networks
 // and identities are in Gardener's documented role, those for images are in users' reports of
 // LinkedAuthorizationFailed, and the one for reservations is in Microsoft's list of actions. The two for sets are
 // assumed.
@@ -103,11 +103,15 @@ func (s *Server) authorize(c *exchange) bool {
 		c.refuse(sim.Denied, 0)
 		return false
 	}
-	if c.route.kind != sim.Create {
+	if c.route.kind != sim.Create && c.route.kind != sim.SettingWrite {
 		return true
 	}
 	for _, link := range linkedID.FindAllStringSubmatch(strings.ToLower(string(c.body)), -1) {
 		id, collection := link[1], link[2]
+		// Taking an identity off is assumed to need no action on it.
+		if strings.Contains(strings.ToLower(string(c.body)), link[0]+":null") {
+			continue
+		}
 		if strings.Contains(id, "/galleries/") {
 			collection = "galleries/" + collection
 		}

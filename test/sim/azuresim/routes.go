@@ -58,6 +58,9 @@ type route struct {
 const (
 	subscriptionPath = "/subscriptions/{subscription}"
 	groupPath        = subscriptionPath + "/resourcegroups/{group}"
+
+	// vmUpdate is a tag write or a setting write, as its body shows.
+	vmUpdate = "VirtualMachines.Update"
 )
 
 func (s *Server) router() http.Handler {
@@ -112,7 +115,7 @@ func (s *Server) routes() []route {
 		{pattern: "GET " + subscriptionPath + "/providers/microsoft.compute/locations/{location}/diskoperations/{name}", kind: sim.Poll, action: "DiskOperations.Get",
 			right: "Microsoft.Compute/locations/diskOperations/read", quotas: []sim.Quota{armReads, polls}, apply: s.pollOperation},
 		{pattern: "GET " + subscriptionPath + "/tagsoperationresults", kind: sim.Poll, action: "Tags.GetOperation", quotas: reads, apply: s.pollOperation},
-		{pattern: "PATCH " + groupPath + "/providers/microsoft.compute/virtualmachines/{name}", kind: sim.TagWrite, action: "VirtualMachines.Update",
+		{pattern: "PATCH " + groupPath + "/providers/microsoft.compute/virtualmachines/{name}", kind: sim.TagWrite, action: vmUpdate,
 			right: "Microsoft.Compute/virtualMachines/write", quotas: []sim.Quota{vmUpdates, armWrites}, perResource: oneVMUpdates, apply: s.patchVM},
 	}
 	disks, network := []sim.Quota{diskWrites, diskWritesLong}, []sim.Quota{networkWrites}

@@ -53,14 +53,15 @@ type Server struct {
 	serial       int
 	pageSize     int
 	slowPolls    int
+	preemptions  int
 	// roles are assigned to the principal, and denied holds the actions that are taken out of all of them.
-	roles                         []Role
-	listTakesAction               bool
-	denied                        map[string]bool
-	diskLag, diskOperationTime    time.Duration
-	lagsSince                     time.Time
-	ownTagOperations              bool
-	editStaleCopies, deleteByName bool
+	roles                               []Role
+	listTakesAction                     bool
+	denied                              map[string]bool
+	diskLag, diskOperationTime          time.Duration
+	lagsSince                           time.Time
+	ownTagOperations, undoFailedUpdates bool
+	editStaleCopies, deleteByName       bool
 }
 
 var _ sim.Cloud = (*Server)(nil)

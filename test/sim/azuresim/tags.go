@@ -1,7 +1,6 @@
 package azuresim
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -61,7 +60,7 @@ func (s *Server) getTags(c *exchange) {
 	}
 }
 
-// writable returns the object whose tags a request writes, or refuses the request.
+// writable returns the object that a request writes to, or refuses the request.
 func (s *Server) writable(c *exchange) *object {
 	switch o := s.target(c, strings.TrimSuffix(c.URL.Path, tagsSuffix)); {
 	case o == nil:
@@ -119,23 +118,18 @@ func (s *Server) editedCopy(o *object) map[string]string {
 }
 
 // patchVM replaces a VM's whole tag set. As recorded, it answers 200 with the new tags and Updating, and with no
-// operation to poll. The 412 is that of a recorded PUT.
+// operation to poll.
 func (s *Server) patchVM(c *exchange) {
 	var request struct{ Tags map[string]string }
-	var members map[string]json.RawMessage
 	vm := s.writable(c)
-	if vm == nil || !c.decode(&request) || !c.decode(&members) {
+	if vm == nil || !c.decode(&request) {
 		return
 	}
-	if len(members) != 1 || request.Tags == nil {
-		c.fail(http.StatusBadRequest, "InvalidRequestContent", "The simulator patches nothing but tags.")
+	if request.Tags == nil {
+		c.fail(http.StatusBadRequest, "InvalidRequestContent", "The simulator takes no empty patch.")
 		return
 	}
-	if match := c.Request.Header.Get("If-Match"); match != "" && match != vm.etag() {
-		c.fail(http.StatusPreconditionFailed, "PreconditionFailed", "Etag provided in if-match header "+match+" does not match etag "+vm.etag()+" of resource.")
-		return
-	}
-	if !c.admitTags(vm.Tags, request.Tags) {
+	if !c.matches(vm) || !c.admitTags(vm.Tags, request.Tags) {
 		return
 	}
 	// Whoever writes while this is held comes second, and keeps their other keys.
@@ -149,6 +143,9 @@ func (s *Server) patchVM(c *exchange) {
 // old tags and Updating until then, and to keep its old tags if the operation fails.
 func (s *Server) commit(c *exchange, o *object, e edit) *operation {
 	op := &operation{pollsLeft: s.slowPolls, failure: c.late, target: o, held: true}
+	if o.updating() {
+		s.preemptions++
+	}
 	o.unlanded++
 	o.revision++
 	land := func() {
@@ -178,7 +175,12 @@ func (o *object) endUpdate(op *operation) {
 	o.slowGets = op.pollsLeft
 	if op.failure != nil {
 		o.ProvisioningState, o.Failure = "Failed", *op.failure
-	} else if o.ProvisioningState == "Failed" {
+		return
+	}
+	if o.ProvisioningState == "Failed" {
 		o.ProvisioningState = "Succeeded"
+	}
+	if !o.updating() {
+		o.applied = o.shown
 	}
 }

@@ -120,6 +120,8 @@ type record struct {
 	// The rest is used for VMs only.
 	etag string
 	spot bool
+	// fleeting says that the VM is being created or deleted.
+	fleeting bool
 	// failed says that the last operation failed, and death, after a read with the instance view, that the VM is dead.
 	failed bool
 	death  *failure
@@ -141,9 +143,10 @@ func (g *resourceGroup) record(body *resourceBody) *record {
 		busy: slices.Contains([]string{creating, updating, deleting}, p.ProvisioningState),
 		etag: body.ETag,
 		// Spot and SpotPlus, and Low, which is the older name.
-		spot:   strings.HasPrefix(p.Priority, "Spot") || p.Priority == "Low",
-		failed: p.ProvisioningState == failed,
-		death:  body.death(),
+		spot:     strings.HasPrefix(p.Priority, "Spot") || p.Priority == "Low",
+		failed:   p.ProvisioningState == failed,
+		death:    body.death(),
+		fleeting: p.ProvisioningState == creating || p.ProvisioningState == deleting,
 	}
 	// An ephemeral OS disk is no resource.
 	if disk := p.StorageProfile.OSDisk; disk.ManagedDisk != nil && disk.DiffDiskSettings == nil {

@@ -57,11 +57,14 @@ func (s *Server) queryGraph(c *exchange) {
 	}
 	var matches []*object
 	tagged, named := taggedQuery.FindStringSubmatch(request.Query), namedQuery.FindStringSubmatch(request.Query)
+	search := searchQuery.FindStringSubmatch(request.Query)
 	switch {
-	case tagged == nil && named == nil:
+	case tagged == nil && named == nil && search == nil:
 		c.fail(http.StatusBadRequest, "BadRequest", "The query is invalid.")
 		return
 	case !covered:
+	case search != nil:
+		matches = s.search(texts(search[1]), search[2], c.stale)
 	case tagged != nil:
 		matches = s.tagged(texts(tagged[1]), texts(tagged[2])[0], texts(tagged[3]), c.stale)
 	default:

@@ -53,7 +53,7 @@ func (s *Server) Provider() string { return "AWS" }
 
 // Spec returns a providerSpec for this account.
 func (s *Server) Spec(cluster string, classTags map[string]string) []byte {
-	return Infrastructure{"subnet-00000000000000001", "sg-00000000000000001", "nodes"}.Spec(cluster, classTags)
+	return Infrastructure{"subnet-00000000000000001", nodesGroup, "nodes"}.Spec(cluster, classTags)
 }
 
 // Secret returns the valid access key, and user data.
@@ -104,39 +104,6 @@ func (s *Server) Options() providers.Options {
 	return providers.Options{Endpoint: s.http.URL}
 }
 
-// AddUpstreamVM makes an initialized instance, with the class's tags and the machine's Name on all parts.
-func (s *Server) AddUpstreamVM(machine string, providerSpec []byte) (providerID, nodeName string) {
-	var spec struct {
-		Region                 string
-		Tags                   map[string]string
-		SrcAndDstChecksEnabled *bool
-		BlockDevices           []struct{ DeviceName string }
-		NetworkInterfaces      []struct{ IPv6PrefixCount int }
-	}
-	if err := json.Unmarshal(providerSpec, &spec); err != nil {
-		panic(fmt.Errorf("decoding the providerSpec of %s: %w", machine, err))
-	}
-	tags := map[string]string{}
-	maps.Copy(tags, spec.Tags)
-	tags["Name"] = machine
-	s.world.Do(func(state *sim.State) {
-		in := s.addInstance(state, place{account, spec.Region}, tags)
-		for _, d := range spec.BlockDevices {
-			if len(spec.BlockDevices) == 1 || d.DeviceName == "/root" {
-				d.DeviceName = rootDevice
-			}
-			s.attach(state, in, sim.Resource{Kind: sim.Disk, Machine: machine, Tags: tags}, part{device: d.DeviceName})
-		}
-		for i, nic := range spec.NetworkInterfaces {
-			s.attach(state, in, sim.Resource{Kind: sim.NIC, Machine: machine, Tags: tags}, part{
-				index: i, prefixes: nic.IPv6PrefixCount, skipsCheck: spec.SrcAndDstChecksEnabled != nil && !*spec.SrcAndDstChecksEnabled,
-			})
-		}
-		providerID, nodeName = "aws:///"+spec.Region+"/"+in.ID, in.nodeName()
-	})
-	return providerID, nodeName
-}
-
 // RemoveVM terminates a machine's instances so long ago that EC2 no longer lists them.
 func (s *Server) RemoveVM(machine string) {
 	s.world.Do(func(state *sim.State) {
@@ -167,14 +134,14 @@ func (s *Server) AttachVolume(machine string) string {
 				tags[key] = "owned"
 			}
 		}
-		return sim.Resource{Kind: sim.Disk, Tags: tags}, part{device: in.nextDevice(), keep: true}
+		return sim.Resource{Kind: sim.Disk, Tags: tags}, part{device: in.nextDevice(), keep: true, volume: plainVolume}
 	})
 }
 
 // AttachVolumeByHand attaches a volume without tags as the given device, and returns its ID.
 func (s *Server) AttachVolumeByHand(machine, device string) string {
 	return s.attachForeign(machine, func(*instance) (sim.Resource, part) {
-		return sim.Resource{Kind: sim.Disk}, part{device: device, keep: true}
+		return sim.Resource{Kind: sim.Disk}, part{device: device, keep: true, volume: plainVolume}
 	})
 }
 
@@ -208,11 +175,19 @@ func (s *Server) attachForeign(machine string, describe func(*instance) (sim.Res
 }
 
 func (s *Server) liveInstance(machine string) *instance {
-	i := slices.IndexFunc(s.byName[machine], func(in *instance) bool { return !in.terminated })
-	if i < 0 {
+	in := s.runningInstance(machine)
+	if in == nil {
 		panic("machine " + machine + " has no instance")
 	}
-	return s.byName[machine][i]
+	return in
+}
+
+// runningInstance returns nil if a machine has none.
+func (s *Server) runningInstance(machine string) *instance {
+	if i := slices.IndexFunc(s.byName[machine], func(in *instance) bool { return !in.terminated }); i >= 0 {
+		return s.byName[machine][i]
+	}
+	return nil
 }
 
 // DenyAction takes away, or gives back, the right to call one action, such as CreateTags. Tagging at launch stays
@@ -250,6 +225,8 @@ type Lag struct {
 	Interfaces bool
 	// Prefixes leaves out the IPv6 prefixes that were assigned (reported).
 	Prefixes bool
+	// Pending shows the metadata options, monitoring and the instance profile as not applied yet (SDK).
+	Pending bool
 }
 
 // SetLag chooses what reads leave out from now on.

@@ -28,13 +28,15 @@ type reservationXML struct {
 }
 
 type instanceXML struct {
-	ID         string         `xml:"instanceId"`
-	State      string         `xml:"instanceState>name"`
-	Reason     string         `xml:"stateReason>message,omitempty"`
-	DNSName    string         `xml:"privateDnsName"`
-	LaunchTime time.Time      `xml:"launchTime"`
-	ZoneID     string         `xml:"placement>availabilityZoneId"`
-	Lifecycle  string         `xml:"instanceLifecycle,omitempty"`
+	ID         string    `xml:"instanceId"`
+	State      string    `xml:"instanceState>name"`
+	Reason     string    `xml:"stateReason>message,omitempty"`
+	DNSName    string    `xml:"privateDnsName"`
+	LaunchTime time.Time `xml:"launchTime"`
+	fixed
+	Metadata   metadataXML    `xml:"metadataOptions"`
+	Monitoring string         `xml:"monitoring>state"`
+	Profile    *profileXML    `xml:"iamInstanceProfile"`
 	Token      string         `xml:"clientToken"`
 	RootDevice string         `xml:"rootDeviceName"`
 	Mappings   []mappingXML   `xml:"blockDeviceMapping>item"`
@@ -47,11 +49,16 @@ type mappingXML struct {
 	Volume     string    `xml:"ebs>volumeId"`
 	Status     string    `xml:"ebs>status"`
 	AttachTime time.Time `xml:"ebs>attachTime"`
+	Delete     bool      `xml:"ebs>deleteOnTermination"`
 }
 
 type volumeXML struct {
-	ID          string          `xml:"volumeId"`
-	State       string          `xml:"status"`
+	ID    string `xml:"volumeId"`
+	State string `xml:"status"`
+	performance
+	Size        int             `xml:"size"`
+	Encrypted   bool            `xml:"encrypted"`
+	Snapshot    string          `xml:"snapshotId"`
 	Attachments []attachmentXML `xml:"attachmentSet>item"`
 	Tags        []tagXML        `xml:"tagSet>item"`
 }
@@ -72,8 +79,14 @@ type interfaceXML struct {
 	Card        int         `xml:"attachment>networkCardIndex"`
 	Index       int         `xml:"attachment>deviceIndex"`
 	AttachTime  time.Time   `xml:"attachment>attachTime"`
+	Delete      bool        `xml:"attachment>deleteOnTermination"`
+	Groups      []groupXML  `xml:"groupSet>item"`
 	Prefixes    []prefixXML `xml:"ipv6PrefixSet>item"`
 	Tags        []tagXML    `xml:"tagSet>item"`
+}
+
+type groupXML struct {
+	ID string `xml:"groupId"`
 }
 
 type prefixXML struct {
@@ -89,28 +102,29 @@ func tagsXML(tags map[string]string) []tagXML {
 	return list
 }
 
-func (s *Server) reservation(in *instance, stale bool) reservationXML {
+func (s *Server) reservation(in *instance, stale bool, now time.Time) reservationXML {
 	x := instanceXML{
-		ID: in.ID, State: in.stateName(), DNSName: in.nodeName(), LaunchTime: in.launchTime.UTC(), ZoneID: ZoneID,
+		ID: in.ID, State: in.stateName(), DNSName: in.nodeName(), LaunchTime: in.launchTime.UTC(), fixed: in.fixed,
 		Reason: in.reason, Token: in.token, RootDevice: rootDevice, Tags: tagsXML(in.View(stale)),
 	}
-	if in.spot {
-		x.Lifecycle = "spot"
-	}
+	in.attributes.shown(now).show(&x, s.lag.Pending)
 	for _, p := range in.parts {
 		if p.Kind == sim.Disk {
-			x.Mappings = append(x.Mappings, mappingXML{p.device, p.ID, "attached", p.attachTime()})
+			x.Mappings = append(x.Mappings, mappingXML{p.device, p.ID, "attached", p.attachTime(), !p.keep})
 		} else if !s.lag.Interfaces {
-			x.Interfaces = append(x.Interfaces, s.interfaceXML(p, nil))
+			x.Interfaces = append(x.Interfaces, s.interfaceXML(p, nil, now))
 		}
 	}
 	return reservationXML{in.place.account, []instanceXML{x}}
 }
 
-func (s *Server) interfaceXML(p *part, tags map[string]string) interfaceXML {
+func (s *Server) interfaceXML(p *part, tags map[string]string, now time.Time) interfaceXML {
 	x := interfaceXML{
 		ID: p.ID, Type: cmp.Or(p.interfaceType, "interface"), Description: p.description, Check: !p.skipsCheck,
-		Instance: p.owner.ID, Card: p.card, Index: p.index, AttachTime: p.attachTime(), Tags: tagsXML(tags),
+		Instance: p.owner.ID, Card: p.card, Index: p.index, AttachTime: p.attachTime(), Delete: !p.keep, Tags: tagsXML(tags),
+	}
+	for _, id := range p.groups.shown(now) {
+		x.Groups = append(x.Groups, groupXML{id})
 	}
 	if s.lag.Prefixes {
 		return x
@@ -150,7 +164,7 @@ func (s *Server) describeInstances(r request) (any, *apiError) {
 	}
 	found, reply.Next, refusal = page(s, r, maxResults, found, func(in *instance) string { return in.ID })
 	for _, in := range found {
-		reply.Reservations = append(reply.Reservations, s.reservation(in, r.stale))
+		reply.Reservations = append(reply.Reservations, s.reservation(in, r.stale, r.state.Now()))
 	}
 	return reply, refusal
 }
@@ -175,7 +189,10 @@ func (s *Server) describeVolumes(r request) (any, *apiError) {
 	parts, next, refusal := s.findParts(r, sim.Disk, "volume-id", maxVolumes)
 	volumes := make([]volumeXML, len(parts))
 	for i, p := range parts {
-		volumes[i] = volumeXML{ID: p.ID, State: "available", Tags: tagsXML(p.View(r.stale))}
+		volumes[i] = volumeXML{
+			ID: p.ID, State: "available", Tags: tagsXML(p.View(r.stale)),
+			performance: p.volume.shown(r.state.Now()), Size: p.volume.size, Encrypted: p.volume.encrypted, Snapshot: p.volume.snapshot,
+		}
 		if p.owner != nil {
 			volumes[i].State, volumes[i].Attachments = "in-use", []attachmentXML{{p.owner.ID, p.device, "attached", p.attachTime()}}
 		}
@@ -190,7 +207,7 @@ func (s *Server) describeInterfaces(r request) (any, *apiError) {
 	parts, next, refusal := s.findParts(r, sim.NIC, "network-interface-id", maxResults)
 	interfaces := make([]interfaceXML, len(parts))
 	for i, p := range parts {
-		interfaces[i] = s.interfaceXML(p, p.View(r.stale))
+		interfaces[i] = s.interfaceXML(p, p.View(r.stale), r.state.Now())
 	}
 	return struct {
 		Interfaces []interfaceXML `xml:"networkInterfaceSet>item"`

@@ -72,7 +72,7 @@ type question struct {
 
 // evaluate applies the policies as the IAM user guide describes: an explicit deny wins, and each kind must allow.
 func (s *Server) evaluate(r request) *apiError {
-	ids := slices.Concat(r.list("ResourceId"), r.list("InstanceId"), r.Values["NetworkInterfaceId"])
+	ids := r.resourceIDs()
 	if s.iam.dryRunFindsResources && r.dryRun() && len(ids) > 0 && r.state.Get(ids[0]) == nil {
 		return notFound(ids[0])
 	}
@@ -137,6 +137,9 @@ func questionsOf(r request, ids []string) (questions []question) {
 		}
 		ask("iam:PassRole", "arn:aws:iam::"+account+":role/nodes", "")["iam:passedtoservice"] = []string{"ec2.amazonaws.com"}
 	default:
+		for _, group := range r.list("SecurityGroupId") {
+			ask(action, "security-group/"+group, "")
+		}
 		for _, id := range ids {
 			prefix, _, _ := strings.Cut(id, "-")
 			context := ask(action, map[string]string{"i": "instance/", "vol": "volume/", "eni": "network-interface/"}[prefix]+id, "Tag")

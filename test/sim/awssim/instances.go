@@ -25,7 +25,8 @@ type instance struct {
 	terminated bool
 	// reason says why it was terminated, and starts with a code.
 	reason     string
-	spot       bool
+	fixed      fixed
+	attributes lagging[attributes]
 	launchTime time.Time
 	token      string
 	parts      []*part
@@ -42,12 +43,18 @@ type part struct {
 	attachedAfter time.Duration
 
 	device string
+	volume volume
 
 	card, index   int
 	interfaceType string
 	description   string
 	skipsCheck    bool
 	prefixes      int
+	groups        lagging[[]string]
+}
+
+func (p *part) isEFA() bool {
+	return cmp.Or(p.interfaceType, "interface") != "interface"
 }
 
 func (p *part) attachTime() time.Time {
@@ -127,7 +134,13 @@ func (s *Server) modifyInterface(r request) (any, *apiError) {
 	if refusal != nil {
 		return nil, refusal
 	}
-	if cmp.Or(nic.interfaceType, "interface") != "interface" {
+	switch {
+	case r.Has("SecurityGroupId.1"):
+		return s.replaceGroups(r, nic)
+	case !r.Has("SourceDestCheck.Value"):
+		// An empty list of groups arrives like this. The words are assumed.
+		return nil, refuse("InvalidParameterCombination", "No attributes specified.")
+	case nic.isEFA():
 		return nil, refuse("InvalidParameterValue", "The source/destination check of an EFA interface cannot be changed")
 	}
 	nic.skipsCheck = r.Get("SourceDestCheck.Value") == "false"

@@ -48,7 +48,7 @@ func (s *Server) runInstances(r request) (any, *apiError) {
 	case bound && first != parameters:
 		return nil, refuse("IdempotentParameterMismatch", "Arguments on this idempotent request are inconsistent with arguments used in previous request(s).")
 	case in != nil:
-		return s.reservation(in, false), nil
+		return s.reservation(in, false, r.state.Now()), nil
 	}
 	s.requests[key] = parameters
 	if refusal != nil {
@@ -60,7 +60,7 @@ func (s *Server) runInstances(r request) (any, *apiError) {
 	}
 	in = s.launch(r, tags)
 	in.token, s.byToken[key] = token, in
-	reply := s.reservation(in, false)
+	reply := s.reservation(in, false, r.state.Now())
 	if fault == sim.DiesAtOnce {
 		s.terminate(r.state, in, launchError)
 	}
@@ -83,7 +83,7 @@ func (s *Server) authorizeLaunch(r request) *apiError {
 // readLaunch returns the tags for each type of resource, if the request may launch. A tag is required by an IAM
 // condition on aws:RequestTag, whose refusal does not name it (user guide).
 func readLaunch(r request) (map[string]map[string]string, *apiError) {
-	if refusal := checkLaunch(r.form); refusal != nil {
+	if refusal := cmp.Or(checkLaunch(r.form), checkSettings(r)); refusal != nil {
 		return nil, refusal
 	}
 	tags := map[string]map[string]string{}
@@ -134,27 +134,43 @@ func checkLaunch(f form) *apiError {
 	return nil
 }
 
+func checkSettings(r request) *apiError {
+	refusal := checkMetadata(r, "MetadataOptions.")
+	for _, at := range r.members("BlockDeviceMapping", "DeviceName") {
+		if r.Has(at + "Ebs.VolumeSize") {
+			refusal = cmp.Or(refusal, checkNewVolume(r, at))
+		}
+	}
+	return refusal
+}
+
 func noImage(id string) *apiError {
 	return refuse("InvalidAMIID.NotFound", "The image id '[%s]' does not exist", id)
 }
 
 func (s *Server) launch(r request, tags map[string]map[string]string) *instance {
 	in := s.addInstance(r.state, r.place, tags["instance"])
-	in.spot = r.Get("InstanceMarketOptions.MarketType") == "spot"
+	in.fixed = readFixed(r.form)
+	in.attributes.latest = attributes{
+		metadata: defaultMetadata.with(r.form, "MetadataOptions."), monitored: r.Get("Monitoring.Enabled") == "true", profile: readProfile(r.form),
+	}
 	disk := sim.Resource{Kind: sim.Disk, Machine: in.Machine, Tags: tags["volume"]}
 	for _, at := range r.members("BlockDeviceMapping", "DeviceName") {
 		if r.Has(at + "Ebs.VolumeSize") {
-			s.attach(r.state, in, disk, part{device: r.Get(at + "DeviceName"), keep: r.Get(at+"Ebs.DeleteOnTermination") == "false"})
+			s.attach(r.state, in, disk, part{device: r.Get(at + "DeviceName"), keep: r.Get(at+"Ebs.DeleteOnTermination") == "false", volume: volume{
+				size: r.number(at + "Ebs.VolumeSize"), encrypted: r.Get(at+"Ebs.Encrypted") == "true", snapshot: r.Get(at + "Ebs.SnapshotId"),
+				first: readPerformance(r.form, at+"Ebs.").withDefaults(),
+			}})
 		}
 	}
 	if !slices.ContainsFunc(in.parts, func(p *part) bool { return p.device == rootDevice }) {
-		s.attach(r.state, in, disk, part{device: rootDevice})
+		s.attach(r.state, in, disk, part{device: rootDevice, volume: plainVolume})
 	}
 	for _, at := range r.members("NetworkInterface", "SubnetId") {
 		s.attach(r.state, in, sim.Resource{Kind: sim.NIC, Machine: in.Machine, Tags: tags["network-interface"]}, part{
 			card: r.number(at + "NetworkCardIndex"), index: r.number(at + "DeviceIndex"),
 			interfaceType: r.Get(at + "InterfaceType"), description: r.Get(at + "Description"),
-			keep: r.Get(at+"DeleteOnTermination") == "false",
+			keep: r.Get(at+"DeleteOnTermination") == "false", groups: lagging[[]string]{latest: r.list(at + "SecurityGroupId")},
 		})
 	}
 	return in

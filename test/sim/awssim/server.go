@@ -48,6 +48,9 @@ type Server struct {
 	lag        Lag
 	// privateDNSName, if set, is given to the next instance.
 	privateDNSName string
+	// forgotten holds the security groups and instance profiles that do not exist.
+	forgotten          map[string]bool
+	failsModifications bool
 }
 
 // New starts a Server.
@@ -66,6 +69,7 @@ func NewIn(world *sim.World) *Server {
 		parts:             map[string]*part{},
 		deniedActions:     map[string]bool{},
 		deniedPermissions: map[string]bool{},
+		forgotten:         map[string]bool{},
 		pageSize:          maxResults,
 	}
 	s.rotate()
@@ -111,10 +115,29 @@ var actions = map[string]action{
 	"DeleteTags":                      {sim.TagWrite, 100, 10, (*Server).deleteTags},
 	assumeRole:                        {sim.Login, 600, 600, (*Server).assumeRole},
 	callerIdentity:                    {sim.Login, 600, 600, (*Server).callerIdentity},
+
+	"DescribeVolumesModifications":           {sim.Read, 100, 20, (*Server).describeModifications},
+	"DescribeIamInstanceProfileAssociations": {sim.Read, 100, 20, (*Server).describeAssociations},
+	"ModifyVolume":                           {sim.SettingWrite, 50, 5, (*Server).modifyVolume},
+	"ModifyInstanceMetadataOptions":          {sim.SettingWrite, 100, 5, (*Server).modifyMetadata},
+	"MonitorInstances":                       {sim.SettingWrite, 50, 5, (*Server).monitor},
+	"UnmonitorInstances":                     {sim.SettingWrite, 50, 5, (*Server).monitor},
+	"AssociateIamInstanceProfile":            {sim.SettingWrite, 100, 5, (*Server).setProfile},
+	"ReplaceIamInstanceProfileAssociation":   {sim.SettingWrite, 50, 5, (*Server).setProfile},
+
+	"StopInstances":                  disrupting("stopped"),
+	"RebootInstances":                disrupting("rebooted"),
+	"CreateReplaceRootVolumeTask":    disrupting("rebooted with a new root volume"),
+	"DetachVolume":                   disrupting("a volume was detached"),
+	"DetachNetworkInterface":         disrupting("an interface was detached"),
+	"DisassociateIamInstanceProfile": disrupting("the instance profile was taken off"),
 }
 
 // judgesDryRun holds the actions whose answer to a dry run depends on the request's resources or tags.
 var judgesDryRun = map[string]bool{"RunInstances": true, "CreateTags": true, "DeleteTags": true}
+
+// lacksDryRun holds the actions that have no such parameter (SDK).
+var lacksDryRun = map[string]bool{"AssignIpv6Addresses": true, "AssociateIamInstanceProfile": true, "ReplaceIamInstanceProfileAssociation": true}
 
 // ServeHTTP answers one call.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -130,8 +153,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return nil, refuse("InvalidAction", "The action %s is not valid for this web service.", name)
 		}}
 	}
-	// AssignIpv6Addresses has no such parameter (SDK).
-	dryRun := values.Get("DryRun") == "true" && name != "AssignIpv6Addresses"
+	// The call that turns off the source check is part of every launch, and so counts as no change of settings.
+	if name == "ModifyNetworkInterfaceAttribute" && values.Has("SecurityGroupId.1") {
+		a.kind = sim.SettingWrite
+	}
+	dryRun := values.Get("DryRun") == "true" && !lacksDryRun[name]
 	if dryRun {
 		a.kind = DryRun
 	}

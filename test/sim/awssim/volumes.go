@@ -39,7 +39,7 @@ func (s *Server) AddVolume(v sim.Volume) (id string, source corev1.PersistentVol
 		tags = map[string]string{"Name": v.Name}
 	}
 	s.world.Do(func(state *sim.State) {
-		s.parts[id] = &part{Resource: state.Add(sim.Resource{ID: id, Kind: sim.Disk, Tags: tags}), keep: true}
+		s.parts[id] = &part{Resource: state.Add(sim.Resource{ID: id, Kind: sim.Disk, Tags: tags}), keep: true, volume: plainVolume}
 	})
 	return id, source
 }

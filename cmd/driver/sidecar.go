@@ -36,6 +36,9 @@ and GCP. It creates and deletes VMs, and keeps the tags of running VMs, disks an
 			if o.DryRun && !o.TagsOnly {
 				return errors.New("--dry-run needs --tags-only, because the full sidecar creates and deletes VMs")
 			}
+			if err := settings.CheckTrialPeriod(o.SettingsTrialPeriod); err != nil {
+				return settings.Named("--settings-trial-period", err)
+			}
 			if err := settings.CheckResyncPeriod(o.TagResyncPeriod); err != nil {
 				return settings.Named("--tag-resync-period", err)
 			}
@@ -55,6 +58,7 @@ and GCP. It creates and deletes VMs, and keeps the tags of running VMs, disks an
 	providers.add(own)
 	own.StringVar(&endpoint, "driver-endpoint", "", "Use the 'driver serve' at this unix://PATH instead of the built-in driver; flags for the cloud, such as --tag-quota-share, must then be given to that server")
 	own.DurationVar(&o.TagResyncPeriod, "tag-resync-period", 10*time.Minute, "How often tags are compared with the cloud, to repair drift")
+	own.DurationVar(&o.SettingsTrialPeriod, "settings-trial-period", 2*time.Minute, "How long a pool's first machine must stay Ready with a new setting before the others get it")
 	own.BoolVar(&o.TagsOnly, "tags-only", false, "Only update tags, beside an upstream sidecar; never create or delete a VM")
 	own.BoolVar(&o.DryRun, "dry-run", false, "With --tags-only, log each resource's differences and write nothing")
 	addOwnFlags(cmd, own)

@@ -1,4 +1,4 @@
-// Package condition defines the VMTagsSynced condition of Machines and Nodes.
+// Package condition defines the conditions VMTagsSynced and VMSettingsSynced of Machines and Nodes.
 package condition
 
 import (
@@ -14,32 +14,49 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// Type is the condition's type.
-const Type corev1.NodeConditionType = "VMTagsSynced"
+// Type is the type of the condition about tags, which every machine has. Only the pools that ask for settings have SettingsType.
+const Type, SettingsType corev1.NodeConditionType = "VMTagsSynced", "VMSettingsSynced"
+
+// Types lists both.
+var Types = []corev1.NodeConditionType{Type, SettingsType}
 
 const maxMessage = 2000
 
-// Request identifies the tags that a condition reports on. It is written at the end of the condition's message.
+// Request identifies the tags or settings that a condition reports on. It is written at the end of the condition's message.
 type Request struct {
 	Digest tags.Digest
 	// Revision is the ledger's revision, or zero if there is none. It distinguishes two requests for the same tags,
 	// such as those before an edit and after its revert.
 	Revision int
+	Settings bool
 }
 
-func (s Request) String() string {
-	if s.Revision == 0 {
-		return s.Digest.String()
+// Type returns the type of the condition that reports on the request.
+func (r Request) Type() corev1.NodeConditionType {
+	if r.Settings {
+		return SettingsType
 	}
-	return fmt.Sprintf("(revision %d) %s", s.Revision, s.Digest)
+	return Type
 }
 
-var revisionPattern = regexp.MustCompile(`\(revision (\d{1,9})\) \(tags [^()]*\)$`)
+func (r Request) String() string {
+	digest := r.Digest.String()
+	if r.Settings {
+		digest = strings.Replace(digest, "tags", "settings", 1)
+	}
+	if r.Revision == 0 {
+		return digest
+	}
+	return fmt.Sprintf("(revision %d) %s", r.Revision, digest)
+}
+
+var requestPattern = regexp.MustCompile(`(?:\(revision (\d{1,9})\) )?\((?:tags|settings) ([^()]*)\)$`)
 
 // RequestOf returns what a condition is about.
 func RequestOf(c corev1.NodeCondition) Request {
-	request := Request{Digest: tags.DigestIn(c.Message)}
-	if match := revisionPattern.FindStringSubmatch(c.Message); match != nil {
+	request := Request{Settings: c.Type == SettingsType}
+	if match := requestPattern.FindStringSubmatch(c.Message); match != nil {
+		request.Digest = tags.DigestIn("(tags " + match[2] + ")")
 		request.Revision, _ = strconv.Atoi(match[1])
 	}
 	return request
@@ -56,19 +73,24 @@ func New(reason driver.Reason, message string, request Request) corev1.NodeCondi
 	switch reason {
 	case driver.Synced:
 		status = corev1.ConditionTrue
-	case driver.Pending:
-		status = corev1.ConditionUnknown
+	case driver.Pending, driver.Waiting:
+		status, reason = corev1.ConditionUnknown, driver.Pending
 	}
 	message = tags.Printable(message)
 	if runes := []rune(message); len(runes) > maxMessage {
 		message = string(runes[:maxMessage]) + "…"
 	}
-	return corev1.NodeCondition{Type: Type, Status: status, Reason: string(reason), Message: message + " " + request.String()}
+	return corev1.NodeCondition{Type: request.Type(), Status: status, Reason: string(reason), Message: message + " " + request.String()}
 }
 
-// Find returns the condition in a list, or the zero condition.
+// Find returns the condition about tags in a list, or the zero condition.
 func Find(conditions []corev1.NodeCondition) corev1.NodeCondition {
-	if i := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Type == Type }); i >= 0 {
+	return OfType(Type, conditions)
+}
+
+// OfType is Find for either type.
+func OfType(kind corev1.NodeConditionType, conditions []corev1.NodeCondition) corev1.NodeCondition {
+	if i := slices.IndexFunc(conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
 		return conditions[i]
 	}
 	return corev1.NodeCondition{}

@@ -5,10 +5,11 @@ import (
 	"strings"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 )
 
-// MCM replaces a machine if a condition in its nodeConditions is anything but False. Ours is True when all is well,
-// so listing it would replace every healthy machine.
+// MCM replaces a machine if a condition in its nodeConditions is anything but False. Ours are True when all is well,
+// so listing one would replace every healthy machine.
 
 const (
 	// ListedReason is the reason of the event that warns about such a list. In tags-only mode, where the upstream
@@ -16,15 +17,20 @@ const (
 	ListedReason = "ListedInNodeConditions"
 	// ListedProblem says what is wrong with the list.
 	ListedProblem = "MCM treats a machine as unhealthy unless each listed condition is False, so it would replace healthy machines; remove " +
-		string(Type) + " from the list"
+		string(Type) + " and " + string(SettingsType) + " from the list"
 
-	// masked stands for Type in a list that MCM reads. It matches no condition.
-	masked = string(Type) + "(masked by mcm-driver)"
+	// mask follows a type in a list that MCM reads, so that it matches no condition.
+	mask = "(masked by mcm-driver)"
 )
 
-// Listed reports whether a comma-separated list names the condition, masked or not. Like MCM, it trims no spaces.
+// Listed reports whether a comma-separated list names one of our conditions.
 func Listed(list string) bool {
-	return slices.Contains(strings.Split(Unmask(list), ","), string(Type))
+	return Lists(list, Type) || Lists(list, SettingsType)
+}
+
+// Lists reports whether it names this one, masked or not. Like MCM, it trims no spaces.
+func Lists(list string, kind corev1.NodeConditionType) bool {
+	return slices.Contains(strings.Split(Unmask(list), ","), string(kind))
 }
 
 // OwnList returns a Machine's own nodeConditions, or nil if it has none and the flag --node-conditions applies.
@@ -35,21 +41,21 @@ func OwnList(machine *v1alpha1.Machine) *string {
 	return machine.Spec.NodeConditions
 }
 
-// Mask returns a list in which MCM does not find the condition.
+// Mask returns a list in which MCM does not find our conditions.
 func Mask(list string) string {
-	return replaceEntry(list, string(Type), masked)
+	return replaceSuffix(list, "", mask)
 }
 
 // Unmask is the reverse of Mask.
 func Unmask(list string) string {
-	return replaceEntry(list, masked, string(Type))
+	return replaceSuffix(list, mask, "")
 }
 
-func replaceEntry(list, from, to string) string {
+func replaceSuffix(list, from, to string) string {
 	entries := strings.Split(list, ",")
 	for i, entry := range entries {
-		if entry == from {
-			entries[i] = to
+		if kind, ok := strings.CutSuffix(entry, from); ok && slices.Contains(Types, corev1.NodeConditionType(kind)) {
+			entries[i] = kind + to
 		}
 	}
 	return strings.Join(entries, ",")

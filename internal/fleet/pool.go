@@ -16,6 +16,11 @@ func PoolName(machine *v1alpha1.Machine) string {
 	if name := machine.Spec.NodeTemplateSpec.Labels[tags.PoolLabel]; name != "" {
 		return name
 	}
+	return DeploymentName(machine)
+}
+
+// DeploymentName is PoolName without Gardener's label. Gardener has one MachineDeployment for each zone of a pool.
+func DeploymentName(machine *v1alpha1.Machine) string {
 	set := metav1.GetControllerOfNoCopy(machine)
 	if set == nil {
 		return machine.Name

@@ -15,12 +15,15 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // Input is everything that a machine's tags depend on, apart from its ledger. Two equal Inputs request the same tags.
 type Input struct {
-	Class *Class
+	// Settings says that the Input is about the machine's settings instead.
+	Settings bool
+	Class    *Class
 	// Policy is nil if its Secret is missing.
 	Policy *tags.Policy
 	// template identifies the nodeTemplate's entries that concern tags.
@@ -38,7 +41,8 @@ type Class struct {
 	// Secret has no user data.
 	Secret  *corev1.Secret
 	Account Account
-	digest  string
+	// digest is about its tags, and settingsDigest about the rest.
+	digest, settingsDigest string
 }
 
 // Account identifies a provider and a set of credentials. Machines whose classes have the same Account can be tagged in
@@ -143,7 +147,7 @@ func (r *Resolver) ClassesOf(secret string) (names []string) {
 func (r *Resolver) read(name string) *Class {
 	object, err := r.classes.Get(name)
 	if err != nil {
-		return &Class{Name: name, digest: tags.ClassDigest(nil)}
+		return &Class{Name: name, digest: tags.ClassDigest(nil), settingsDigest: settings.ClassDigest(nil)}
 	}
 	// As in MCM, credentialsSecretRef wins over secretRef, and a missing Secret counts as empty. The driver then
 	// reports which key is missing.
@@ -157,6 +161,7 @@ func (r *Resolver) read(name string) *Class {
 	return &Class{
 		Name: name, Object: object, Secret: &corev1.Secret{Data: data},
 		Account: Account{object.Provider, driver.Fingerprint(data)}, digest: tags.ClassDigest(object.ProviderSpec.Raw),
+		settingsDigest: settings.ClassDigest(object.ProviderSpec.Raw),
 	}
 }
 
@@ -171,18 +176,22 @@ func secretRefs(class *v1alpha1.MachineClass) (refs []*corev1.SecretReference) {
 
 // tagEntries returns the part of a Machine's nodeTemplate that concerns tags. Under a policy, that includes the pool's name.
 func tagEntries(machine *v1alpha1.Machine, policy *tags.Policy) (labels, annotations map[string]string) {
+	labels, annotations = entries(machine, func(key string) bool { return tags.Concerns(key) && !tags.IsAboutSettings(key) })
+	if policy != nil {
+		labels[tags.PoolLabel] = PoolName(machine)
+	}
+	return labels, annotations
+}
+
+func entries(machine *v1alpha1.Machine, concerns func(key string) bool) (labels, annotations map[string]string) {
 	concerning := func(all map[string]string) map[string]string {
 		some := map[string]string{}
 		for key, value := range all {
-			if tags.Concerns(key) {
+			if concerns(key) {
 				some[key] = value
 			}
 		}
 		return some
 	}
-	labels = concerning(machine.Spec.NodeTemplateSpec.Labels)
-	if policy != nil {
-		labels[tags.PoolLabel] = PoolName(machine)
-	}
-	return labels, concerning(machine.Spec.NodeTemplateSpec.Annotations)
+	return concerning(machine.Spec.NodeTemplateSpec.Labels), concerning(machine.Spec.NodeTemplateSpec.Annotations)
 }

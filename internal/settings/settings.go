@@ -29,6 +29,14 @@ func CheckResyncPeriod(period time.Duration) error {
 	return nil
 }
 
+// CheckTrialPeriod checks --settings-trial-period.
+func CheckTrialPeriod(period time.Duration) error {
+	if period <= 0 {
+		return errors.New("must be above zero, such as 2m")
+	}
+	return nil
+}
+
 // CheckQuotaShare checks --tag-quota-share. It also refuses NaN.
 func CheckQuotaShare(share float64) error {
 	if share > 0 && share <= 1000 {

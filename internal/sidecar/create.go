@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
@@ -13,15 +14,20 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/internal/nodetemplate"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// annotatingDriver annotates a Machine with its ledger and its initial taints before its VM is launched.
+// annotatingDriver annotates a Machine with its ledgers and its initial taints before its VM is launched.
 type annotatingDriver struct {
 	driver.Driver
 	machines machineclient.MachineInterface
 	policy   *launchPolicy
+	withheld withholder
 }
+
+// withholder is as tagsync.Controller.Withheld.
+type withholder func(machine *v1alpha1.Machine, values map[string]string) map[string]string
 
 // CreateMachine either patches the Machine or launches its VM, never both in one call. After a patch, MCM's update that
 // stores the providerID would conflict, and MCM would have to find the new VM with a lookup that may not show it yet.
@@ -38,6 +44,14 @@ func (d annotatingDriver) CreateMachine(ctx context.Context, req *mcm.CreateMach
 		annotations[tags.LedgerAnnotation] = update.Ledger
 	}
 	template := req.Machine.Spec.NodeTemplateSpec
+	if asked := settings.Read(req.MachineClass.Provider, template.Labels, template.Annotations, policy); asked.Asks() {
+		ctx = driver.Withhold(ctx, d.withheld(req.Machine, asked.Values))
+		// Trouble with settings stops no launch. The machine's first pass reports it.
+		update, err := d.UpdateMachine(ctx, &driver.UpdateMachineRequest{Machine: named, MachineClass: req.MachineClass, Secret: req.Secret, Policy: policy, Settings: true})
+		if err == nil && update.Reason == driver.LedgerNeeded {
+			annotations[tags.SettingsLedgerAnnotation] = update.Ledger
+		}
+	}
 	initial, _ := nodetemplate.InitialTaints(template.Annotations[tags.InitialTaintsAnnotation], template.Spec.Taints)
 	if note := nodetemplate.FormatTaints(initial); note != req.Machine.Annotations[nodetemplate.CreatedWithTaintsAnnotation] {
 		annotations[nodetemplate.CreatedWithTaintsAnnotation] = note

@@ -30,8 +30,9 @@ import (
 
 // Options are the sidecar's settings.
 type Options struct {
-	MCM             *options.MCServer
-	TagResyncPeriod time.Duration
+	MCM                 *options.MCServer
+	TagResyncPeriod     time.Duration
+	SettingsTrialPeriod time.Duration
 	// TagsOnly runs the tag and volume controllers alone, beside an upstream sidecar.
 	TagsOnly bool
 	DryRun   bool
@@ -40,8 +41,9 @@ type Options struct {
 // sidecar holds what the controllers share.
 type sidecar struct {
 	Options
-	driver  driver.FleetDriver
-	clients *clients
+	driver   driver.FleetDriver
+	clients  *clients
+	withheld withholder
 
 	machineInformers machineinformers.SharedInformerFactory
 	controlInformers informers.SharedInformerFactory
@@ -129,7 +131,9 @@ func (s *sidecar) ownControllers(ctx context.Context) ([]func(context.Context), 
 		LedgerClient:   s.clients.machines(ownAgent).MachineV1alpha1().Machines(namespace),
 		StatusClient:   s.clients.machines(ownAgent).MachineV1alpha1().Machines(namespace),
 		Events:         s.recorder(ctx, ownAgent),
+		SecretClient:   s.clients.control(ownAgent).CoreV1().Secrets(namespace),
 		ResyncPeriod:   s.TagResyncPeriod,
+		TrialPeriod:    s.SettingsTrialPeriod,
 		DryRun:         s.DryRun,
 		BesideUpstream: s.TagsOnly,
 		NodeConditions: s.MCM.NodeConditions,
@@ -151,6 +155,7 @@ func (s *sidecar) ownControllers(ctx context.Context) ([]func(context.Context), 
 	if err != nil {
 		return nil, err
 	}
+	s.withheld = tags.Withheld
 	volumes, err := s.volumeController()
 	if err != nil {
 		return nil, err
@@ -220,7 +225,7 @@ func (s *sidecar) machineController(ctx context.Context) (machinecontroller.Cont
 		s.clients.control(mcmAgent),
 		target,
 		&sweepingDriver{
-			Driver: guard(annotatingDriver{Driver: s.driver, machines: own, policy: policy}, cached, own),
+			Driver: guard(annotatingDriver{Driver: s.driver, machines: own, policy: policy, withheld: s.withheld}, cached, own),
 			scoper: scoper, machines: cached, longestRest: s.MCM.SafetyOptions.MachineSafetyOrphanVMsPeriod.Duration, stopping: ctx.Done(),
 		},
 		s.targetInformers,

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
@@ -25,7 +26,7 @@ const UserDataKey = "userData"
 type Driver interface {
 	mcm.Driver
 
-	// UpdateMachine reconciles the requested tags onto a machine's VM, disks and NICs.
+	// UpdateMachine reconciles the requested tags, or else the settings, onto a machine's VM, disks and NICs.
 	//
 	// If the Machine's ledger lacks a requested value, or the Machine has no providerID, the cloud is not called: the
 	// caller stores the returned Ledger and calls again. Problems with tags or with the cloud are reported in the
@@ -56,6 +57,10 @@ type UpdateMachineRequest struct {
 	LedgerOnly bool
 	// Contended lists cloud keys that another writer keeps reverting. They are compared but not written.
 	Contended []string
+	// Settings asks for the machine's settings in place of its tags. They have a ledger of their own, in
+	// tags.SettingsLedgerAnnotation. Cleared is as in Member.
+	Settings bool
+	Cleared  []settings.Item
 }
 
 // UpdateMachinesRequest asks for the tags of many machines to be reconciled.
@@ -66,6 +71,8 @@ type UpdateMachinesRequest struct {
 	Pools  []Pool
 	// DryRun compares and writes nothing.
 	DryRun bool
+	// Settings asks for the machines' settings in place of their tags.
+	Settings bool
 }
 
 // Pool is machines that share a class and a nodeTemplate.
@@ -79,8 +86,11 @@ type Pool struct {
 // Member is one machine of a Pool. Its name is unique in the request.
 type Member struct {
 	Name, UID, ProviderID string
-	// Ledger is the machine's ledger.
-	Ledger string
+	// Ledger and SettingsLedger are the machine's ledgers. A request needs only the one that it is about.
+	Ledger, SettingsLedger string
+	// Cleared holds the items of settings that may be changed on this machine. Only the caller sees the Nodes, so it is the one to
+	// let a single machine go first. Any other difference is reported as Waiting.
+	Cleared []settings.Item
 	// Paused says that the Machine is paused by an annotation of its own.
 	Paused bool
 }
@@ -93,6 +103,9 @@ func (p *Pool) Machine(member Member) *v1alpha1.Machine {
 		m.Namespace = p.MachineClass.Namespace
 	}
 	m.Annotations = map[string]string{tags.LedgerAnnotation: member.Ledger}
+	if member.SettingsLedger != "" {
+		m.Annotations[tags.SettingsLedgerAnnotation] = member.SettingsLedger
+	}
 	if member.Paused {
 		m.Annotations[tags.SyncAnnotation] = tags.PausedValue
 	}
@@ -118,6 +131,8 @@ type Result struct {
 	*UpdateMachineResponse
 	// Inspection is set only by an Inspector, and is not sent over gRPC.
 	Inspection *Inspection
+	// Fields is the same for a request about settings.
+	Fields *FieldInspection
 }
 
 // UpdateMachineResponse says how far a machine's tags got.
@@ -152,6 +167,11 @@ type UpdateMachineResponse struct {
 	// OtherStorage says, with NotOurs, that the volume was not looked for, because it is not of the block storage of the
 	// classes' cloud.
 	OtherStorage bool
+
+	// AboutSettings says that the response is about settings. The Keys of its Changes are then fields. Items lists all that the
+	// machine asks for, unless its class cannot be used.
+	AboutSettings bool
+	Items         []settings.ItemProgress
 }
 
 // TagChange is the change of one key on one resource. A nil value means that the key is absent.

@@ -71,3 +71,37 @@ type SettingsChange struct {
 func CoolDown(retryAfter time.Duration, why string) *Error {
 	return &Error{Code: codes.Unavailable, Reason: Waiting, Message: why, RetryAfter: retryAfter}
 }
+
+// FieldInspection is how a machine differs from its effective spec.
+type FieldInspection struct {
+	Differences []FieldDifference
+	// Complete says that every field was read. Otherwise the result's message says why not.
+	Complete bool
+}
+
+// FieldDifference is one field that is not as wanted.
+type FieldDifference struct {
+	// Setting names the setting that asks for the field. It is empty if the class does.
+	Field, Setting string
+	// Resource is empty unless the field changes InPlace.
+	Resource string
+	// Wanted and Actual are nil for none, and do not show a value that may be secret.
+	Wanted, Actual *string
+	// InPlace says that a running VM can take the value. Otherwise Why may say why not.
+	InPlace, UnderWay bool
+	Why               string
+}
+
+type withheldKey struct{}
+
+// Withhold attaches to a CreateMachine the settings that have not passed their trial, each with the value to launch with
+// instead, or "" for the class's.
+func Withhold(ctx context.Context, instead map[string]string) context.Context {
+	return context.WithValue(ctx, withheldKey{}, instead)
+}
+
+// WithheldIn returns what Withhold has attached, or nil.
+func WithheldIn(ctx context.Context) map[string]string {
+	instead, _ := ctx.Value(withheldKey{}).(map[string]string)
+	return instead
+}

@@ -10,10 +10,12 @@ import (
 type Unmet struct {
 	Key string
 	Why *Finding
+	// nearMiss remarks on a tag that was probably meant to be this one.
+	nearMiss string
 }
 
 func (u Unmet) String() string {
-	return "the operator's policy requires the tag " + Quote(u.Key) + ": " + u.Why.String()
+	return "the operator's policy requires the tag " + Quote(u.Key) + ": " + u.Why.String() + u.nearMiss
 }
 
 // plannedValue returns the value that a key is planned to have on one kind of resource. Both the key and the value are as
@@ -97,7 +99,11 @@ func (p *Plan) checkRequired() {
 		if why != nil && p.Ignores(mapped(p.Rules.MapKey, key)) {
 			why = &Finding{Code: RequiredAndIgnored, Provider: p.Rules.Provider}
 		}
-		if why != nil {
+		switch {
+		case why == nil:
+		case why.Code == MissingTag:
+			p.Unmet = append(p.Unmet, Unmet{key, why, p.NearMiss(key)})
+		default:
 			p.Unmet = append(p.Unmet, Unmet{Key: key, Why: why})
 		}
 	}

@@ -29,10 +29,13 @@ func IsAboutSettings(key string) bool {
 	has := func(ours string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return resembles(word, ours) })
 	}
+	// settings.gardener.cloud is one of Gardener's own API groups, so two of these three signs are needed.
+	provider, setting := has("provider"), has("setting")
+	if !provider && !setting || !has("gardener") || has("tag") || has("local") {
+		return false
+	}
 	first, _, _ := strings.Cut(name, "/")
-	// settings.gardener.cloud is one of Gardener's own API groups, so two of the three signs are needed.
-	inHost, inName := has("setting"), resembles(first, "setting") || settingsName.MatchString(name) || Closest(name, []string{"follow-class"}) != ""
-	return has("gardener") && !has("tag") && !has("local") && (has("provider") && (inHost || inName) || inHost && inName)
+	return provider && setting || resembles(first, "setting") || settingsName.MatchString(name) || Closest(name, []string{"follow-class"}) != ""
 }
 
 // Closest returns the candidate that a word is a likely misspelling of, or "".

@@ -80,6 +80,8 @@ type Patch struct {
 	Ledger *string
 	// Target names the object, if any, that gets the status beside the subject's own. A new one gets it without backoff.
 	Target string
+	// News is what it tells besides the subject's verdict. A patch with other news has no backoff either.
+	News string
 	// Send writes it, and makes Look show the result. A patch with a Ledger must fail if the object has changed since
 	// Look showed it, and must return the patched object.
 	Send func(context.Context) (metav1.Object, error)

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
@@ -187,7 +186,7 @@ func (e *Engine[In]) failedToStore(s *Subject[In], err error) {
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || errors.Is(err, errNotKept) {
 		s.Stage, s.ledger.needed = Refused, ""
 	}
-	s.Verdict.waitFor(fmt.Sprintf("waiting to store the annotation %s on the %s: %v", tags.LedgerAnnotation, e.config.Kind, err))
+	s.Verdict.waitFor(fmt.Sprintf("waiting to store the annotation %s on the %s: %v", e.config.LedgerAnnotation, e.config.Kind, err))
 	// A status that goes in the same patch cannot be stored either.
 	if e.statuses != e.ledgers {
 		e.statuses.Add(s)

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"time"
-
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 var errNotKept = errors.New("the API server did not keep the annotation; an admission webhook may be changing it")
@@ -32,8 +30,8 @@ func causeOf[T comparable](news T) cause {
 // statusNews is what makes a status worth writing at once. The status's text will not do, because that holds things that
 // another writer can change, such as the ledger's revision.
 type statusNews struct {
-	verdict Verdict
-	target  string
+	verdict       Verdict
+	target, other string
 }
 
 // waitFor returns how long a patch has to wait.
@@ -63,7 +61,7 @@ func (e *Engine[In]) storeStatus(ctx context.Context, s *Subject[In]) error {
 	if patch == nil {
 		return nil
 	}
-	why := causeOf(statusNews{s.Verdict, patch.Target})
+	why := causeOf(statusNews{s.Verdict, patch.Target, patch.News})
 	if wait := s.lastStatusPatch.waitFor(why); wait > 0 {
 		e.statuses.AddAfter(s, wait)
 		return nil
@@ -116,7 +114,7 @@ func (e *Engine[In]) send(ctx context.Context, s *Subject[In], patch *Patch, why
 	case err != nil:
 		s.ledger.maybeStored = patch.Ledger
 		return err
-	case patched.GetAnnotations()[tags.LedgerAnnotation] != *patch.Ledger:
+	case patched.GetAnnotations()[e.config.LedgerAnnotation] != *patch.Ledger:
 		return errNotKept
 	case awaited:
 		s.ledger.noteStored(*patch.Ledger)

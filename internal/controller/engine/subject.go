@@ -3,8 +3,6 @@ package engine
 import (
 	"sync/atomic"
 	"time"
-
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // Stage is where a subject is on its way.
@@ -108,7 +106,7 @@ func (e *Engine[In]) refresh(name string) *Subject[In] {
 func (e *Engine[In]) add(name string, view View[In]) *Subject[In] {
 	s := &Subject[In]{Name: name, View: view, Verdict: Verdict{WaitingSince: time.Now()}}
 	e.subjects[name] = s
-	s.ledger.replace(view.Object.GetAnnotations()[tags.LedgerAnnotation])
+	s.ledger.replace(view.Object.GetAnnotations()[e.config.LedgerAnnotation])
 	s.ledger.confirm(e.job.SyncedAt(s))
 	e.restart(s)
 	return s
@@ -126,7 +124,7 @@ func (e *Engine[In]) drop(s *Subject[In]) {
 func (e *Engine[In]) update(s *Subject[In], view View[In]) {
 	change, now := e.job.Compare(s.Input, view.Input), time.Now()
 	s.View = view
-	replaced := s.ledger.see(view.Object.GetAnnotations()[tags.LedgerAnnotation])
+	replaced := s.ledger.see(view.Object.GetAnnotations()[e.config.LedgerAnnotation])
 	if change == Unchanged && !replaced {
 		return
 	}
@@ -134,7 +132,7 @@ func (e *Engine[In]) update(s *Subject[In], view View[In]) {
 	if change == Unchanged && s.ledger.rivalry == contested {
 		s.stopPass()
 		s.Stage, s.ledger.needed = Contested, ""
-		s.Verdict.waitFor("another writer keeps changing the annotation " + tags.LedgerAnnotation + "; it is restored at the next drift check")
+		s.Verdict.waitFor("another writer keeps changing the annotation " + e.config.LedgerAnnotation + "; it is restored at the next drift check")
 		e.statuses.Add(s)
 		return
 	}

@@ -13,12 +13,12 @@ import (
 
 // request returns the digest and revision that a condition has if it is about the machine's present request.
 func request(s *subject) condition.Request {
-	return condition.Request{Digest: s.Digest, Revision: s.Revision()}
+	return condition.Request{Digest: s.Digest, Revision: s.Revision(), Settings: s.Input.Settings}
 }
 
 // storedCondition returns the condition on the Machine.
 func storedCondition(s *subject) corev1.NodeCondition {
-	return condition.Find(s.Input.machine.Status.Conditions)
+	return condition.OfType(request(s).Type(), s.Input.machine.Status.Conditions)
 }
 
 // conclusion returns the condition for a verdict's conclusive answer, or the zero condition if it has none.
@@ -29,21 +29,25 @@ func conclusion(s *subject, verdict engine.Verdict) corev1.NodeCondition {
 	return condition.New(verdict.Reason, verdict.Message, request(s))
 }
 
-// withNotice adds the notice from the policy's Secret to a verdict's message.
-func withNotice(verdict engine.Verdict, notice string) engine.Verdict {
-	if notice != "" {
-		verdict.Message += "; note: " + notice
+// verdictOf adds what the driver does not know to its verdict: the pool's trial, or the notice from the policy's Secret.
+func (c *Controller) verdictOf(s *subject) engine.Verdict {
+	if s.Input.Settings {
+		return c.trials.amend(s)
+	}
+	verdict := s.Verdict
+	if c.notice != "" {
+		verdict.Message += "; note: " + c.notice
 	}
 	return verdict
 }
 
 // conditionOf returns what the condition should be, given the one on the machine's Node. If there is nothing to write
 // yet, again is how soon to check again.
-func conditionOf(s *subject, onNode corev1.NodeCondition, notice string, now time.Time) (want corev1.NodeCondition, again time.Duration) {
-	stored := storedCondition(s)
+func (c *Controller) conditionOf(s *subject, onNode corev1.NodeCondition, now time.Time) (want corev1.NodeCondition, again time.Duration) {
+	stored, verdict := storedCondition(s), c.verdictOf(s)
 	switch {
-	case s.Verdict.Reason != "":
-		return conclusion(s, withNotice(s.Verdict, notice)), 0
+	case verdict.Reason != "":
+		return conclusion(s, verdict), 0
 	case mustBecomePending(s, stored) || mustBecomePending(s, onNode):
 	case mayStay(s, stored):
 		return stored, 0

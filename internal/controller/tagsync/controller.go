@@ -1,7 +1,8 @@
-// Package tagsync keeps the tags of running VMs as requested, and reports the outcome in a condition on each Machine
-// and its Node. It contains nothing that is specific to a cloud.
+// Package tagsync keeps the tags and the settings of running VMs as requested, and reports the outcome in conditions on each
+// Machine and its Node. It contains nothing that is specific to a cloud.
 //
-// The Machines are the subjects of an engine. This package supplies their input, and stores their ledgers and conditions.
+// The Machines are the subjects of an engine, and those that ask for settings of a second one, so that trouble with either
+// holds up nothing of the other. This package supplies their input, and stores their ledgers and conditions.
 package tagsync
 
 import (
@@ -19,6 +20,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/caches"
 	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
 	"github.com/mcm-driver/mcm-driver/internal/controller/machines"
+	"github.com/mcm-driver/mcm-driver/internal/controller/trial"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -47,7 +49,12 @@ type Config struct {
 	LedgerClient, StatusClient machineclient.MachineInterface
 	Events                     record.EventRecorder
 
+	// SecretClient stores the trials of settings.
+	SecretClient coreclient.SecretInterface
+
 	ResyncPeriod time.Duration
+	// TrialPeriod is how long a pool's first machine must stay healthy with a setting before the others get it.
+	TrialPeriod time.Duration
 	// DryRun logs the differences and writes nothing anywhere.
 	DryRun bool
 	// BesideUpstream says that MCM's upstream sidecar syncs the Nodes, as in tags-only mode. That sidecar stops syncing
@@ -65,9 +72,11 @@ type Controller struct {
 	nodes *machines.Nodes
 
 	// mu guards all fields below it, and the engine with its subjects. It is never held during I/O.
-	mu       sync.Mutex
-	engine   *engine.Engine[input]
-	resolver *fleet.Resolver
+	mu sync.Mutex
+	// engine is for tags, and writes both conditions.
+	engine, settings *engine.Engine[input]
+	trials           trials
+	resolver         *fleet.Resolver
 	// warned holds the warnings that were raised about each class.
 	warned map[string][]string
 	// announced is the last policy that announcePolicy has seen, so that it raises one event per change.
@@ -82,11 +91,16 @@ func New(config Config) (*Controller, error) {
 		Config:   config,
 		resolver: fleet.NewResolver(config.Namespace, config.Classes.Lister(), config.Secrets.Lister()),
 		warned:   map[string][]string{},
+		trials:   trials{wake: make(chan struct{}, 1)},
 	}
-	c.engine = engine.New(job{c}, engine.Config{
-		Kind: "Machine", Lock: &c.mu, LedgerQueue: "tagsync", StatusQueue: "tagreport", Workers: workers, SlowestPatchRetry: slowestPatchRetry,
-		Quiet: quiet, LongestStream: longestStream, SweepPeriod: config.ResyncPeriod, OnSweep: sweeps.Inc, DryRun: config.DryRun,
-	})
+	shared := engine.Config{
+		Kind: "Machine", Lock: &c.mu, Workers: workers, SlowestPatchRetry: slowestPatchRetry,
+		Quiet: quiet, LongestStream: longestStream, SweepPeriod: config.ResyncPeriod, DryRun: config.DryRun,
+	}
+	forTags, forSettings := shared, shared
+	forTags.LedgerQueue, forTags.StatusQueue, forTags.OnSweep = "tagsync", "tagreport", sweeps.Inc
+	forSettings.LedgerQueue, forSettings.StatusQueue, forSettings.LedgerAnnotation = "settingsync", "settingreport", tags.SettingsLedgerAnnotation
+	c.engine, c.settings = engine.New(job{c}, forTags), engine.New(settingsJob{job{c}}, forSettings)
 	locked := func(handle func(string)) func(string) {
 		return func(name string) {
 			c.mu.Lock()
@@ -95,7 +109,7 @@ func New(config Config) (*Controller, error) {
 		}
 	}
 	err := errors.Join(
-		caches.OnChange(c.Machines.Informer, locked(c.engine.Observe)),
+		caches.OnChange(c.Machines.Informer, locked(c.observe)),
 		caches.OnChange(c.Classes.Informer(), locked(c.classChanged)),
 		caches.OnChange(c.Secrets.Informer(), locked(c.secretChanged)),
 	)
@@ -106,6 +120,13 @@ func New(config Config) (*Controller, error) {
 	return c, err
 }
 
+// observe takes in a change of a Machine, or of anything that it depends on.
+func (c *Controller) observe(name string) {
+	c.settings.Observe(name)
+	c.engine.Observe(name)
+	c.trialsMayAdvance(name)
+}
+
 func (c *Controller) classChanged(class string) {
 	if !c.resolver.Refresh(class) {
 		return
@@ -114,7 +135,7 @@ func (c *Controller) classChanged(class string) {
 		delete(c.warned, class)
 	}
 	for _, name := range c.Machines.OfClass(class) {
-		c.engine.Observe(name)
+		c.observe(name)
 	}
 }
 
@@ -122,13 +143,18 @@ func (c *Controller) secretChanged(secret string) {
 	for _, class := range c.resolver.ClassesOf(secret) {
 		c.classChanged(class)
 	}
+	if secret == trial.Secret {
+		c.trialsSecretChanged()
+	}
 	if secret != tags.PolicySecret {
 		return
 	}
 	before := c.notice
 	c.notice = fleet.CachedNotice(c.Secrets.Lister(), c.Namespace)
 	if c.resolver.RefreshPolicy() {
+		c.settings.ObserveAll()
 		c.engine.ObserveAll()
+		c.trials.nudge()
 		c.announcePolicy()
 	} else if c.notice != before {
 		c.engine.ObserveAll()
@@ -137,13 +163,15 @@ func (c *Controller) secretChanged(secret string) {
 
 func (c *Controller) nodeChanged(node string) {
 	for _, name := range c.Machines.OfNode(node) {
-		c.engine.Observe(name)
+		c.observe(name)
 	}
 }
 
 // Run works until ctx ends, whenever the controller is active. The informers must have synced.
 func (c *Controller) Run(ctx context.Context) {
 	go c.recheckNewVMs(ctx)
+	go c.settings.Run(ctx)
+	go c.runTrials(ctx)
 	c.engine.Run(ctx)
 }
 
@@ -151,6 +179,8 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) SetActive(active bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.settings.SetActive(active)
 	c.engine.SetActive(active)
+	c.trials.restart(active)
 	c.announcePolicy()
 }

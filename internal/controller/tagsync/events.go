@@ -25,6 +25,7 @@ const (
 	eventDrift         = "TagDriftRepaired"
 	eventUnknownField  = "UnknownField"
 	eventPolicyMissing = "PolicyMissing"
+	eventTrial         = "SettingsTrial"
 )
 
 // Announce also measures a finished edit, and passes on what the cloud knows about the machine's Node.
@@ -105,6 +106,10 @@ func (c *Controller) announceChanges(machine *v1alpha1.Machine, changes []driver
 }
 
 func logDryRun(machine *v1alpha1.Machine, answer *driver.UpdateMachineResponse) {
+	what := "tags"
+	if answer.AboutSettings {
+		what = "settings"
+	}
 	var resources []string
 	byResource := map[string][]string{}
 	for _, change := range answer.Changes {
@@ -114,11 +119,11 @@ func logDryRun(machine *v1alpha1.Machine, answer *driver.UpdateMachineResponse) 
 		byResource[change.Resource] = append(byResource[change.Resource], describeOne(change))
 	}
 	for _, resource := range resources {
-		klog.InfoS("Dry run: would change tags", "machine", machine.Name, "resource", resource, "diff", strings.Join(byResource[resource], "; "))
+		klog.InfoS("Dry run: would change "+what, "machine", machine.Name, "resource", resource, "diff", strings.Join(byResource[resource], "; "))
 	}
 	// In a dry run, the reason Paused only means that there are differences, and those were logged above.
 	if answer.Reason != driver.Paused {
-		klog.InfoS("Dry run: compared tags", "machine", machine.Name, "reason", answer.Reason, "message", answer.Message)
+		klog.InfoS("Dry run: compared "+what, "machine", machine.Name, "reason", answer.Reason, "message", answer.Message)
 	}
 }
 

@@ -16,7 +16,7 @@ func (c *Controller) listedIn(s *subject) string {
 	if own := condition.OwnList(s.Input.machine); own != nil {
 		setting, list = "the pool's nodeConditions", *own
 	}
-	if !condition.Listed(list) {
+	if !condition.Lists(list, request(s).Type()) {
 		return ""
 	}
 	return setting
@@ -26,7 +26,7 @@ func (c *Controller) listedIn(s *subject) string {
 // lists our condition, MCM treats any status but False as unhealthy. The full sidecar hides that entry from MCM. An
 // upstream sidecar does not, so in tags-only mode the condition is set to False at once.
 func (c *Controller) keepHealthy(s *subject, onNode corev1.NodeCondition, now time.Time) (want corev1.NodeCondition, again time.Duration) {
-	want, again = conditionOf(s, onNode, c.notice, now)
+	want, again = c.conditionOf(s, onNode, now)
 	setting, announced := c.listedIn(s), s.Input.reported.listedIn
 	if s.Input.reported.listedIn = setting; setting == "" {
 		return want, again
@@ -36,11 +36,15 @@ func (c *Controller) keepHealthy(s *subject, onNode corev1.NodeCondition, now ti
 		if c.BesideUpstream {
 			remedy = "Until then the condition stays False"
 		}
-		c.Events.Eventf(s.Input.machine, corev1.EventTypeWarning, condition.ListedReason, "%s is in %s: %s. %s", condition.Type, setting, condition.ListedProblem, remedy)
+		c.Events.Eventf(s.Input.machine, corev1.EventTypeWarning, condition.ListedReason, "%s is in %s: %s. %s", request(s).Type(), setting, condition.ListedProblem, remedy)
 	}
 	if !c.BesideUpstream || want.Status == corev1.ConditionFalse {
 		return want, again
 	}
-	message := "the tags are " + cmp.Or(want.Reason, string(driver.Pending)) + ", but this condition is in " + setting + ": " + condition.ListedProblem
+	what := "tags"
+	if s.Input.Settings {
+		what = "settings"
+	}
+	message := "the " + what + " are " + cmp.Or(want.Reason, string(driver.Pending)) + ", but this condition is in " + setting + ": " + condition.ListedProblem
 	return condition.New(condition.ListedReason, message, request(s)), 0
 }

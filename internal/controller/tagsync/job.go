@@ -18,7 +18,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// input is a Machine with all that its tags depend on.
+// input is a Machine with all that its tags, or its settings, depend on.
 type input struct {
 	fleet.Input
 	machine *v1alpha1.Machine
@@ -28,7 +28,7 @@ type input struct {
 
 type subject = engine.Subject[input]
 
-// job is the Controller as its engine sees it.
+// job is the Controller as the engine for tags sees it.
 type job struct{ *Controller }
 
 func (j job) Names() []string {
@@ -36,16 +36,19 @@ func (j job) Names() []string {
 }
 
 func (j job) Look(name string, last engine.View[input]) engine.View[input] {
-	machine := j.Machines.Get(name)
+	return j.view(j.Machines.Get(name), last, machines.IsActive, j.resolver.Input)
+}
+
+func (j job) view(machine *v1alpha1.Machine, last engine.View[input], inScope func(*v1alpha1.Machine) bool, inputOf func(*v1alpha1.Machine) fleet.Input) engine.View[input] {
 	switch {
 	case machine == nil:
 		return engine.View[input]{}
-	case !machines.IsActive(machine):
-		return engine.View[input]{Object: machine}
 	case machine == last.Input.machine && j.resolver.Current(last.Input.Input):
 		return last
+	case !inScope(machine):
+		return engine.View[input]{Object: machine}
 	}
-	in := input{Input: j.resolver.Input(machine), machine: machine, reported: cmp.Or(last.Input.reported, &reported{})}
+	in := input{Input: inputOf(machine), machine: machine, reported: cmp.Or(last.Input.reported, &reported{})}
 	return engine.View[input]{Object: machine, InScope: true, Input: in, Digest: in.Digest, Pool: machines.PoolOf(machine), Account: in.Class.Account}
 }
 
@@ -69,7 +72,7 @@ func (job) SyncedAt(s *subject) time.Time {
 }
 
 func member(s *subject) fleet.Member {
-	return fleet.Member{Machine: s.Input.machine, Input: s.Input.Input, Ledger: s.Ledger()}
+	return fleet.Member{Machine: s.Input.machine, Input: s.Input.Input, Ledger: s.Ledger(), Cleared: s.Input.reported.cleared}
 }
 
 func (j job) Declare(s *subject) func(context.Context) (*driver.UpdateMachineResponse, error) {
@@ -95,7 +98,7 @@ func (j job) Pass(subjects []*subject) engine.Pass {
 		} else {
 			members = append(members, member(s))
 		}
-		if j.BesideUpstream {
+		if j.BesideUpstream && !s.Input.Settings {
 			invalidForNode[s.Name] = entriesInvalidForNode(s.Input.machine)
 		}
 	}
@@ -118,9 +121,9 @@ func (j job) Pass(subjects []*subject) engine.Pass {
 }
 
 func (j job) LedgerPatch(s *subject, ledger string) *engine.Patch {
-	machine := s.Input.machine
+	machine, annotation := s.Input.machine, s.Input.LedgerAnnotation()
 	return &engine.Patch{Ledger: &ledger, Send: func(ctx context.Context) (metav1.Object, error) {
-		patched, err := machines.Annotate(ctx, j.LedgerClient, machine, map[string]string{tags.LedgerAnnotation: ledger})
+		patched, err := machines.Annotate(ctx, j.LedgerClient, machine, map[string]string{annotation: ledger})
 		if err != nil {
 			return nil, err
 		}

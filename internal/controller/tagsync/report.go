@@ -2,8 +2,6 @@ package tagsync
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/controller/engine"
@@ -33,65 +30,96 @@ type reported struct {
 	lostAt    time.Time
 	// listedIn is the setting that was last seen to list our condition among the unhealthy ones.
 	listedIn string
+	onTrial
 }
 
-type conditionsPatch struct {
-	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion,omitempty"`
-		Annotations     map[string]*string `json:"annotations,omitempty"`
-	} `json:"metadata,omitzero"`
-	Status struct {
-		Conditions []corev1.NodeCondition `json:"conditions"`
-	} `json:"status"`
+// update is a change of one of a machine's conditions. One that removes it has no subject, and only the type of want.
+type update struct {
+	subject           *subject
+	want, stored      corev1.NodeCondition
+	toNode, toMachine bool
 }
 
-// StatusPatch writes the condition to a machine's Node and to the Machine. The Node goes first, because MCM overwrites the
+// StatusPatch writes both conditions to a machine's Node and to the Machine. The Node goes first, because MCM overwrites the
 // Machine's conditions with the Node's whenever a type or status differs.
 func (j job) StatusPatch(s *subject, now time.Time) (patch *engine.Patch, again time.Duration) {
-	machine, stored := s.Input.machine, storedCondition(s)
+	machine := s.Input.machine
 	node, carries := j.nodeOf(machine)
-	var onNode corev1.NodeCondition
-	var carrier types.UID
-	if carries {
-		onNode, carrier = condition.Find(node.Status.Conditions), node.UID
+	ofTags, again := j.updateOf(s, node, carries, now)
+	ofSettings, settingsAgain := j.settingsUpdate(machine, node, carries, now)
+	if again == 0 || 0 < settingsAgain && settingsAgain < again {
+		again = settingsAgain
 	}
-	want, again := j.wanted(s, onNode, now)
-	if want.Reason == "" {
-		return nil, again
-	}
+	patch = &engine.Patch{}
 	var annotations map[string]*string
-	toNode, toMachine := false, !condition.Same(want, stored)
 	if carries {
-		annotations, toNode = syncedTagsPatch(s, node, want)
-		toNode = toNode || !condition.Same(want, onNode)
+		patch.Target = string(node.UID)
 	}
-	if toMachine && node != nil && !carries {
-		toMachine, again = s.Input.reported.restores(want, stored, now)
+	if carries && ofTags.want.Reason != "" {
+		var differs bool
+		annotations, differs = syncedTagsPatch(s, node, ofTags.want)
+		ofTags.toNode = ofTags.toNode || differs
 	}
-	if !toNode && !toMachine {
+	updates := slices.DeleteFunc([]update{ofTags, ofSettings}, func(u update) bool { return !u.toNode && !u.toMachine })
+	if len(updates) == 0 {
 		return nil, again
 	}
-	send := func(ctx context.Context) (metav1.Object, error) {
-		var nodeErr error
-		if toNode {
-			nodeErr = j.patchNode(ctx, node, want, annotations)
-		}
-		// A Node that refuses the patch must not keep an outdated condition on the Machine.
-		if !toMachine || nodeErr != nil && !j.restoresDespiteNode(s, want, stored) {
-			return nil, nodeErr
-		}
-		switch err := j.patchMachine(ctx, s, machine, want); {
-		case err == nil:
-			return nil, nodeErr
-		case toNode && nodeErr == nil && apierrors.IsConflict(err):
-			// The Node's write has to count, in case it is one of many. The event for the conflicting write leads here again.
-			return nil, nil
-		default:
-			// The Machine's error decides about the retry, since a deleted Node's would cause none.
-			return nil, err
-		}
+	patch.News = ofSettings.want.Reason + condition.Text(ofSettings.want)
+	patch.Send = func(ctx context.Context) (metav1.Object, error) {
+		return nil, j.send(ctx, s, machine, node, updates, annotations)
 	}
-	return &engine.Patch{Target: string(carrier), Send: send}, 0
+	return patch, again
+}
+
+// updateOf returns what to write for a subject of either engine. If again is not zero, it is how soon to check again.
+func (c *Controller) updateOf(s *subject, node *corev1.Node, carries bool, now time.Time) (u update, again time.Duration) {
+	var onNode corev1.NodeCondition
+	if carries {
+		onNode = condition.OfType(request(s).Type(), node.Status.Conditions)
+	}
+	u = update{subject: s, stored: storedCondition(s)}
+	if u.want, again = c.wanted(s, onNode, now); u.want.Reason == "" {
+		return u, again
+	}
+	u.toNode, u.toMachine = carries && !condition.Same(u.want, onNode), !condition.Same(u.want, u.stored)
+	if u.toMachine && node != nil && !carries {
+		u.toMachine, again = s.Input.reported.restores(u.want, u.stored, now)
+	}
+	return u, again
+}
+
+// settingsUpdate is updateOf for settings. A machine that asks for none loses their condition.
+func (c *Controller) settingsUpdate(machine *v1alpha1.Machine, node *corev1.Node, carries bool, now time.Time) (update, time.Duration) {
+	if s := c.settings.Current(machine.Name); s != nil {
+		return c.updateOf(s, node, carries, now)
+	}
+	return update{
+		want:   corev1.NodeCondition{Type: condition.SettingsType},
+		toNode: carries && hasSettingsCondition(node.Status.Conditions), toMachine: hasSettingsCondition(machine.Status.Conditions),
+	}, 0
+}
+
+func (c *Controller) send(ctx context.Context, s *subject, machine *v1alpha1.Machine, node *corev1.Node, updates []update, annotations map[string]*string) error {
+	var nodeErr error
+	toNode := slices.DeleteFunc(slices.Clone(updates), func(u update) bool { return !u.toNode })
+	if len(toNode) > 0 {
+		nodeErr = c.patchNode(ctx, node, toNode, annotations)
+	}
+	// A Node that refuses the patch must not keep an outdated condition on the Machine.
+	toMachine := slices.DeleteFunc(slices.Clone(updates), func(u update) bool { return !u.toMachine || nodeErr != nil && !c.restoresDespiteNode(s, u) })
+	if len(toMachine) == 0 {
+		return nodeErr
+	}
+	switch err := c.patchMachine(ctx, machine, toMachine); {
+	case err == nil:
+		return nodeErr
+	case len(toNode) > 0 && nodeErr == nil && apierrors.IsConflict(err):
+		// The Node's write has to count, in case it is one of many. The event for the conflicting write leads here again.
+		return nil
+	default:
+		// The Machine's error decides about the retry, since a deleted Node's would cause none.
+		return err
+	}
 }
 
 // nodeOf returns a Machine's Node, if any, and whether the condition may be put on it. That has to wait until the Node
@@ -110,7 +138,7 @@ func (c *Controller) wanted(s *subject, onNode corev1.NodeCondition, now time.Ti
 	want, again = c.keepHealthy(s, onNode, now)
 	stored := storedCondition(s)
 	if want.Status == corev1.ConditionTrue && stored.Status == corev1.ConditionTrue && want.Message != stored.Message &&
-		now.Sub(c.engine.LastEdit()) < editQuietPeriod && now.Sub(s.Verdict.WaitingSince) < longestReportDelay {
+		now.Sub(c.engineOf(s).LastEdit()) < editQuietPeriod && now.Sub(s.Verdict.WaitingSince) < longestReportDelay {
 		again = editQuietPeriod
 	}
 	if again > 0 {
@@ -140,52 +168,16 @@ func (r *reported) restores(want, stored corev1.NodeCondition, now time.Time) (w
 	return left == 0, left
 }
 
-// restoresDespiteNode is restores for a Node that has just refused the condition.
-func (c *Controller) restoresDespiteNode(s *subject, want, stored corev1.NodeCondition) bool {
+// restoresDespiteNode is restores for a Node that has just refused the update. s is the machine's subject for tags.
+func (c *Controller) restoresDespiteNode(s *subject, u update) bool {
+	if u.subject == nil {
+		return false
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	write, again := s.Input.reported.restores(want, stored, time.Now())
+	write, again := u.subject.Input.reported.restores(u.want, u.stored, time.Now())
 	if again > 0 {
 		c.engine.ReportAfter(s, again)
 	}
 	return write
-}
-
-// patchNode sends only our condition, which a strategic merge leaves beside the kubelet's current ones. A Node's status
-// endpoint also takes annotations.
-func (c *Controller) patchNode(ctx context.Context, node *corev1.Node, want corev1.NodeCondition, annotations map[string]*string) error {
-	var patch conditionsPatch
-	patch.Metadata.Annotations, patch.Status.Conditions = annotations, []corev1.NodeCondition{want}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	patched, err := c.NodeClient.PatchStatus(ctx, node.Name, body)
-	if err != nil {
-		return fmt.Errorf("patch Node %s: %w", node.Name, err)
-	}
-	c.nodes.Wrote(patched)
-	return nil
-}
-
-// patchMachine replaces the whole list of conditions, because Machines do not support strategic merge patches. So the
-// patch carries the resourceVersion.
-func (c *Controller) patchMachine(ctx context.Context, s *subject, machine *v1alpha1.Machine, want corev1.NodeCondition) error {
-	var patch conditionsPatch
-	patch.Metadata.ResourceVersion = machine.ResourceVersion
-	patch.Status.Conditions = append(slices.DeleteFunc(slices.Clone(machine.Status.Conditions),
-		func(c corev1.NodeCondition) bool { return c.Type == condition.Type }), want)
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	patched, err := c.StatusClient.Patch(ctx, machine.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
-	if err != nil {
-		return fmt.Errorf("patch the Machine: %w", err)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.Machines.Wrote(patched)
-	s.Input.reported.condition, s.Input.reported.lostAt = want, time.Time{}
-	return nil
 }

@@ -18,7 +18,7 @@ import (
 func entriesInvalidForNode(machine *v1alpha1.Machine) (sentences []string) {
 	template := machine.Spec.NodeTemplateSpec
 	for _, key := range nodetemplate.KeysInvalidForNode(template.Labels, template.Annotations) {
-		if !tags.Concerns(key) {
+		if !tags.Concerns(key) || tags.IsAboutSettings(key) {
 			continue
 		}
 		advice := "use the annotation " + tags.Quote(tags.LegalSpelling(key))

@@ -48,7 +48,7 @@ func (p *place) observe(ctx context.Context) (differing []*subject) {
 	var toRead []driver.Subject
 	for _, s := range p.subjects {
 		if !s.acquire() {
-			s.fail(driver.Postponed(time.Second, "an earlier write to finish"))
+			s.fail(errEarlierWrite)
 			continue
 		}
 		subjects = append(subjects, s)

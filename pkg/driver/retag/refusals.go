@@ -65,7 +65,7 @@ func swapScope(r *resource, step ledger.Step) scope {
 
 // subjectScope is any write to a subject. It only says whose turn it is to go first.
 func subjectScope(s *subject) scope {
-	return scope{about: aboutSubject, name: s.id()}
+	return scope{about: aboutSubject, name: s.id}
 }
 
 // turnScope is the same for one of a subject's resources.

@@ -29,8 +29,8 @@ type report struct {
 	kept []string
 	// dead says that the cloud shows the VM or volume as terminated.
 	dead bool
-	// volume says that the subject is a persistent volume.
-	volume bool
+	// volume says that the subject is a persistent volume, and settings that the pass is over settings.
+	volume, settings bool
 	// inspection says that the response is for a command, which lists the differences itself and retries nothing.
 	inspection bool
 	retryAfter time.Duration
@@ -77,7 +77,11 @@ func (r *report) failure(err error) *problem {
 		if r.volume && reason == driver.VMNotFound {
 			reason = driver.VolumeNotFound
 		}
-		return r.problem(reason, "", strings.TrimSuffix(cause+"; "+remedies[reason], "; "))
+		remedy := remedies[reason]
+		if r.settings {
+			remedy = settingsRemedies[reason]
+		}
+		return r.problem(reason, "", strings.TrimSuffix(cause+"; "+remedy, "; "))
 	}
 	r.transient, r.retryAfter = true, max(r.retryAfter, failure.RetryAfter)
 	if failure.Reason == driver.Pending {
@@ -112,6 +116,8 @@ func (r *report) response(summary func() string) *driver.UpdateMachineResponse {
 	order := driver.Troubles
 	if r.volume {
 		order = driver.VolumeTroubles
+	} else if r.settings {
+		order = driver.SettingsTroubles
 	}
 	slices.SortStableFunc(r.problems, func(a, b *problem) int { return slices.Index(order, a.reason) - slices.Index(order, b.reason) })
 	// Pending problems come and go, and would keep changing the message of a lasting problem.

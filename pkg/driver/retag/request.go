@@ -61,7 +61,7 @@ func (q *request) send(ctx context.Context, p *place) {
 		ctx = context.WithoutCancel(ctx)
 	}
 	if ctx.Err() != nil {
-		q.err = driver.Postponed(0, "the next pass")
+		q.err = errNextPass
 		return
 	}
 	// A cloud's permission check may not cover tag policies, so the real write is sent too. It cannot succeed on a full

@@ -2,16 +2,19 @@
 // a pass. It reads each region, zone or resource group once, compares the tags with the plan, writes the differences as
 // fast as the cloud's rate limits allow, and reports each subject as soon as it is done.
 //
-// All that it knows about a subject's history comes from the ledger. Between passes it remembers only what the cloud
-// refused.
+// All that it knows about a subject's tags comes from the ledger. Between passes it remembers only what the cloud refused.
+//
+// A pass over settings, in the files settings_*.go, takes the same course. It also remembers what it has sent recently.
 package retag
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,7 +28,9 @@ import (
 
 // Job is the machines, or the persistent volumes, that share one Secret.
 type Job struct {
-	Pools []*Pool
+	// Pools are for a pass over tags, and SettingsPools for one over settings.
+	Pools         []*Pool
+	SettingsPools []*SettingsPool
 	// Secret identifies the account. Its credentials are redacted from the cloud's error messages.
 	Secret map[string][]byte
 	// DryRun, LedgerOnly and Contended have the same meaning as in driver.UpdateMachineRequest.
@@ -58,11 +63,14 @@ type Reconciler struct {
 	busy sets.Set[string]
 	// accounts holds the *refusals of each set of credentials that was used recently.
 	accounts *lru.Cache
+	// histories is indexed by the machines' IDs.
+	histories      map[string]remembered
+	historiesSwept time.Time
 }
 
 // New returns a Reconciler. The clock decides when ledger entries and remembered refusals expire.
 func New(clock clock.PassiveClock) *Reconciler {
-	return &Reconciler{clock: clock, busy: sets.New[string](), accounts: lru.New(64)}
+	return &Reconciler{clock: clock, busy: sets.New[string](), accounts: lru.New(64), histories: map[string]remembered{}}
 }
 
 // pass is one run of a Job.
@@ -81,11 +89,17 @@ func (r *Reconciler) Run(parent context.Context, job Job, report func(driver.Res
 	defer cancel(nil)
 	p := &pass{Job: job, Reconciler: r, cancel: cancel, report: report}
 	var wg sync.WaitGroup
-	for _, place := range p.places() {
+	start := func(run func(context.Context)) {
 		wg.Go(func() {
 			defer p.survivePanic()
-			place.run(ctx)
+			run(ctx)
 		})
+	}
+	for _, place := range p.places() {
+		start(place.run)
+	}
+	for _, place := range p.settingsPlaces() {
+		start(place.run)
 	}
 	wg.Wait()
 	if errors.Is(context.Cause(ctx), driver.ErrPanic) {
@@ -101,7 +115,10 @@ func (p *pass) places() map[string]*place {
 		provider := pool.Class.Provider
 		name := provider + "/" + pool.Account.Place()
 		for _, member := range pool.Members {
-			s := &subject{pass: p, pool: pool, Name: member.Name, ProviderID: member.ProviderID, stored: member.Ledger, paused: member.Paused}
+			s := &subject{
+				reservation: reservation{pass: p, id: cmp.Or(member.ProviderID, pool.Class.Namespace+"/"+member.Name)}, pool: pool,
+				Name: member.Name, ProviderID: member.ProviderID, stored: member.Ledger, paused: member.Paused,
+			}
 			if resp := s.declare(); resp != nil {
 				s.send(resp)
 				continue
@@ -142,27 +159,40 @@ func (p *pass) emit(result driver.Result) {
 	p.report(result)
 }
 
+// These are the same for tags and settings.
+const waitingForLaunch, waitingForRead = "waiting for the VM to be created", "waiting to be compared with the cloud"
+
+var errEarlierWrite, errNextPass = driver.Postponed(time.Second, "an earlier write to finish"), driver.Postponed(0, "the next pass")
+
+// reservation is a pass's hold on a subject.
+type reservation struct {
+	pass *pass
+	// id identifies the subject across all passes.
+	id       string
+	acquired bool
+}
+
 // acquire reserves the subject for this pass, and reports false if another pass has it. A cancelled pass may still have
 // a write under way, and a read from before that write would be taken for the final state.
-func (s *subject) acquire() bool {
+func (s *reservation) acquire() bool {
 	r := s.pass.Reconciler
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s.pass.DryRun {
 		return true
 	}
-	if s.acquired = !r.busy.Has(s.id()); s.acquired {
-		r.busy.Insert(s.id())
+	if s.acquired = !r.busy.Has(s.id); s.acquired {
+		r.busy.Insert(s.id)
 	}
 	return s.acquired
 }
 
-func (s *subject) release() {
+func (s *reservation) release() {
 	r := s.pass.Reconciler
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s.acquired {
 		s.acquired = false
-		r.busy.Delete(s.id())
+		r.busy.Delete(s.id)
 	}
 }

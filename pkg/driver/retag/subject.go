@@ -1,7 +1,6 @@
 package retag
 
 import (
-	"cmp"
 	"errors"
 	"hash/maphash"
 	"slices"
@@ -14,12 +13,11 @@ import (
 
 // subject is one machine or volume during a pass.
 type subject struct {
-	pass *pass
+	reservation
 	pool *Pool
 	// Name, ProviderID, stored and paused are as in driver.Member.
 	Name, ProviderID, stored string
 	paused                   bool
-	acquired                 bool
 	// known names the disks and NICs in the ledger.
 	known []string
 	// declaresAfterRead says that the ledger has to change, and that it is stored only once the subject has been read.
@@ -36,11 +34,6 @@ type subject struct {
 
 func (s *subject) isVolume() bool {
 	return s.pool.Volumes != nil
-}
-
-// id identifies the subject across all passes.
-func (s *subject) id() string {
-	return cmp.Or(s.ProviderID, s.pool.Class.Namespace+"/"+s.Name)
 }
 
 // toRead returns the subject as an Account takes it.
@@ -92,9 +85,9 @@ func (s *subject) declare() *driver.UpdateMachineResponse {
 	case changed && !s.declaresAfterRead:
 		return &driver.UpdateMachineResponse{Reason: driver.LedgerNeeded, Ledger: s.Stored()}
 	case s.Launching:
-		return &driver.UpdateMachineResponse{Reason: driver.Pending, Message: "waiting for the VM to be created"}
+		return &driver.UpdateMachineResponse{Reason: driver.Pending, Message: waitingForLaunch}
 	case s.pass.LedgerOnly:
-		return &driver.UpdateMachineResponse{Reason: driver.Pending, Message: "waiting to be compared with the cloud"}
+		return &driver.UpdateMachineResponse{Reason: driver.Pending, Message: waitingForRead}
 	}
 	for _, resource := range s.Ledger.Resources {
 		if kind, name, _ := strings.Cut(resource, " "); kind == string(driver.Disk) || kind == string(driver.NIC) {

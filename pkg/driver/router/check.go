@@ -8,6 +8,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -63,8 +64,16 @@ func (r *Router) addPool(check driver.AccessCheck, p driver.Provider, pool drive
 	if err := cmp.Or(facts.err, p.CheckSpec(class.ProviderSpec.Raw)); err != nil {
 		return err
 	}
+	var inPlace []settings.Want
+	if changer, ok := p.(driver.SettingsProvider); ok {
+		effective, plan, err := planSettings(changer, class, settings.Read(class.Provider, pool.Labels, pool.Annotations, policy))
+		if err != nil {
+			return err
+		}
+		class, inPlace = effective, slices.DeleteFunc(plan.Wants, func(want settings.Want) bool { return want.Way != settings.InPlace })
+	}
 	planned := driver.AccessPool{
-		Name: pool.Labels[tags.PoolLabel], Class: class,
+		Name: pool.Labels[tags.PoolLabel], Class: class, Settings: inPlace,
 		Plan: tags.NewPlan(p.Rules(), tags.Read(pool.Labels, pool.Annotations), facts.tags, r.operator(policy, class)),
 		// A role may limit the names of VMs, and a class's name usually starts as its machines' do.
 		Next: pool.Machine(driver.Member{Name: class.Name + "-check"}),

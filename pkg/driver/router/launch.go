@@ -26,9 +26,11 @@ func (r *Router) CreateMachine(ctx context.Context, req *mcm.CreateMachineReques
 		template := req.Machine.Spec.NodeTemplateSpec
 		operator := r.operator(driver.PolicyOf(ctx), req.MachineClass)
 		full := tags.NewPlan(p.Rules(), tags.Read(template.Labels, template.Annotations), facts.tags, operator).Launch(req.Machine.Name)
-		l := &launch{Router: r, provider: p, req: req, full: full, optional: full.Optional()}
-		l.run(ctx)
-		return l.result()
+		return launchWithSettings(ctx, p, req, func(req *mcm.CreateMachineRequest) (*mcm.CreateMachineResponse, error) {
+			l := &launch{Router: r, provider: p, req: req, full: full, optional: full.Optional()}
+			l.run(ctx)
+			return l.result()
+		})
 	})
 }
 

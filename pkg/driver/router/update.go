@@ -23,17 +23,17 @@ const passPatience, machinePatience = 2 * time.Minute, 5 * time.Second
 func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineRequest) (*driver.UpdateMachineResponse, error) {
 	return routeMachine(r, "update_machine", req.Machine, req.MachineClass, req.Secret, func(p driver.Provider) (resp *driver.UpdateMachineResponse, _ error) {
 		m := req.Machine
-		pool, err := r.compile(p, driver.Pool{
+		job := retag.Job{Secret: req.Secret.Data, DryRun: req.DryRun, LedgerOnly: req.LedgerOnly, Contended: req.Contended}
+		err := r.addTo(&job, p, &driver.UpdateMachinesRequest{Secret: req.Secret, Policy: req.Policy, Settings: req.Settings}, driver.Pool{
 			MachineClass: req.MachineClass, Labels: m.Spec.NodeTemplateSpec.Labels, Annotations: m.Spec.NodeTemplateSpec.Annotations,
 			Machines: []driver.Member{{
-				Name: m.Name, UID: string(m.UID), ProviderID: m.Spec.ProviderID,
-				Ledger: m.Annotations[tags.LedgerAnnotation], Paused: m.Annotations[tags.SyncAnnotation] != "",
+				Name: m.Name, UID: string(m.UID), ProviderID: m.Spec.ProviderID, Paused: m.Annotations[tags.SyncAnnotation] != "",
+				Ledger: m.Annotations[tags.LedgerAnnotation], SettingsLedger: m.Annotations[tags.SettingsLedgerAnnotation], Cleared: req.Cleared,
 			}},
-		}, req.Secret, req.Policy, machinePatience)
+		}, machinePatience)
 		if err != nil {
 			return nil, err
 		}
-		job := retag.Job{Pools: []*retag.Pool{pool}, Secret: req.Secret.Data, DryRun: req.DryRun, LedgerOnly: req.LedgerOnly, Contended: req.Contended}
 		if err := r.reconciler.Run(ctx, job, func(result driver.Result) { resp = result.UpdateMachineResponse }); err != nil {
 			return nil, err
 		}
@@ -41,12 +41,12 @@ func (r *Router) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 	})
 }
 
-// UpdateMachines reconciles the tags of machines that share a Secret.
+// UpdateMachines reconciles the tags, or the settings, of machines that share a Secret.
 func (r *Router) UpdateMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	return r.passOverMachines(ctx, req, retag.Job{DryRun: req.DryRun}, report)
 }
 
-// InspectMachines reports the tags on each resource. It makes the same reads as UpdateMachines, and no writes.
+// InspectMachines reports the tags on each resource, or the fields that differ. It makes the same reads as UpdateMachines, and no writes.
 func (r *Router) InspectMachines(ctx context.Context, req *driver.UpdateMachinesRequest, report func(driver.Result)) error {
 	return r.passOverMachines(ctx, req, retag.Job{DryRun: true, Inspect: true}, report)
 }
@@ -58,20 +58,19 @@ func (r *Router) passOverMachines(ctx context.Context, req *driver.UpdateMachine
 	job.Secret = req.Secret.Data
 	start, providers := time.Now(), sets.New[string]()
 	for _, requested := range req.Pools {
-		var pool *retag.Pool
 		p, err := r.providerOf(requested.MachineClass, req.Secret)
 		if err == nil {
-			pool, err = r.compile(p, requested, req.Secret, req.Policy, passPatience)
+			err = r.addTo(&job, p, req, requested, passPatience)
 		}
 		if err != nil {
 			rejected := driver.Unusable(requested.MachineClass, redacted(err, req.Secret))
+			rejected.AboutSettings = req.Settings
 			for _, member := range requested.Machines {
 				report(driver.Result{Subject: member.Name, UpdateMachineResponse: rejected})
 			}
 			continue
 		}
-		job.Pools = append(job.Pools, pool)
-		providers.Insert(pool.Class.Provider)
+		providers.Insert(requested.MachineClass.Provider)
 	}
 	err := r.reconciler.Run(ctx, job, report)
 	for provider := range providers {
@@ -94,6 +93,22 @@ func checkPass(req *driver.UpdateMachinesRequest) error {
 		}
 	}
 	return nil
+}
+
+// addTo adds one of a request's pools to a job.
+func (r *Router) addTo(job *retag.Job, p driver.Provider, req *driver.UpdateMachinesRequest, pool driver.Pool, patience time.Duration) error {
+	if req.Settings {
+		compiled, err := compileSettings(p, pool, req.Secret, req.Policy, patience, job.Inspect)
+		if err == nil {
+			job.SettingsPools = append(job.SettingsPools, compiled)
+		}
+		return err
+	}
+	compiled, err := r.compile(p, pool, req.Secret, req.Policy, patience)
+	if err == nil {
+		job.Pools = append(job.Pools, compiled)
+	}
+	return err
 }
 
 // compile turns a class, a template and the policy into a plan, and opens the account. It does not call the cloud.

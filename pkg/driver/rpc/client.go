@@ -84,7 +84,7 @@ func (c *Client) Close() error {
 func (c *Client) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequest) (*mcm.CreateMachineResponse, error) {
 	w, err := c.service.CreateMachine(ctx, &driverv1.CreateMachineRequest{
 		Machine: machineToWire(req.Machine), MachineClass: classToWire(req.MachineClass), Secret: secretToWire(req.Secret),
-		Policy: policyToWire(driver.PolicyOf(ctx)),
+		Policy: policyToWire(driver.PolicyOf(ctx)), WithheldSettings: driver.WithheldIn(ctx),
 	})
 	if w, err = received(w, err, (*driverv1.Failure).GetCreateMachine); w == nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	driverv1 "github.com/mcm-driver/mcm-driver/pkg/driver/api/mcmdriver/v1"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
@@ -130,6 +131,8 @@ func updateToWire(r *driver.UpdateMachineResponse) *driverv1.UpdateMachineRespon
 		Differs:       r.Differs,
 		Changes:       changesToWire(r.Changes),
 		Released:      changesToWire(r.Released),
+		AboutSettings: r.AboutSettings,
+		Items:         progressToWire(r.Items),
 	}
 }
 
@@ -149,6 +152,8 @@ func updateFromWire(w *driverv1.UpdateMachineResponse) *driver.UpdateMachineResp
 		Differs:       w.GetDiffers(),
 		Changes:       changesFromWire(w.GetChanges()),
 		Released:      changesFromWire(w.GetReleased()),
+		AboutSettings: w.GetAboutSettings(),
+		Items:         progressFromWire(w.GetItems()),
 	}
 }
 
@@ -167,11 +172,14 @@ func changesFromWire(w []*driverv1.TagChange) (changes []driver.TagChange) {
 }
 
 func passToWire(r *driver.UpdateMachinesRequest) *driverv1.UpdateMachinesRequest {
-	w := &driverv1.UpdateMachinesRequest{Secret: withoutUserData(secretToWire(r.Secret)), Policy: policyToWire(r.Policy), DryRun: r.DryRun}
+	w := &driverv1.UpdateMachinesRequest{Secret: withoutUserData(secretToWire(r.Secret)), Policy: policyToWire(r.Policy), DryRun: r.DryRun, Settings: r.Settings}
 	for _, p := range r.Pools {
 		pool := &driverv1.Pool{MachineClass: classToWire(p.MachineClass), NodeTemplateLabels: p.Labels, NodeTemplateAnnotations: p.Annotations}
 		for _, m := range p.Machines {
-			pool.Machines = append(pool.Machines, &driverv1.PoolMachine{Name: m.Name, Uid: m.UID, ProviderId: m.ProviderID, Record: m.Ledger, Paused: m.Paused})
+			pool.Machines = append(pool.Machines, &driverv1.PoolMachine{
+				Name: m.Name, Uid: m.UID, ProviderId: m.ProviderID, Record: m.Ledger, Paused: m.Paused,
+				SettingsRecord: m.SettingsLedger, Cleared: texts[string](m.Cleared),
+			})
 		}
 		w.Pools = append(w.Pools, pool)
 	}
@@ -179,11 +187,14 @@ func passToWire(r *driver.UpdateMachinesRequest) *driverv1.UpdateMachinesRequest
 }
 
 func passFromWire(w *driverv1.UpdateMachinesRequest) *driver.UpdateMachinesRequest {
-	r := &driver.UpdateMachinesRequest{Secret: secretFromWire(withoutUserData(w.Secret)), Policy: policyFromWire(w.Policy), DryRun: w.DryRun}
+	r := &driver.UpdateMachinesRequest{Secret: secretFromWire(withoutUserData(w.Secret)), Policy: policyFromWire(w.Policy), DryRun: w.DryRun, Settings: w.Settings}
 	for _, p := range w.Pools {
 		pool := driver.Pool{MachineClass: classFromWire(p.MachineClass), Labels: p.NodeTemplateLabels, Annotations: p.NodeTemplateAnnotations}
 		for _, m := range p.Machines {
-			pool.Machines = append(pool.Machines, driver.Member{Name: m.Name, UID: m.Uid, ProviderID: m.ProviderId, Ledger: m.Record, Paused: m.Paused})
+			pool.Machines = append(pool.Machines, driver.Member{
+				Name: m.Name, UID: m.Uid, ProviderID: m.ProviderId, Ledger: m.Record, Paused: m.Paused,
+				SettingsLedger: m.SettingsRecord, Cleared: texts[settings.Item](m.Cleared),
+			})
 		}
 		r.Pools = append(r.Pools, pool)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	driverv1 "github.com/mcm-driver/mcm-driver/pkg/driver/api/mcmdriver/v1"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
 
 // NewServer returns a gRPC server for a driver, with health and reflection. It serves UpdateMachines if d is a
@@ -59,7 +60,8 @@ type service struct {
 }
 
 func (s *service) CreateMachine(ctx context.Context, w *driverv1.CreateMachineRequest) (*driverv1.CreateMachineResponse, error) {
-	resp, err := s.driver.CreateMachine(driver.WithPolicy(ctx, policyFromWire(w.Policy)), &mcm.CreateMachineRequest{
+	ctx = driver.Withhold(driver.WithPolicy(ctx, policyFromWire(w.Policy)), w.WithheldSettings)
+	resp, err := s.driver.CreateMachine(ctx, &mcm.CreateMachineRequest{
 		Machine: machineFromWire(w.Machine), MachineClass: classFromWire(w.MachineClass), Secret: secretFromWire(w.Secret),
 	})
 	out, failure := &driverv1.CreateMachineResponse{}, &driverv1.Failure{}
@@ -137,6 +139,8 @@ func (s *service) UpdateMachine(ctx context.Context, w *driverv1.UpdateMachineRe
 		DryRun:       w.DryRun,
 		LedgerOnly:   w.RecordOnly,
 		Contended:    w.Contended,
+		Settings:     w.Settings,
+		Cleared:      texts[settings.Item](w.Cleared),
 	})
 	if err != nil {
 		return nil, failureToWire(err, &driverv1.Failure{})

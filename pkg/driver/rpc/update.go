@@ -31,12 +31,14 @@ func (c *Client) UpdateMachine(ctx context.Context, req *driver.UpdateMachineReq
 		DryRun:       req.DryRun,
 		RecordOnly:   req.LedgerOnly,
 		Contended:    req.Contended,
+		Settings:     req.Settings,
+		Cleared:      texts[string](req.Cleared),
 	})
 	if err != nil {
 		_, err = failureFromWire(err)
 		return nil, err
 	}
-	return updateFromWire(w), nil
+	return answerTo(req.Settings, w), nil
 }
 
 // UpdateMachines runs one pass. If the server lacks that call, it calls UpdateMachine for each machine.
@@ -60,7 +62,7 @@ func (c *Client) streamPass(ctx context.Context, req *driver.UpdateMachinesReque
 		return err
 	}
 	return receiveAll(stream, func(w *driverv1.UpdateMachinesResponse) {
-		report(driver.Result{Subject: w.Machine, InProgress: w.InProgress, UpdateMachineResponse: updateFromWire(w.Result)})
+		report(driver.Result{Subject: w.Machine, InProgress: w.InProgress, UpdateMachineResponse: answerTo(req.Settings, w.Result)})
 	})
 }
 
@@ -84,6 +86,7 @@ func (c *Client) updateEach(ctx context.Context, req *driver.UpdateMachinesReque
 			calls.Go(func() error {
 				resp, err := c.UpdateMachine(ctx, &driver.UpdateMachineRequest{
 					Machine: pool.Machine(member), MachineClass: pool.MachineClass, Secret: req.Secret, Policy: req.Policy, DryRun: req.DryRun,
+					Settings: req.Settings, Cleared: member.Cleared,
 				})
 				if err != nil {
 					resp = asResult(pool, err)

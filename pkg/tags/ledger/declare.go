@@ -23,7 +23,7 @@ func (s *Subject) Declare(now time.Time) (changed bool) {
 		changed = s.declareKeys(now) || changed
 	}
 	if changed {
-		s.Ledger.Revision, s.Ledger.RefusedSwaps = s.Ledger.Revision%maxRevision+1, nil
+		s.Ledger.Revision, s.Ledger.RefusedSwaps = s.Ledger.Revision%MaxRevision+1, nil
 	}
 	return changed
 }

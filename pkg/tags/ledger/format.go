@@ -14,8 +14,8 @@ const (
 	// A ledger says latestVersion only if it has one of that version's fields, because a driver that reads up to
 	// baseVersion refuses it.
 	baseVersion, latestVersion = 2, 3
-	// maxRevision is the highest revision. The one after it is 1.
-	maxRevision = 999_999_999
+	// MaxRevision is the highest revision. The one after it is 1.
+	MaxRevision = 999_999_999
 )
 
 // ErrNewer is the error for a ledger that only a later version of the driver can read.
@@ -89,7 +89,7 @@ func (l *Ledger) read(text string) error {
 	if l.Tags == nil || l.Network == nil {
 		return errors.New("tags and network must be maps")
 	}
-	if l.Revision < 0 || l.Revision > maxRevision {
+	if l.Revision < 0 || l.Revision > MaxRevision {
 		return errors.New("the revision is out of range")
 	}
 	for key, e := range l.entries {
@@ -136,11 +136,7 @@ func (l *Ledger) String() string {
 	} else if l.withUnknown == "" {
 		stored.Version = baseVersion
 	}
-	text := encode(&stored)
-	if l.withUnknown != "" {
-		text = keepUnknown(text, json.RawMessage(l.withUnknown))
-	}
-	return string(text)
+	return Encode(&stored, l.withUnknown)
 }
 
 func (l *Ledger) needsLatestVersion() bool {

@@ -7,13 +7,17 @@ import (
 	"strings"
 )
 
-// keepUnknown copies the fields that this version does not know from a ledger as it was stored to its new form, so that
-// going back one version loses nothing that a later one wrote. Such a field stays for as long as the object that has it.
-func keepUnknown(fresh, stored json.RawMessage) json.RawMessage {
-	return graft(fresh, stored, reflect.TypeFor[Ledger]())
+// Encode returns the stored form of a ledger, of tags or of settings. It copies the fields that this version does not know from
+// the form in which the ledger was read, if there is one, so that going back one version loses nothing that a later one wrote.
+// Such a field stays for as long as the object that has it.
+func Encode[T any](ledger *T, read string) string {
+	if read == "" {
+		return string(encode(ledger))
+	}
+	return string(graft(encode(ledger), json.RawMessage(read), reflect.TypeFor[T]()))
 }
 
-// graft is keepUnknown for a part of the ledger. Both forms are known to decode into its type.
+// graft copies the unknown fields of one part of the ledger. Both forms are known to decode into its type.
 func graft(fresh, stored json.RawMessage, part reflect.Type) json.RawMessage {
 	switch {
 	case part.Kind() == reflect.Pointer:

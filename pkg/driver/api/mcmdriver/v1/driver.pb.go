@@ -7,12 +7,13 @@
 package driverv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 )
 
 const (
@@ -536,13 +537,15 @@ func (*Failure_DeleteMachine) isFailure_Response() {}
 func (*Failure_GetMachineStatus) isFailure_Response() {}
 
 type CreateMachineRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Machine       *Machine               `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
-	MachineClass  *MachineClass          `protobuf:"bytes,2,opt,name=machine_class,json=machineClass,proto3" json:"machine_class,omitempty"`
-	Secret        *Secret                `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
-	Policy        *Policy                `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Machine      *Machine               `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	MachineClass *MachineClass          `protobuf:"bytes,2,opt,name=machine_class,json=machineClass,proto3" json:"machine_class,omitempty"`
+	Secret       *Secret                `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
+	Policy       *Policy                `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
+	// The settings that have not passed their trial, each with the value to launch with instead, or "" for the class's.
+	WithheldSettings map[string]string `protobuf:"bytes,5,rep,name=withheld_settings,json=withheldSettings,proto3" json:"withheld_settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CreateMachineRequest) Reset() {
@@ -599,6 +602,13 @@ func (x *CreateMachineRequest) GetSecret() *Secret {
 func (x *CreateMachineRequest) GetPolicy() *Policy {
 	if x != nil {
 		return x.Policy
+	}
+	return nil
+}
+
+func (x *CreateMachineRequest) GetWithheldSettings() map[string]string {
+	if x != nil {
+		return x.WithheldSettings
 	}
 	return nil
 }
@@ -1253,8 +1263,12 @@ type UpdateMachineRequest struct {
 	// Cloud keys that another writer keeps reverting. They are compared but not written.
 	Contended []string `protobuf:"bytes,5,rep,name=contended,proto3" json:"contended,omitempty"`
 	// Only say whether a record must be stored first: RecordNeeded or Pending. The cloud is not called.
-	RecordOnly    bool    `protobuf:"varint,6,opt,name=record_only,json=recordOnly,proto3" json:"record_only,omitempty"`
-	Policy        *Policy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	RecordOnly bool    `protobuf:"varint,6,opt,name=record_only,json=recordOnly,proto3" json:"record_only,omitempty"`
+	Policy     *Policy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Reconcile the settings in place of the tags. Their ledger is another annotation of the Machine.
+	Settings bool `protobuf:"varint,8,opt,name=settings,proto3" json:"settings,omitempty"`
+	// As in PoolMachine.
+	Cleared       []string `protobuf:"bytes,9,rep,name=cleared,proto3" json:"cleared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1338,14 +1352,30 @@ func (x *UpdateMachineRequest) GetPolicy() *Policy {
 	return nil
 }
 
+func (x *UpdateMachineRequest) GetSettings() bool {
+	if x != nil {
+		return x.Settings
+	}
+	return false
+}
+
+func (x *UpdateMachineRequest) GetCleared() []string {
+	if x != nil {
+		return x.Cleared
+	}
+	return nil
+}
+
 type UpdateMachinesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Without user data.
 	Secret *Secret `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
 	Pools  []*Pool `protobuf:"bytes,2,rep,name=pools,proto3" json:"pools,omitempty"`
 	// Compare, and write nothing.
-	DryRun        bool    `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	Policy        *Policy `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
+	DryRun bool    `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Policy *Policy `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Reconcile the settings in place of the tags.
+	Settings      bool `protobuf:"varint,5,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1406,6 +1436,13 @@ func (x *UpdateMachinesRequest) GetPolicy() *Policy {
 		return x.Policy
 	}
 	return nil
+}
+
+func (x *UpdateMachinesRequest) GetSettings() bool {
+	if x != nil {
+		return x.Settings
+	}
+	return false
 }
 
 type UpdateVolumesRequest struct {
@@ -1724,7 +1761,11 @@ type PoolMachine struct {
 	// The machine's ledger.
 	Record string `protobuf:"bytes,4,opt,name=record,proto3" json:"record,omitempty"`
 	// The Machine is paused by an annotation of its own.
-	Paused        bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	Paused bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	// The ledger of the machine's settings.
+	SettingsRecord string `protobuf:"bytes,6,opt,name=settings_record,json=settingsRecord,proto3" json:"settings_record,omitempty"`
+	// The items of settings that may be changed on this machine, or "*" for all. Any other difference is reported as Waiting.
+	Cleared       []string `protobuf:"bytes,7,rep,name=cleared,proto3" json:"cleared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1794,6 +1835,20 @@ func (x *PoolMachine) GetPaused() bool {
 	return false
 }
 
+func (x *PoolMachine) GetSettingsRecord() string {
+	if x != nil {
+		return x.SettingsRecord
+	}
+	return ""
+}
+
+func (x *PoolMachine) GetCleared() []string {
+	if x != nil {
+		return x.Cleared
+	}
+	return nil
+}
+
 // UpdateMachinesResponse is about one machine. Each machine gets exactly one that is not in progress.
 type UpdateMachinesResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1858,7 +1913,7 @@ func (x *UpdateMachinesResponse) GetInProgress() bool {
 
 type UpdateMachineResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The reason of the VMTagsSynced condition, or RecordNeeded: nothing was written, and the caller
+	// The reason of the condition, or RecordNeeded: nothing was written, and the caller
 	// must store the record and call again.
 	Reason  string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
@@ -1885,7 +1940,11 @@ type UpdateMachineResponse struct {
 	OtherStorage bool `protobuf:"varint,13,opt,name=other_storage,json=otherStorage,proto3" json:"other_storage,omitempty"`
 	// For the Node annotation provider.gardener.cloud/synced-tags: the tags that the reason is about, as
 	// JSON by kind, in at most 8 KiB. If it is empty, the Node gets no annotation.
-	SyncedTags    string `protobuf:"bytes,14,opt,name=synced_tags,json=syncedTags,proto3" json:"synced_tags,omitempty"`
+	SyncedTags string `protobuf:"bytes,14,opt,name=synced_tags,json=syncedTags,proto3" json:"synced_tags,omitempty"`
+	// The response is about settings. A driver that does not know them leaves this unset.
+	AboutSettings bool `protobuf:"varint,15,opt,name=about_settings,json=aboutSettings,proto3" json:"about_settings,omitempty"`
+	// All that the machine asks for in a request about settings.
+	Items         []*SettingItem `protobuf:"bytes,16,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2011,6 +2070,75 @@ func (x *UpdateMachineResponse) GetSyncedTags() string {
 	return ""
 }
 
+func (x *UpdateMachineResponse) GetAboutSettings() bool {
+	if x != nil {
+		return x.AboutSettings
+	}
+	return false
+}
+
+func (x *UpdateMachineResponse) GetItems() []*SettingItem {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+// SettingItem is a setting, or a field of the class, with its value.
+type SettingItem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "root-disk-iops=6000". The removal of an entry from a set has no "=".
+	Item string `protobuf:"bytes,1,opt,name=item,proto3" json:"item,omitempty"`
+	// "needed", "started", "done", "held", "not-in-place" or "unknown".
+	Progress      string `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettingItem) Reset() {
+	*x = SettingItem{}
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettingItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettingItem) ProtoMessage() {}
+
+func (x *SettingItem) ProtoReflect() protoreflect.Message {
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettingItem.ProtoReflect.Descriptor instead.
+func (*SettingItem) Descriptor() ([]byte, []int) {
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *SettingItem) GetItem() string {
+	if x != nil {
+		return x.Item
+	}
+	return ""
+}
+
+func (x *SettingItem) GetProgress() string {
+	if x != nil {
+		return x.Progress
+	}
+	return ""
+}
+
 // TagChange is the change of one key on one resource. An unset value means that the key is absent.
 type TagChange struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -2028,7 +2156,7 @@ type TagChange struct {
 
 func (x *TagChange) Reset() {
 	*x = TagChange{}
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[30]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2040,7 +2168,7 @@ func (x *TagChange) String() string {
 func (*TagChange) ProtoMessage() {}
 
 func (x *TagChange) ProtoReflect() protoreflect.Message {
-	mi := &file_mcmdriver_v1_driver_proto_msgTypes[30]
+	mi := &file_mcmdriver_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2053,7 +2181,7 @@ func (x *TagChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagChange.ProtoReflect.Descriptor instead.
 func (*TagChange) Descriptor() ([]byte, []int) {
-	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_mcmdriver_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TagChange) GetResource() string {
@@ -2153,12 +2281,16 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x0edelete_machine\x18\x04 \x01(\v2#.mcmdriver.v1.DeleteMachineResponseH\x00R\rdeleteMachine\x12V\n" +
 	"\x12get_machine_status\x18\x05 \x01(\v2&.mcmdriver.v1.GetMachineStatusResponseH\x00R\x10getMachineStatusB\n" +
 	"\n" +
-	"\bresponse\"\xe4\x01\n" +
+	"\bresponse\"\x90\x03\n" +
 	"\x14CreateMachineRequest\x12/\n" +
 	"\amachine\x18\x01 \x01(\v2\x15.mcmdriver.v1.MachineR\amachine\x12?\n" +
 	"\rmachine_class\x18\x02 \x01(\v2\x1a.mcmdriver.v1.MachineClassR\fmachineClass\x12,\n" +
 	"\x06secret\x18\x03 \x01(\v2\x14.mcmdriver.v1.SecretR\x06secret\x12,\n" +
-	"\x06policy\x18\x04 \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\"c\n" +
+	"\x06policy\x18\x04 \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\x12e\n" +
+	"\x11withheld_settings\x18\x05 \x03(\v28.mcmdriver.v1.CreateMachineRequest.WithheldSettingsEntryR\x10withheldSettings\x1aC\n" +
+	"\x15WithheldSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x15CreateMachineResponse\x12 \n" +
 	"\x02vm\x18\x01 \x01(\v2\x10.mcmdriver.v1.VMR\x02vm\x12(\n" +
 	"\x10last_known_state\x18\x02 \x01(\tR\x0elastKnownState\"\xba\x01\n" +
@@ -2196,7 +2328,7 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x17persistent_volume_specs\x18\x01 \x03(\fR\x15persistentVolumeSpecs\"5\n" +
 	"\x14GetVolumeIDsResponse\x12\x1d\n" +
 	"\n" +
-	"volume_ids\x18\x01 \x03(\tR\tvolumeIds\"\xbc\x02\n" +
+	"volume_ids\x18\x01 \x03(\tR\tvolumeIds\"\xf2\x02\n" +
 	"\x14UpdateMachineRequest\x12/\n" +
 	"\amachine\x18\x01 \x01(\v2\x15.mcmdriver.v1.MachineR\amachine\x12?\n" +
 	"\rmachine_class\x18\x02 \x01(\v2\x1a.mcmdriver.v1.MachineClassR\fmachineClass\x12,\n" +
@@ -2205,12 +2337,15 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\tcontended\x18\x05 \x03(\tR\tcontended\x12\x1f\n" +
 	"\vrecord_only\x18\x06 \x01(\bR\n" +
 	"recordOnly\x12,\n" +
-	"\x06policy\x18\a \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\"\xb6\x01\n" +
+	"\x06policy\x18\a \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\x12\x1a\n" +
+	"\bsettings\x18\b \x01(\bR\bsettings\x12\x18\n" +
+	"\acleared\x18\t \x03(\tR\acleared\"\xd2\x01\n" +
 	"\x15UpdateMachinesRequest\x12,\n" +
 	"\x06secret\x18\x01 \x01(\v2\x14.mcmdriver.v1.SecretR\x06secret\x12(\n" +
 	"\x05pools\x18\x02 \x03(\v2\x12.mcmdriver.v1.PoolR\x05pools\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12,\n" +
-	"\x06policy\x18\x04 \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\"\x8a\x02\n" +
+	"\x06policy\x18\x04 \x01(\v2\x14.mcmdriver.v1.PolicyR\x06policy\x12\x1a\n" +
+	"\bsettings\x18\x05 \x01(\bR\bsettings\"\x8a\x02\n" +
 	"\x14UpdateVolumesRequest\x12,\n" +
 	"\x06secret\x18\x01 \x01(\v2\x14.mcmdriver.v1.SecretR\x06secret\x12C\n" +
 	"\x0fmachine_classes\x18\x02 \x03(\v2\x1a.mcmdriver.v1.MachineClassR\x0emachineClasses\x12,\n" +
@@ -2244,19 +2379,21 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aJ\n" +
 	"\x1cNodeTemplateAnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x84\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x01\n" +
 	"\vPoolMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
 	"\vprovider_id\x18\x03 \x01(\tR\n" +
 	"providerId\x12\x16\n" +
 	"\x06record\x18\x04 \x01(\tR\x06record\x12\x16\n" +
-	"\x06paused\x18\x05 \x01(\bR\x06paused\"\x90\x01\n" +
+	"\x06paused\x18\x05 \x01(\bR\x06paused\x12'\n" +
+	"\x0fsettings_record\x18\x06 \x01(\tR\x0esettingsRecord\x12\x18\n" +
+	"\acleared\x18\a \x03(\tR\acleared\"\x90\x01\n" +
 	"\x16UpdateMachinesResponse\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12;\n" +
 	"\x06result\x18\x02 \x01(\v2#.mcmdriver.v1.UpdateMachineResponseR\x06result\x12\x1f\n" +
 	"\vin_progress\x18\x03 \x01(\bR\n" +
-	"inProgress\"\xf2\x04\n" +
+	"inProgress\"\xca\x05\n" +
 	"\x15UpdateMachineResponse\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
@@ -2274,10 +2411,15 @@ const file_mcmdriver_v1_driver_proto_rawDesc = "" +
 	"\breleased\x18\v \x03(\v2\x17.mcmdriver.v1.TagChangeR\breleased\x12#\n" +
 	"\rother_storage\x18\r \x01(\bR\fotherStorage\x12\x1f\n" +
 	"\vsynced_tags\x18\x0e \x01(\tR\n" +
-	"syncedTags\x1a=\n" +
+	"syncedTags\x12%\n" +
+	"\x0eabout_settings\x18\x0f \x01(\bR\raboutSettings\x12/\n" +
+	"\x05items\x18\x10 \x03(\v2\x19.mcmdriver.v1.SettingItemR\x05items\x1a=\n" +
 	"\x0fNodeLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\f\x10\rR\x0epolicy_applied\"\xc3\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\f\x10\rR\x0epolicy_applied\"=\n" +
+	"\vSettingItem\x12\x12\n" +
+	"\x04item\x18\x01 \x01(\tR\x04item\x12\x1a\n" +
+	"\bprogress\x18\x02 \x01(\tR\bprogress\"\xc3\x01\n" +
 	"\tTagChange\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12 \n" +
@@ -2313,7 +2455,7 @@ func file_mcmdriver_v1_driver_proto_rawDescGZIP() []byte {
 	return file_mcmdriver_v1_driver_proto_rawDescData
 }
 
-var file_mcmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_mcmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_mcmdriver_v1_driver_proto_goTypes = []any{
 	(*Machine)(nil),                   // 0: mcmdriver.v1.Machine
 	(*MachineClass)(nil),              // 1: mcmdriver.v1.MachineClass
@@ -2345,25 +2487,27 @@ var file_mcmdriver_v1_driver_proto_goTypes = []any{
 	(*PoolMachine)(nil),               // 27: mcmdriver.v1.PoolMachine
 	(*UpdateMachinesResponse)(nil),    // 28: mcmdriver.v1.UpdateMachinesResponse
 	(*UpdateMachineResponse)(nil),     // 29: mcmdriver.v1.UpdateMachineResponse
-	(*TagChange)(nil),                 // 30: mcmdriver.v1.TagChange
-	nil,                               // 31: mcmdriver.v1.Machine.LabelsEntry
-	nil,                               // 32: mcmdriver.v1.Machine.AnnotationsEntry
-	nil,                               // 33: mcmdriver.v1.Machine.NodeTemplateLabelsEntry
-	nil,                               // 34: mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
-	nil,                               // 35: mcmdriver.v1.Secret.DataEntry
-	nil,                               // 36: mcmdriver.v1.ListMachinesResponse.MachinesEntry
-	nil,                               // 37: mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
-	nil,                               // 38: mcmdriver.v1.Pool.NodeTemplateLabelsEntry
-	nil,                               // 39: mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
-	nil,                               // 40: mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
-	(*durationpb.Duration)(nil),       // 41: google.protobuf.Duration
+	(*SettingItem)(nil),               // 30: mcmdriver.v1.SettingItem
+	(*TagChange)(nil),                 // 31: mcmdriver.v1.TagChange
+	nil,                               // 32: mcmdriver.v1.Machine.LabelsEntry
+	nil,                               // 33: mcmdriver.v1.Machine.AnnotationsEntry
+	nil,                               // 34: mcmdriver.v1.Machine.NodeTemplateLabelsEntry
+	nil,                               // 35: mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
+	nil,                               // 36: mcmdriver.v1.Secret.DataEntry
+	nil,                               // 37: mcmdriver.v1.CreateMachineRequest.WithheldSettingsEntry
+	nil,                               // 38: mcmdriver.v1.ListMachinesResponse.MachinesEntry
+	nil,                               // 39: mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
+	nil,                               // 40: mcmdriver.v1.Pool.NodeTemplateLabelsEntry
+	nil,                               // 41: mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
+	nil,                               // 42: mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
+	(*durationpb.Duration)(nil),       // 43: google.protobuf.Duration
 }
 var file_mcmdriver_v1_driver_proto_depIdxs = []int32{
-	31, // 0: mcmdriver.v1.Machine.labels:type_name -> mcmdriver.v1.Machine.LabelsEntry
-	32, // 1: mcmdriver.v1.Machine.annotations:type_name -> mcmdriver.v1.Machine.AnnotationsEntry
-	33, // 2: mcmdriver.v1.Machine.node_template_labels:type_name -> mcmdriver.v1.Machine.NodeTemplateLabelsEntry
-	34, // 3: mcmdriver.v1.Machine.node_template_annotations:type_name -> mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
-	35, // 4: mcmdriver.v1.Secret.data:type_name -> mcmdriver.v1.Secret.DataEntry
+	32, // 0: mcmdriver.v1.Machine.labels:type_name -> mcmdriver.v1.Machine.LabelsEntry
+	33, // 1: mcmdriver.v1.Machine.annotations:type_name -> mcmdriver.v1.Machine.AnnotationsEntry
+	34, // 2: mcmdriver.v1.Machine.node_template_labels:type_name -> mcmdriver.v1.Machine.NodeTemplateLabelsEntry
+	35, // 3: mcmdriver.v1.Machine.node_template_annotations:type_name -> mcmdriver.v1.Machine.NodeTemplateAnnotationsEntry
+	36, // 4: mcmdriver.v1.Secret.data:type_name -> mcmdriver.v1.Secret.DataEntry
 	5,  // 5: mcmdriver.v1.VM.addresses:type_name -> mcmdriver.v1.NodeAddress
 	8,  // 6: mcmdriver.v1.Failure.create_machine:type_name -> mcmdriver.v1.CreateMachineResponse
 	10, // 7: mcmdriver.v1.Failure.initialize_machine:type_name -> mcmdriver.v1.InitializeMachineResponse
@@ -2373,69 +2517,71 @@ var file_mcmdriver_v1_driver_proto_depIdxs = []int32{
 	1,  // 11: mcmdriver.v1.CreateMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
 	2,  // 12: mcmdriver.v1.CreateMachineRequest.secret:type_name -> mcmdriver.v1.Secret
 	3,  // 13: mcmdriver.v1.CreateMachineRequest.policy:type_name -> mcmdriver.v1.Policy
-	4,  // 14: mcmdriver.v1.CreateMachineResponse.vm:type_name -> mcmdriver.v1.VM
-	0,  // 15: mcmdriver.v1.InitializeMachineRequest.machine:type_name -> mcmdriver.v1.Machine
-	1,  // 16: mcmdriver.v1.InitializeMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	2,  // 17: mcmdriver.v1.InitializeMachineRequest.secret:type_name -> mcmdriver.v1.Secret
-	4,  // 18: mcmdriver.v1.InitializeMachineResponse.vm:type_name -> mcmdriver.v1.VM
-	0,  // 19: mcmdriver.v1.DeleteMachineRequest.machine:type_name -> mcmdriver.v1.Machine
-	1,  // 20: mcmdriver.v1.DeleteMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	2,  // 21: mcmdriver.v1.DeleteMachineRequest.secret:type_name -> mcmdriver.v1.Secret
-	0,  // 22: mcmdriver.v1.GetMachineStatusRequest.machine:type_name -> mcmdriver.v1.Machine
-	1,  // 23: mcmdriver.v1.GetMachineStatusRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	2,  // 24: mcmdriver.v1.GetMachineStatusRequest.secret:type_name -> mcmdriver.v1.Secret
-	4,  // 25: mcmdriver.v1.GetMachineStatusResponse.vm:type_name -> mcmdriver.v1.VM
-	1,  // 26: mcmdriver.v1.ListMachinesRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	2,  // 27: mcmdriver.v1.ListMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
-	36, // 28: mcmdriver.v1.ListMachinesResponse.machines:type_name -> mcmdriver.v1.ListMachinesResponse.MachinesEntry
-	1,  // 29: mcmdriver.v1.GetListScopeRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	0,  // 30: mcmdriver.v1.UpdateMachineRequest.machine:type_name -> mcmdriver.v1.Machine
-	1,  // 31: mcmdriver.v1.UpdateMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
-	2,  // 32: mcmdriver.v1.UpdateMachineRequest.secret:type_name -> mcmdriver.v1.Secret
-	3,  // 33: mcmdriver.v1.UpdateMachineRequest.policy:type_name -> mcmdriver.v1.Policy
-	2,  // 34: mcmdriver.v1.UpdateMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
-	26, // 35: mcmdriver.v1.UpdateMachinesRequest.pools:type_name -> mcmdriver.v1.Pool
-	3,  // 36: mcmdriver.v1.UpdateMachinesRequest.policy:type_name -> mcmdriver.v1.Policy
-	2,  // 37: mcmdriver.v1.UpdateVolumesRequest.secret:type_name -> mcmdriver.v1.Secret
-	1,  // 38: mcmdriver.v1.UpdateVolumesRequest.machine_classes:type_name -> mcmdriver.v1.MachineClass
-	3,  // 39: mcmdriver.v1.UpdateVolumesRequest.policy:type_name -> mcmdriver.v1.Policy
-	24, // 40: mcmdriver.v1.UpdateVolumesRequest.volumes:type_name -> mcmdriver.v1.PersistentVolume
-	37, // 41: mcmdriver.v1.PersistentVolume.claim_annotations:type_name -> mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
-	29, // 42: mcmdriver.v1.UpdateVolumesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
-	1,  // 43: mcmdriver.v1.Pool.machine_class:type_name -> mcmdriver.v1.MachineClass
-	38, // 44: mcmdriver.v1.Pool.node_template_labels:type_name -> mcmdriver.v1.Pool.NodeTemplateLabelsEntry
-	39, // 45: mcmdriver.v1.Pool.node_template_annotations:type_name -> mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
-	27, // 46: mcmdriver.v1.Pool.machines:type_name -> mcmdriver.v1.PoolMachine
-	29, // 47: mcmdriver.v1.UpdateMachinesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
-	41, // 48: mcmdriver.v1.UpdateMachineResponse.retry_after:type_name -> google.protobuf.Duration
-	30, // 49: mcmdriver.v1.UpdateMachineResponse.changes:type_name -> mcmdriver.v1.TagChange
-	40, // 50: mcmdriver.v1.UpdateMachineResponse.node_labels:type_name -> mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
-	30, // 51: mcmdriver.v1.UpdateMachineResponse.released:type_name -> mcmdriver.v1.TagChange
-	7,  // 52: mcmdriver.v1.DriverService.CreateMachine:input_type -> mcmdriver.v1.CreateMachineRequest
-	9,  // 53: mcmdriver.v1.DriverService.InitializeMachine:input_type -> mcmdriver.v1.InitializeMachineRequest
-	11, // 54: mcmdriver.v1.DriverService.DeleteMachine:input_type -> mcmdriver.v1.DeleteMachineRequest
-	13, // 55: mcmdriver.v1.DriverService.GetMachineStatus:input_type -> mcmdriver.v1.GetMachineStatusRequest
-	15, // 56: mcmdriver.v1.DriverService.ListMachines:input_type -> mcmdriver.v1.ListMachinesRequest
-	17, // 57: mcmdriver.v1.DriverService.GetListScope:input_type -> mcmdriver.v1.GetListScopeRequest
-	19, // 58: mcmdriver.v1.DriverService.GetVolumeIDs:input_type -> mcmdriver.v1.GetVolumeIDsRequest
-	21, // 59: mcmdriver.v1.DriverService.UpdateMachine:input_type -> mcmdriver.v1.UpdateMachineRequest
-	22, // 60: mcmdriver.v1.DriverService.UpdateMachines:input_type -> mcmdriver.v1.UpdateMachinesRequest
-	23, // 61: mcmdriver.v1.DriverService.UpdateVolumes:input_type -> mcmdriver.v1.UpdateVolumesRequest
-	8,  // 62: mcmdriver.v1.DriverService.CreateMachine:output_type -> mcmdriver.v1.CreateMachineResponse
-	10, // 63: mcmdriver.v1.DriverService.InitializeMachine:output_type -> mcmdriver.v1.InitializeMachineResponse
-	12, // 64: mcmdriver.v1.DriverService.DeleteMachine:output_type -> mcmdriver.v1.DeleteMachineResponse
-	14, // 65: mcmdriver.v1.DriverService.GetMachineStatus:output_type -> mcmdriver.v1.GetMachineStatusResponse
-	16, // 66: mcmdriver.v1.DriverService.ListMachines:output_type -> mcmdriver.v1.ListMachinesResponse
-	18, // 67: mcmdriver.v1.DriverService.GetListScope:output_type -> mcmdriver.v1.GetListScopeResponse
-	20, // 68: mcmdriver.v1.DriverService.GetVolumeIDs:output_type -> mcmdriver.v1.GetVolumeIDsResponse
-	29, // 69: mcmdriver.v1.DriverService.UpdateMachine:output_type -> mcmdriver.v1.UpdateMachineResponse
-	28, // 70: mcmdriver.v1.DriverService.UpdateMachines:output_type -> mcmdriver.v1.UpdateMachinesResponse
-	25, // 71: mcmdriver.v1.DriverService.UpdateVolumes:output_type -> mcmdriver.v1.UpdateVolumesResponse
-	62, // [62:72] is the sub-list for method output_type
-	52, // [52:62] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	37, // 14: mcmdriver.v1.CreateMachineRequest.withheld_settings:type_name -> mcmdriver.v1.CreateMachineRequest.WithheldSettingsEntry
+	4,  // 15: mcmdriver.v1.CreateMachineResponse.vm:type_name -> mcmdriver.v1.VM
+	0,  // 16: mcmdriver.v1.InitializeMachineRequest.machine:type_name -> mcmdriver.v1.Machine
+	1,  // 17: mcmdriver.v1.InitializeMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	2,  // 18: mcmdriver.v1.InitializeMachineRequest.secret:type_name -> mcmdriver.v1.Secret
+	4,  // 19: mcmdriver.v1.InitializeMachineResponse.vm:type_name -> mcmdriver.v1.VM
+	0,  // 20: mcmdriver.v1.DeleteMachineRequest.machine:type_name -> mcmdriver.v1.Machine
+	1,  // 21: mcmdriver.v1.DeleteMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	2,  // 22: mcmdriver.v1.DeleteMachineRequest.secret:type_name -> mcmdriver.v1.Secret
+	0,  // 23: mcmdriver.v1.GetMachineStatusRequest.machine:type_name -> mcmdriver.v1.Machine
+	1,  // 24: mcmdriver.v1.GetMachineStatusRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	2,  // 25: mcmdriver.v1.GetMachineStatusRequest.secret:type_name -> mcmdriver.v1.Secret
+	4,  // 26: mcmdriver.v1.GetMachineStatusResponse.vm:type_name -> mcmdriver.v1.VM
+	1,  // 27: mcmdriver.v1.ListMachinesRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	2,  // 28: mcmdriver.v1.ListMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
+	38, // 29: mcmdriver.v1.ListMachinesResponse.machines:type_name -> mcmdriver.v1.ListMachinesResponse.MachinesEntry
+	1,  // 30: mcmdriver.v1.GetListScopeRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	0,  // 31: mcmdriver.v1.UpdateMachineRequest.machine:type_name -> mcmdriver.v1.Machine
+	1,  // 32: mcmdriver.v1.UpdateMachineRequest.machine_class:type_name -> mcmdriver.v1.MachineClass
+	2,  // 33: mcmdriver.v1.UpdateMachineRequest.secret:type_name -> mcmdriver.v1.Secret
+	3,  // 34: mcmdriver.v1.UpdateMachineRequest.policy:type_name -> mcmdriver.v1.Policy
+	2,  // 35: mcmdriver.v1.UpdateMachinesRequest.secret:type_name -> mcmdriver.v1.Secret
+	26, // 36: mcmdriver.v1.UpdateMachinesRequest.pools:type_name -> mcmdriver.v1.Pool
+	3,  // 37: mcmdriver.v1.UpdateMachinesRequest.policy:type_name -> mcmdriver.v1.Policy
+	2,  // 38: mcmdriver.v1.UpdateVolumesRequest.secret:type_name -> mcmdriver.v1.Secret
+	1,  // 39: mcmdriver.v1.UpdateVolumesRequest.machine_classes:type_name -> mcmdriver.v1.MachineClass
+	3,  // 40: mcmdriver.v1.UpdateVolumesRequest.policy:type_name -> mcmdriver.v1.Policy
+	24, // 41: mcmdriver.v1.UpdateVolumesRequest.volumes:type_name -> mcmdriver.v1.PersistentVolume
+	39, // 42: mcmdriver.v1.PersistentVolume.claim_annotations:type_name -> mcmdriver.v1.PersistentVolume.ClaimAnnotationsEntry
+	29, // 43: mcmdriver.v1.UpdateVolumesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
+	1,  // 44: mcmdriver.v1.Pool.machine_class:type_name -> mcmdriver.v1.MachineClass
+	40, // 45: mcmdriver.v1.Pool.node_template_labels:type_name -> mcmdriver.v1.Pool.NodeTemplateLabelsEntry
+	41, // 46: mcmdriver.v1.Pool.node_template_annotations:type_name -> mcmdriver.v1.Pool.NodeTemplateAnnotationsEntry
+	27, // 47: mcmdriver.v1.Pool.machines:type_name -> mcmdriver.v1.PoolMachine
+	29, // 48: mcmdriver.v1.UpdateMachinesResponse.result:type_name -> mcmdriver.v1.UpdateMachineResponse
+	43, // 49: mcmdriver.v1.UpdateMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	31, // 50: mcmdriver.v1.UpdateMachineResponse.changes:type_name -> mcmdriver.v1.TagChange
+	42, // 51: mcmdriver.v1.UpdateMachineResponse.node_labels:type_name -> mcmdriver.v1.UpdateMachineResponse.NodeLabelsEntry
+	31, // 52: mcmdriver.v1.UpdateMachineResponse.released:type_name -> mcmdriver.v1.TagChange
+	30, // 53: mcmdriver.v1.UpdateMachineResponse.items:type_name -> mcmdriver.v1.SettingItem
+	7,  // 54: mcmdriver.v1.DriverService.CreateMachine:input_type -> mcmdriver.v1.CreateMachineRequest
+	9,  // 55: mcmdriver.v1.DriverService.InitializeMachine:input_type -> mcmdriver.v1.InitializeMachineRequest
+	11, // 56: mcmdriver.v1.DriverService.DeleteMachine:input_type -> mcmdriver.v1.DeleteMachineRequest
+	13, // 57: mcmdriver.v1.DriverService.GetMachineStatus:input_type -> mcmdriver.v1.GetMachineStatusRequest
+	15, // 58: mcmdriver.v1.DriverService.ListMachines:input_type -> mcmdriver.v1.ListMachinesRequest
+	17, // 59: mcmdriver.v1.DriverService.GetListScope:input_type -> mcmdriver.v1.GetListScopeRequest
+	19, // 60: mcmdriver.v1.DriverService.GetVolumeIDs:input_type -> mcmdriver.v1.GetVolumeIDsRequest
+	21, // 61: mcmdriver.v1.DriverService.UpdateMachine:input_type -> mcmdriver.v1.UpdateMachineRequest
+	22, // 62: mcmdriver.v1.DriverService.UpdateMachines:input_type -> mcmdriver.v1.UpdateMachinesRequest
+	23, // 63: mcmdriver.v1.DriverService.UpdateVolumes:input_type -> mcmdriver.v1.UpdateVolumesRequest
+	8,  // 64: mcmdriver.v1.DriverService.CreateMachine:output_type -> mcmdriver.v1.CreateMachineResponse
+	10, // 65: mcmdriver.v1.DriverService.InitializeMachine:output_type -> mcmdriver.v1.InitializeMachineResponse
+	12, // 66: mcmdriver.v1.DriverService.DeleteMachine:output_type -> mcmdriver.v1.DeleteMachineResponse
+	14, // 67: mcmdriver.v1.DriverService.GetMachineStatus:output_type -> mcmdriver.v1.GetMachineStatusResponse
+	16, // 68: mcmdriver.v1.DriverService.ListMachines:output_type -> mcmdriver.v1.ListMachinesResponse
+	18, // 69: mcmdriver.v1.DriverService.GetListScope:output_type -> mcmdriver.v1.GetListScopeResponse
+	20, // 70: mcmdriver.v1.DriverService.GetVolumeIDs:output_type -> mcmdriver.v1.GetVolumeIDsResponse
+	29, // 71: mcmdriver.v1.DriverService.UpdateMachine:output_type -> mcmdriver.v1.UpdateMachineResponse
+	28, // 72: mcmdriver.v1.DriverService.UpdateMachines:output_type -> mcmdriver.v1.UpdateMachinesResponse
+	25, // 73: mcmdriver.v1.DriverService.UpdateVolumes:output_type -> mcmdriver.v1.UpdateVolumesResponse
+	64, // [64:74] is the sub-list for method output_type
+	54, // [54:64] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_mcmdriver_v1_driver_proto_init() }
@@ -2449,14 +2595,14 @@ func file_mcmdriver_v1_driver_proto_init() {
 		(*Failure_DeleteMachine)(nil),
 		(*Failure_GetMachineStatus)(nil),
 	}
-	file_mcmdriver_v1_driver_proto_msgTypes[30].OneofWrappers = []any{}
+	file_mcmdriver_v1_driver_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mcmdriver_v1_driver_proto_rawDesc), len(file_mcmdriver_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   41,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

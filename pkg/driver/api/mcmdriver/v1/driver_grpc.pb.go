@@ -8,6 +8,7 @@ package driverv1
 
 import (
 	context "context"
+
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -54,7 +55,7 @@ type DriverServiceClient interface {
 	GetListScope(ctx context.Context, in *GetListScopeRequest, opts ...grpc.CallOption) (*GetListScopeResponse, error)
 	// GetVolumeIDs returns the cloud's IDs of persistent volumes.
 	GetVolumeIDs(ctx context.Context, in *GetVolumeIDsRequest, opts ...grpc.CallOption) (*GetVolumeIDsResponse, error)
-	// UpdateMachine reconciles the requested tags onto the VM and its own disks and NICs.
+	// UpdateMachine reconciles the requested tags, or else the settings, onto the VM and its own disks and NICs.
 	UpdateMachine(ctx context.Context, in *UpdateMachineRequest, opts ...grpc.CallOption) (*UpdateMachineResponse, error)
 	// UpdateMachines is UpdateMachine for machines that share their credentials, in one pass. Cancelling it
 	// stops the writes that have not been sent. It is optional: on Unimplemented, clients call UpdateMachine.
@@ -212,7 +213,7 @@ type DriverServiceServer interface {
 	GetListScope(context.Context, *GetListScopeRequest) (*GetListScopeResponse, error)
 	// GetVolumeIDs returns the cloud's IDs of persistent volumes.
 	GetVolumeIDs(context.Context, *GetVolumeIDsRequest) (*GetVolumeIDsResponse, error)
-	// UpdateMachine reconciles the requested tags onto the VM and its own disks and NICs.
+	// UpdateMachine reconciles the requested tags, or else the settings, onto the VM and its own disks and NICs.
 	UpdateMachine(context.Context, *UpdateMachineRequest) (*UpdateMachineResponse, error)
 	// UpdateMachines is UpdateMachine for machines that share their credentials, in one pass. Cancelling it
 	// stops the writes that have not been sent. It is optional: on Unimplemented, clients call UpdateMachine.

@@ -49,6 +49,9 @@ func (c *Controller) collect(out chan<- prometheus.Metric, metric *prometheus.De
 		counts[cmp.Or(c.verdictOf(s).Reason, driver.Pending)]++
 	}
 	c.mu.Unlock()
+	if len(counts) == 0 && metric == settingsByReason {
+		return
+	}
 	counts[driver.Pending] += counts[driver.Waiting]
 	for _, reason := range append([]driver.Reason{driver.Synced}, troubles...) {
 		if reason != driver.Waiting {

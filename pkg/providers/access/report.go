@@ -20,7 +20,7 @@ type Need struct {
 }
 
 // useOrder is the order in which reports list uses.
-var useOrder = []driver.Use{driver.ForLifecycle, driver.ForTagging, driver.ForVolumes}
+var useOrder = []driver.Use{driver.ForLifecycle, driver.ForTagging, driver.ForVolumes, driver.ForSettings}
 
 // Results collects the results of one check. The zero value is ready to use, and is safe for concurrent use.
 type Results struct {

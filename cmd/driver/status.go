@@ -38,7 +38,7 @@ func newStatusCommand() *cobra.Command {
 about earlier tags never counts, so --wait can follow an edit at once.
 
 It reads the Machines in the cluster that runs MCM, which for a Shoot is its seed. In a cluster that has no
-Machines, such as a Shoot, it reads the Nodes and says what they cannot show.
+Machines, such as a Shoot, it reads the Nodes, and also lists the tags that they show.
 
 It exits with 1 if a namespace cannot be read or if --wait times out. With --require, --absent or
 --absent-from-pool it also exits with 1 unless every machine is synced, nothing is paused, the driver is running,
@@ -55,8 +55,8 @@ and the named tags are there or gone.`,
   # Wait until a tag has been removed
   driver status -n machines --wait --absent old-team
 
-  # The same for a worker's own tag, with the Shoot's kubeconfig
-  driver status --kubeconfig shoot.kubeconfig --wait --absent-from-pool old-team
+  # The same with a Shoot's kubeconfig
+  driver status --kubeconfig shoot.kubeconfig --wait --absent old-team
 
   # Find the pools without an owner in the company
   driver status -A --require 'owner=~.+@example\.com' -o json
@@ -77,7 +77,7 @@ and the named tags are there or gone.`,
 	flags.BoolVar(&f.wait, "wait", false, "Wait until the current edit has reached every machine")
 	flags.StringArrayVar(&f.absent, "absent", nil, "Fail unless the driver has removed the tag with this key, or never set it; repeatable")
 	flags.StringArrayVar(&f.absentFromPool, "absent-from-pool", nil,
-		"Like --absent, but a class or the policy may still set the key, so it also works with a Shoot's kubeconfig; repeatable")
+		"Like --absent, but a class or the policy may still set the key; repeatable")
 	flags.BoolVar(&f.ignoreHeldBack, "ignore-held-back", false, "Do not wait for machines to which MCM does not pass the edit, such as those of an old MachineSet")
 	flags.BoolVar(&f.nodes, "nodes", false, "Read the Nodes even if the cluster serves Machines, as a Shoot that is also a seed does")
 	flags.BoolVar(&f.volumes, "volumes", false, "Show the PersistentVolumes instead of the machines")

@@ -137,7 +137,7 @@ func TestStatusListsWhatItMayNotReadAsUnverified(t *testing.T) {
 }
 
 func TestStatusDoesNotWaitForWhatNodesCanNeverShow(t *testing.T) {
-	serveCluster(t, map[string]string{"/api/v1/nodes": `{"items": [{"status": {"conditions": [{"type": "VMTagsSynced"}]}}]}`})
+	serveCluster(t, map[string]string{"/api/v1/nodes": `{"items": [{"status": {"conditions": [{"type": "VMTagsSynced", "status": "True", "message": "(tags e3b0c442-00000000)"}]}}]}`})
 	if _, stderr, err := invoke(t, "", "status", "--wait", "--absent", "a"); !strings.Contains(fmt.Sprint(err), "cannot be verified") || stderr != "" {
 		t.Errorf("%v:\n%s", err, stderr)
 	}

@@ -208,7 +208,24 @@ func TestStatusWaitsOnNodesAlone(t *testing.T) {
 	e.edit(func(t *stack.Template) { t.Annotations[domainKey+"team"] = "R.D" })
 	e.wantLanded(waiting)
 	e.wantTags(kv{"team": "r_d"})
-	e.wantStatus(strings.Join(nodes, " "), 0, "NODE POOL STATE", "2/2", "read from Nodes, which cannot show")
+	e.wantStatus(strings.Join(nodes, " "), 0, "NODE POOL STATE", "2/2 vm team=r_d", "read from Nodes, which cannot show")
+}
+
+func TestStatusSeesTheTagsOfEverySourceOnNodes(t *testing.T) {
+	onEveryCloud(t, func(e *env) {
+		e.start()
+		e.createPool(1, labels(kv{"worker.gardener.cloud/pool": e.pool.Name, domainKey + "team": "blue"}), kv{"env": "prod"})
+		nodes := "--nodes -l worker.gardener.cloud/pool=" + e.pool.Name
+		e.setPolicy("{defaults: {vm: {project: shop}}, enforced: {disk: {backup: daily}}}")
+		e.wantStatus(nodes+" --wait --require team=blue --require env=prod --require project=shop --absent owner", 0,
+			"1/1 vm env=prod", "1/1 vm project=shop", "1/1 disk backup=daily")
+		e.wantTags(kv{"project": "shop"})
+		e.wantStatus(nodes+" --absent backup", 1, `the tag "backup" must be absent`)
+
+		e.setPolicy("{}")
+		e.wantStatus(nodes+" --wait --absent project --absent backup", 0)
+		e.must(e.tagged(e.first().Name, nil, "project", "backup"))
+	})
 }
 
 func TestStatusWaitsForThePolicyAndForARunningDriver(t *testing.T) {

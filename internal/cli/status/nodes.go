@@ -12,105 +12,108 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
-	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-const (
-	// none stands for a missing name, such as the pool of a Node outside Gardener.
-	none = "<none>"
+// none stands for a missing name, such as the pool of a Node outside Gardener.
+const none = "<none>"
 
-	unseenPolicy = "whether the operator's policy is paused or has an edit on its way"
-	unseenDriver = "whether a driver is keeping the reports up to date"
-)
-
-// JudgeNodes is Fleet.Judge for a target cluster. MCM's last-applied annotation gives the pool's part of the
-// digest, and nothing gives the rest. Nodes that are not MCM's are left out.
+// JudgeNodes is Fleet.Judge for a target cluster. MCM's last-applied annotation shows whether a condition is about the
+// pool's present entries, and the driver's annotation has the tags. Nodes that are not MCM's are only named.
 func JudgeNodes(nodes []corev1.Node, c Criteria) *Report {
 	r := newReport(FromNodes)
 	pools, digests := map[string]*Pool{}, map[string]string{}
+	var unmanaged []string
 	for i := range nodes {
-		node := &nodes[i]
-		if !managed(node) || leaving(node) {
+		if !managed(&nodes[i]) {
+			unmanaged = append(unmanaged, nodes[i].Name)
 			continue
 		}
-		name := cmp.Or(node.Labels[tags.PoolLabel], none)
-		if pools[name] == nil {
-			pools[name] = &Pool{Name: name}
+		if leaving(&nodes[i]) {
+			continue
 		}
-		pool := pools[name]
-
-		// MCM writes no annotation while the template is empty.
-		var applied v1alpha1.NodeTemplateSpec
-		err := json.Unmarshal([]byte(cmp.Or(node.Annotations[machineutils.LastAppliedALTAnnotation], "{}")), &applied)
-		request, reported := tags.Read(applied.Labels, applied.Annotations), condition.Find(node.Status.Conditions)
-		digest := request.Digest()
-		verdict := fromCondition(reported, tags.DigestIn(reported.Message).Pool == digest)
-		if err != nil {
-			verdict = Verdict{Pending, Stale, "the annotation " + machineutils.LastAppliedALTAnnotation + " cannot be read: " + err.Error()}
+		n := c.readNode(&nodes[i])
+		if pools[n.Pool] == nil {
+			pools[n.Pool] = &Pool{Name: n.Pool}
 		}
-		pool.count(verdict.State)
-		r.Machines = append(r.Machines, Machine{Name: node.Name, Pool: name, Verdict: verdict})
-
-		if other, seen := digests[name]; seen && other != digest && name != none && !c.IgnoreHeldBack {
+		pool, digest := pools[n.Pool], n.request.Digest()
+		pool.count(n.State)
+		r.Machines = append(r.Machines, n.Machine)
+		if other, seen := digests[n.Pool]; seen && other != digest && n.Pool != none && !c.IgnoreHeldBack {
 			pool.Awaiting = []string{"its Nodes ask for different tags, so an edit is under way or some are held back"}
 		}
-		digests[name] = digest
+		digests[n.Pool] = digest
 		if c.IsGate() {
-			rules := c.rulesOf(node)
-			pool.unmet(c.checkNode(rules, request, applied.Labels)...)
-			for _, key := range c.Absent {
-				if source := hiddenSource(rules, applied.Labels, reported, key); source != "" {
-					r.Unverifiable = true
-					pool.unmet("Nodes cannot show whether " + source + " sets the tag " + tags.Quote(key) +
-						"; use the kubeconfig of the cluster that has the Machines, or --absent-from-pool for a tag that the pool had asked for")
-				}
-			}
+			unmet, unverifiable := c.checkNode(n)
+			pool.unmet(slices.Concat(unverifiable, unmet)...)
+			r.Unverifiable = r.Unverifiable || len(unverifiable) > 0
 		}
 	}
 	for _, pool := range pools {
 		r.addPool(*pool, c)
 	}
-	r.Unverified = []string{
-		"an edit that has not reached the Nodes yet; name its tag with --require or --absent-from-pool to wait for it",
-		"which tags come from the MachineClass and whether they are current, among them those made from plain worker labels",
-		"which tags come from the operator's policy, and " + unseenPolicy,
-		unseenDriver,
-		"machines that have no Node yet, and which machines MCM holds back",
-	}
+	r.Unverified = c.unseenFromNodes(unmanaged)
 	return r.finish()
 }
 
-// hiddenSource names what could give a Node's VM a tag with this key without the Node showing it, or returns "".
-func hiddenSource(rules *tags.Rules, labels map[string]string, reported corev1.NodeCondition, key string) string {
-	switch {
-	// Until the first report, the Node is pending, and MCM may not have copied the pool's labels to it.
-	case reported.Type == "":
-		return ""
-	case tags.DigestIn(reported.Message).Policy != "":
-		return "the operator's policy or a providerConfig"
-	// The tags of a class that Gardener has written are the pool's labels, and those that identify the cluster.
-	case labels[tags.PoolLabel] == "", strings.EqualFold(key, "name"), rules.ReservedKey != nil && rules.ReservedKey(require.CloudKey(rules, key)):
-		return "the MachineClass"
+func (c Criteria) unseenFromNodes(unmanaged []string) (unseen []string) {
+	if !c.IsGate() {
+		unseen = append(unseen, "an edit that has not reached the Nodes yet; name its tag with --require or --absent to wait for it")
 	}
-	return ""
+	if len(c.Absent) > 0 {
+		unseen = append(unseen, "a tag that stays because the operator's policy ignores its key")
+	}
+	unseen = append(unseen, "whether the driver is still running and not paused by the operator", "machines that have no Node")
+	if len(unmanaged) > 0 {
+		unseen = append(unseen, "the tags of the Nodes that MCM does not manage: "+tags.SomeOf(unmanaged))
+	}
+	return unseen
 }
 
-// checkNode is checkPlan without the class, through which Gardener makes a tag of each plain label.
-func (c Criteria) checkNode(rules *tags.Rules, request tags.Request, labels map[string]string) (unmet []string) {
-	p := tags.NewPlan(rules, request, tags.Class{}, tags.Operator{})
-	for _, requirement := range c.Require {
-		why := requirement.CheckPlan(p)
-		if why != "" && isPlainLabel(rules, labels, requirement.Key) {
-			why = "the required tag " + tags.Quote(requirement.String()) + " cannot be verified from Nodes, as a plain label becomes a tag through the MachineClass"
+// node is what a Node shows of its machine.
+type node struct {
+	Machine
+	reported corev1.NodeCondition
+	// labels and request are the pool's. plan is made of them alone, without the class and the policy.
+	labels  map[string]string
+	request tags.Request
+	plan    *tags.Plan
+}
+
+func (c Criteria) readNode(object *corev1.Node) node {
+	// MCM writes no annotation while the template is empty.
+	var applied v1alpha1.NodeTemplateSpec
+	err := json.Unmarshal([]byte(cmp.Or(object.Annotations[machineutils.LastAppliedALTAnnotation], "{}")), &applied)
+	n := node{
+		Machine:  Machine{Name: object.Name, Pool: cmp.Or(object.Labels[tags.PoolLabel], none)},
+		reported: condition.Find(object.Status.Conditions), labels: applied.Labels, request: tags.Read(applied.Labels, applied.Annotations),
+	}
+	n.plan = tags.NewPlan(c.rulesOf(object), n.request, tags.Class{}, tags.Operator{})
+	n.Verdict = fromCondition(n.reported, tags.DigestIn(n.reported.Message).Pool == n.request.Digest())
+	if err != nil {
+		n.Verdict = Verdict{Pending, Stale, "the annotation " + machineutils.LastAppliedALTAnnotation + " cannot be read: " + err.Error()}
+	}
+	if synced := tags.ParseSynced(object.Annotations[tags.SyncedAnnotation]); n.State == Synced && hasAll(synced, n.plan) {
+		n.Tags = synced
+	}
+	return n
+}
+
+// hasAll reports whether a synced machine's tags include its pool's, as they must unless the annotation is out of date.
+func hasAll(synced tags.Synced, p *tags.Plan) bool {
+	for _, r := range gated(synced) {
+		for key, value := range p.Tags(r.Kind, nil) {
+			if _, have, ok := p.Rules.Lookup(r.Tags, key); !ok || have != value {
+				return false
+			}
 		}
-		unmet = append(unmet, why)
 	}
-	unmet = append(unmet, checkPoolDropped(slices.Concat(c.Absent, c.AbsentFromPool), rules, request, labels)...)
-	if request.Paused {
-		unmet = append(unmet, pausedPool)
-	}
-	return unmet
+	return true
+}
+
+// gated returns the resources that --require is about.
+func gated(synced tags.Synced) []tags.Tagged {
+	return slices.Concat(synced.Resources(tags.Instance), synced.Resources(tags.Disk))
 }
 
 func managed(node *corev1.Node) bool {

@@ -119,7 +119,7 @@ func (r *Reader) readTarget(ctx context.Context) (*Report, error) {
 		}
 		s.PolicyHidden = true
 		report := s.Judge(r.Criteria)
-		report.Unverified = []string{unseenPolicy, unseenDriver}
+		report.Unverified = append(report.Unverified, "whether the driver is still running and not paused by the operator")
 		return report, nil
 	}
 	var nodes []corev1.Node

@@ -4,6 +4,8 @@ package status
 import (
 	"cmp"
 	"slices"
+
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // State says whether a machine or a volume has its current tags.
@@ -87,6 +89,8 @@ type Machine struct {
 	Name      string `json:"name"`
 	Pool      string `json:"pool"`
 	Verdict
+	// Tags are those that a synced Node shows.
+	Tags tags.Synced `json:"tags,omitempty"`
 }
 
 // Volume is a PersistentVolume.

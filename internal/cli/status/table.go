@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,6 +28,10 @@ func (r *Report) WriteTable(w io.Writer, namespaces bool) error {
 	}
 	if len(r.Pools) > 0 {
 		table(r.poolRows())
+	}
+	if rows := r.tagRows(); len(rows) > 1 {
+		page.Linef("")
+		page.Table("", rows)
 	}
 	if len(r.Volumes) > 0 {
 		table(r.volumeRows())
@@ -67,6 +73,36 @@ func (r *Report) poolRows() [][]string {
 		rows = append(rows, []string{
 			p.Namespace, p.Name, fmt.Sprintf("%d/%d", p.Synced, p.size()), strconv.Itoa(p.Pending), strconv.Itoa(p.Blocked), strconv.Itoa(p.HeldBack),
 		})
+	}
+	return rows
+}
+
+// tagRows lists each pool's tags once, with the number of its Nodes that have them.
+func (r *Report) tagRows() [][]string {
+	type tag struct{ pool, kind, text string }
+	counts, sizes := map[tag]int{}, map[string]int{}
+	for _, m := range r.Machines {
+		sizes[m.Pool]++
+		has := map[tag]bool{}
+		for member, set := range m.Tags {
+			kind, _, single := strings.Cut(member, " ")
+			if single {
+				kind = "some " + kind + "s"
+			}
+			for key, value := range set {
+				has[tag{m.Pool, kind, key + "=" + value}] = true
+			}
+		}
+		for t := range has {
+			counts[t]++
+		}
+	}
+	rows := [][]string{{"POOL", "NODES", "KIND", "TAG"}}
+	// In reverse order, vm comes before the narrower kinds.
+	for _, t := range slices.SortedFunc(maps.Keys(counts), func(a, b tag) int {
+		return cmp.Or(cmp.Compare(a.pool, b.pool), cmp.Compare(b.kind, a.kind), cmp.Compare(a.text, b.text))
+	}) {
+		rows = append(rows, []string{t.pool, fmt.Sprintf("%d/%d", counts[t], sizes[t.pool]), t.kind, t.text})
 	}
 	return rows
 }

@@ -31,7 +31,7 @@ func (s *Storage) Judge(c Criteria) *Report {
 	for i, claim := range s.Claims {
 		claims[claim.Namespace+"/"+claim.Name] = &s.Claims[i]
 	}
-	var others []string
+	var others, unclaimed []string
 	scope := fleet.NewVolumeScope(s.Namespace, s.Policy)
 	for i := range s.Volumes {
 		pv := &s.Volumes[i]
@@ -43,19 +43,37 @@ func (s *Storage) Judge(c Criteria) *Report {
 		rules := c.VolumeRules(&pv.Spec.PersistentVolumeSource)
 		// Under a hidden policy, a volume without a status may be one that the driver has yet to reach.
 		mayBeDue := s.PolicyHidden && rules != nil && !fleet.IsAnnotated(pv) && claim != nil && claim.Spec.VolumeName == pv.Name && pv.DeletionTimestamp == nil
-		if inScope || mayBeDue {
+		switch {
+		case inScope || mayBeDue:
 			r.addVolume(Volume{Namespace: scope.Namespace, Name: pv.Name, Claim: fleet.ClaimKey(pv)}, v, rules, c)
-		} else if v.AnnotatedByOther() && pv.DeletionTimestamp == nil && s.Policy.TagsVolumes() {
+		case pv.DeletionTimestamp != nil || !s.Policy.TagsVolumes() && !s.PolicyHidden:
+		case v.AnnotatedByOther():
 			others = append(others, pv.Name)
+		// The provisioner is about to delete a released volume with this policy.
+		case rules != nil && (pv.Spec.ClaimRef == nil || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete):
+			unclaimed = append(unclaimed, pv.Name)
 		}
 	}
-	if len(others) > 0 {
-		r.Unverified = append(r.Unverified, "for namespace "+s.Namespace+", the volumes whose status names the driver of another namespace: "+tags.SomeOf(others))
-	}
+	s.noteUnlisted(r, others, unclaimed, c)
 
 	s.explainAbsence(r, c)
 	s.judge(r, c)
 	return r.finish()
+}
+
+// noteUnlisted names the volumes that have no row. Those of another driver are for a run in its namespace to judge. Nobody
+// tags those without a claim, so no gate can vouch for them.
+func (s *Storage) noteUnlisted(r *Report, others, unclaimed []string, c Criteria) {
+	if len(others) > 0 {
+		r.Unverified = append(r.Unverified, "for namespace "+s.Namespace+", the volumes whose status names the driver of another namespace: "+tags.SomeOf(others))
+	}
+	switch text := "the tags of the volumes that are bound to no claim, which the driver leaves alone: " + tags.SomeOf(unclaimed); {
+	case len(unclaimed) == 0:
+	case len(c.Require) > 0:
+		r.Problems = append(r.Problems, Problem{s.Namespace, "--require cannot see " + text + "; see driver audit, or leave them out with --selector"})
+	default:
+		r.Unverified = append(r.Unverified, text)
+	}
 }
 
 // explainAbsence says why there may be no synced volume, and whether the edit can count as landed all the same.

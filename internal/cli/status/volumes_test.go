@@ -73,6 +73,12 @@ func TestOnlyTheCurrentStatusOfAVolumeCounts(t *testing.T) {
 	fromShoot := func(s *status.Storage) { s.Control = status.Control{PolicyHidden: true} }
 	editClaim := func(s *status.Storage) { s.Claims[0].Annotations = nil }
 	cleaned := func(s *status.Storage) { s.Volumes[0].Annotations = nil }
+	released := func(policy corev1.PersistentVolumeReclaimPolicy) storageEdit {
+		return func(s *status.Storage) {
+			addVolume("b", true)(s)
+			s.Volumes[1].Spec.PersistentVolumeReclaimPolicy, s.Claims = policy, s.Claims[:1]
+		}
+	}
 	for name, test := range map[string]struct {
 		storage *status.Storage
 		gate    string
@@ -91,6 +97,9 @@ func TestOnlyTheCurrentStatusOfAVolumeCounts(t *testing.T) {
 		"file share":             {storage(addVolume("b", false)), "team", true, "1 NotOurs"},
 		"another's disk":         {storage(addVolume("b", true), reports(driver.NotOurs)), "", true, "1 NotOurs"},
 		"another's disk, a gate": {storage(addVolume("b", true), reports(driver.NotOurs)), "team", false, "volume b: its tags are unknown"},
+		"retained":               {storage(released("Retain")), "", true, "bound to no claim, which the driver leaves alone: b"},
+		"retained, a gate":       {storage(released("Retain")), "team", false, "--require cannot see"},
+		"being reclaimed":        {storage(released("Delete")), "team", true, "1 of 1"},
 		"required":               {storage(), "cost=~R.D", true, "1 of 1"},
 		"required and different": {storage(), "team=red", false, `it is "blue"`},
 		"still asked for":        {storage(), "no team", false, "must be absent"},

@@ -33,7 +33,7 @@ func newPlanCommand() *cobra.Command {
 entry becomes, or why it does not. It needs no cluster and no credentials, and decides as the sidecar does.
 
 It exits with 1 if anything would be refused. With --require or a policy, it also exits with 1 if it skipped
-input that may hold pools, such as a subfolder.`,
+input that may hold pools, such as a subfolder or a Kustomize tree, or if a Shoot has the extension disabled.`,
 		Example: `  # Preview the tags of a Shoot
   driver plan -f shoot.yaml
 
@@ -111,7 +111,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 }
 
 func (f *planFlags) checkFlags() (err error) {
-	f.Clouds = allRules()
+	f.Clouds, f.Providers = allRules(), new(providerFlags).providers()
 	switch fromStdin := slices.DeleteFunc(slices.Concat(f.files, f.base, []string{f.policy, f.basePolicy}), func(path string) bool { return path != "-" }); {
 	case len(f.files) == 0:
 		return errors.New("-f FILE is required; use -f - for standard input")

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -92,14 +90,9 @@ func TestPlanAsAGateNeverPassesOverASubfolder(t *testing.T) {
 	shoot := func(labels string) string {
 		return "{apiVersion: core.gardener.cloud/v1beta1, kind: Shoot, metadata: {name: s}, spec: {provider: {type: aws, workers: [{name: w, labels: {" + labels + "}}]}}}"
 	}
-	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{
+	writeFiles(t, map[string]string{
 		"clusters/good.yaml": shoot("owner: jo"), "clusters/a/bad.yaml": shoot(""), "clusters/policy.yaml": "required: {owner: ''}", "plain/good.yaml": shoot("owner: al"), "plain/a/bad.yaml": shoot(""),
-	} {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(text), 0o600)); err != nil {
-			t.Fatal(err)
-		}
-	}
+	})
 	for args, want := range map[string]struct{ output, err string }{
 		"-f plain":                                     {"skipped: plain/a: it is a subfolder with manifests; pass -R", ""},
 		"-f plain --require owner":                     {"0 refusals", "not all of the input was checked; skipped: plain/a"},

@@ -18,6 +18,9 @@ import (
 
 var separator = regexp.MustCompile(`^---[ \t]*(#.*)?\n?$`)
 
+// aboutPools finds the words of a Shoot or one of MCM's objects that has lost its kind, or of the values that make one.
+var aboutPools = regexp.MustCompile(`gardener\.cloud|sapcloud\.io|\b(workers|nodeTemplate|providerSpec)"?:`)
+
 // documentReader collects the objects of several files within the limits. It loads all files before it parses the
 // first, so that input past a limit is refused quickly.
 type documentReader struct {
@@ -25,11 +28,14 @@ type documentReader struct {
 	loaded  []loadedFile
 	buffer  bytes.Buffer
 	objects []Object
+	others  []OtherFile
 }
 
 type loadedFile struct {
 	name string
 	text []byte
+	// inFolder says that nobody has named the file itself, so it need not be a manifest.
+	inFolder bool
 }
 
 // document is one top-level value as JSON.
@@ -42,14 +48,14 @@ type document struct {
 // Read returns the objects in a stream of YAML or JSON documents, with lists flattened.
 func Read(file string, from io.Reader) ([]Object, error) {
 	var r documentReader
-	if err := r.load(file, from); err != nil {
+	if err := r.load(file, from, false); err != nil {
 		return nil, err
 	}
 	return r.parseAll()
 }
 
 // load reads a file's text, and counts it against the limits.
-func (r *documentReader) load(file string, from io.Reader) error {
+func (r *documentReader) load(file string, from io.Reader, inFolder bool) error {
 	text, err := r.readText(from)
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
@@ -64,7 +70,7 @@ func (r *documentReader) load(file string, from io.Reader) error {
 			return fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	r.loaded = append(r.loaded, loadedFile{file, text})
+	r.loaded = append(r.loaded, loadedFile{file, text, inFolder})
 	return nil
 }
 
@@ -107,7 +113,8 @@ func (r *documentReader) parseAll() ([]Object, error) {
 }
 
 func (r *documentReader) parseFile(file loadedFile) error {
-	count := 0
+	count, before := 0, len(r.objects)
+	var noObject error
 	for linesBefore, part := range parts(file.text) {
 		documents, err := r.parse(part, linesBefore)
 		if err != nil {
@@ -115,11 +122,17 @@ func (r *documentReader) parseFile(file loadedFile) error {
 		}
 		for _, d := range documents {
 			count++
-			if err := r.add(file.name, d); err != nil {
+			if err := r.add(file.name, d); errors.Is(err, errNoObject) && file.inFolder {
+				noObject = cmp.Or(noObject, fmt.Errorf("document %d: %w", count, err))
+			} else if err != nil {
 				return fmt.Errorf("document %d: %w", count, err)
 			}
 		}
 	}
+	if noObject == nil || len(r.objects) > before {
+		return noObject
+	}
+	r.others = append(r.others, OtherFile{Name: file.name, MentionsPools: aboutPools.Match(file.text)})
 	return nil
 }
 

@@ -27,14 +27,28 @@ type Input struct {
 	Objects []Object
 	// SkippedFolders are the subfolders that hold a manifest which was not read.
 	SkippedFolders []string
+	// Kustomized are the folders that have a kustomization. Their other files are read as they are.
+	Kustomized []string
+	// OtherFiles are the files of a directory that hold no Kubernetes object.
+	OtherFiles []OtherFile
 }
+
+// OtherFile is a YAML or JSON file that is no manifest.
+type OtherFile struct {
+	Name string
+	// MentionsPools says that it has words of Gardener's or MCM's objects.
+	MentionsPools bool
+}
+
+// kustomizations are the names under which Kustomize looks for its file.
+var kustomizations = []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
 
 type fileReader struct {
 	Options
 	documentReader
 	// seen holds the real paths of what has been read. Through links, a directory can contain itself.
-	seen       map[string]bool
-	subfolders []string
+	seen                   map[string]bool
+	subfolders, kustomized []string
 }
 
 // ReadAll reads files, the manifests in directories, and standard input.
@@ -44,7 +58,7 @@ func ReadAll(paths []string, o Options) (Input, error) {
 		r.firstVisit(path)
 	}
 	for _, path := range paths {
-		if err := r.readPath(path); err != nil {
+		if err := r.readPath(path, false); err != nil {
 			return Input{}, err
 		}
 	}
@@ -52,12 +66,13 @@ func ReadAll(paths []string, o Options) (Input, error) {
 	if err != nil {
 		return Input{}, err
 	}
-	return Input{Objects: objects, SkippedFolders: slices.DeleteFunc(r.subfolders, func(dir string) bool { return !r.holdsUnread(dir) })}, nil
+	unread := slices.DeleteFunc(r.subfolders, func(dir string) bool { return !r.holdsUnread(dir) })
+	return Input{Objects: objects, SkippedFolders: unread, Kustomized: r.kustomized, OtherFiles: r.others}, nil
 }
 
-func (r *fileReader) readPath(path string) error {
+func (r *fileReader) readPath(path string, inFolder bool) error {
 	if path == "-" {
-		return r.load("stdin", r.Stdin)
+		return r.load("stdin", r.Stdin, false)
 	}
 	if isDir(path) {
 		return r.readDir(path)
@@ -68,10 +83,14 @@ func (r *fileReader) readPath(path string) error {
 	}
 	defer file.Close()
 	r.firstVisit(path)
+	if isKustomization(path) {
+		r.kustomized = append(r.kustomized, filepath.Dir(path))
+		return nil
+	}
 	if info, err := file.Stat(); err == nil && info.Size() > int64(MaxBytes-r.bytes) {
 		return fmt.Errorf("%s: %w", path, pastLimit("%d MiB", MaxBytes>>20))
 	}
-	return r.load(path, file)
+	return r.load(path, file, inFolder)
 }
 
 func (r *fileReader) readDir(dir string) error {
@@ -87,7 +106,7 @@ func (r *fileReader) readDir(dir string) error {
 		case isDir(path) && !r.Recursive:
 			r.subfolders = append(r.subfolders, path)
 		case isDir(path) || isManifest(path) && r.firstVisit(path):
-			if err := r.readPath(path); err != nil {
+			if err := r.readPath(path, true); err != nil {
 				return err
 			}
 		}
@@ -135,6 +154,10 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+func isKustomization(path string) bool {
+	return slices.Contains(kustomizations, filepath.Base(path))
+}
+
 func isManifest(path string) bool {
-	return slices.Contains(Extensions, strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")))
+	return isKustomization(path) || slices.Contains(Extensions, strings.ToLower(strings.TrimPrefix(filepath.Ext(path), ".")))
 }

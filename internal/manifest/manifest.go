@@ -29,6 +29,8 @@ type Object struct {
 	raw      json.RawMessage
 }
 
+var errNoObject = errors.New("not a Kubernetes object")
+
 // FromJSON returns one object as an API server holds it. Its text may leave out the API version and the kind.
 func FromJSON(file, apiVersion, kind string, text []byte) (Object, error) {
 	objects, err := flatten(Object{File: file, APIVersion: apiVersion, Kind: kind, raw: text}, 0)
@@ -66,14 +68,14 @@ func flatten(o Object, depth int) ([]Object, error) {
 			return nil, err
 		}
 	case o.raw[0] != '{':
-		return nil, errors.New("it is plain text, not a Kubernetes object")
+		return nil, fmt.Errorf("it is plain text, %w", errNoObject)
 	default:
 		if err := decode(o.raw, &head); err != nil {
 			return nil, err
 		}
 		o.APIVersion, o.Kind = cmp.Or(head.APIVersion, o.APIVersion), cmp.Or(head.Kind, o.Kind)
 		if o.APIVersion == "" || o.Kind == "" {
-			return nil, errors.New("apiVersion or kind is missing, so it is not a Kubernetes object")
+			return nil, fmt.Errorf("apiVersion or kind is missing, so it is %w", errNoObject)
 		}
 		var isList bool
 		if o.Kind, isList = strings.CutSuffix(o.Kind, "List"); !isList {

@@ -45,7 +45,7 @@ func admit(pool *Pool, t template, entries []tags.Entry) map[string]string {
 		case !legalValue(value) && tags.IsTagKey(key):
 			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses this value in a label; move the entry to the worker's annotations")
 		case !legalValue(value):
-			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseMap(tags.VM, key, value))
+			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseAnnotation(key, value))
 		default:
 			admitted[key] = value
 		}
@@ -74,6 +74,14 @@ func keyRefusal(key, value string, valueFits bool) string {
 		}
 	}
 	return "Gardener refuses this key: after one optional prefix and slash, it takes up to 63 letters, digits and inner -_."
+}
+
+// adviseAnnotation prefers the prefix to the map, which is for the keys that an annotation's name cannot hold.
+func adviseAnnotation(key, value string) string {
+	if !legalKey(tags.VMDomainPrefix + key) {
+		return adviseMap(tags.VM, key, value)
+	}
+	return fmt.Sprintf("write %s: %s under annotations", tags.VMDomainPrefix+key, tags.Quote(value))
 }
 
 func adviseMap(kind tags.Kind, key, value string) string {

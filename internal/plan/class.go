@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/mcm-driver/mcm-driver/internal/manifest"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -22,6 +23,7 @@ type class struct {
 	rules    *tags.Rules
 	tags     tags.Class
 	problems []Problem
+	notes    []string
 	used     bool
 }
 
@@ -29,6 +31,9 @@ func (b *builder) addClass(object manifest.Object) error {
 	var body struct {
 		Provider     string          `json:"provider"`
 		ProviderSpec json.RawMessage `json:"providerSpec"`
+
+		SecretRef            *struct{} `json:"secretRef"`
+		CredentialsSecretRef *struct{} `json:"credentialsSecretRef"`
 	}
 	if err := object.Decode(&body); err != nil {
 		return err
@@ -60,9 +65,36 @@ func (b *builder) addClass(object manifest.Object) error {
 		problem.prefix = object.String()
 		c.problems = append(c.problems, problem)
 	}
+	b.judgeLaunch(c, body.ProviderSpec, body.SecretRef != nil || body.CredentialsSecretRef != nil)
 	b.classes = append(b.classes, c)
 	b.classIndex.add(object, c)
 	return nil
+}
+
+// judgeLaunch refuses a class from which no VM can be created.
+func (b *builder) judgeLaunch(c *class, spec []byte, hasSecret bool) {
+	i := slices.IndexFunc(b.Providers, func(p driver.Provider) bool { return p.Rules().Provider == c.rules.Provider })
+	if i < 0 {
+		return
+	}
+	provider := b.Providers[i]
+	refuse := func(why string) {
+		c.problems = append(c.problems, Problem{code: noLaunch, prefix: c.String(), subject: why, why: "no VM can be created from it: " + why})
+	}
+	if err := driver.ForeseeLaunch(provider, spec); err != nil {
+		refuse(driver.AsError(err).Message)
+	}
+	if !hasSecret {
+		refuse("secretRef is missing")
+	}
+	// The sidecar removes no tag while it refuses a class.
+	if err := provider.CheckSpec(spec); err != nil {
+		c.tags.Refusal = driver.AsError(err).Message
+	}
+	unknown := slices.DeleteFunc(provider.UnknownFields(spec), func(field string) bool { return c.tags.Misspelt[strings.TrimPrefix(field, "providerSpec.")] != "" })
+	if len(unknown) > 0 {
+		c.notes = append(c.notes, c.String()+" has fields that the driver does not know, and ignores: "+tags.SomeOf(unknown))
+	}
 }
 
 // explainSpec names the tag at fault, which encoding/json leaves out of its error.
@@ -85,7 +117,7 @@ func (b *builder) addIfUnused(c *class) error {
 		return nil
 	}
 	pool := newPool(c.Object, c.rules)
-	pool.Problems, pool.Notes = slices.Clone(c.problems), []string{"no pool in the input uses this class"}
+	pool.Problems, pool.Notes = slices.Clone(c.problems), append(slices.Clone(c.notes), "no pool in the input uses this class")
 	operator, err := b.operatorFor(&pool)
 	if err != nil {
 		return err

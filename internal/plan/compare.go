@@ -38,6 +38,8 @@ type Edit struct {
 	Introduced []string `json:"introduced,omitempty"`
 	// Policy says what differs in the policy besides its tags, such as a pause.
 	Policy []string `json:"policy,omitempty"`
+	// Extension says that a Shoot opts out of the driver, or in.
+	Extension string `json:"extension,omitempty"`
 }
 
 // compare sets each pool's Edit, and lists the pools that only the base has.
@@ -89,7 +91,7 @@ func (r *Report) compare(base *Report) {
 func (p *Pool) editOf(old *Pool) *Edit {
 	edit := &Edit{New: old == nil, Changes: []Change{}}
 	old = cmp.Or(old, &Pool{Rules: p.Rules})
-	edit.Policy = policyChanges(old.policy, p.policy)
+	edit.Policy, edit.Extension = policyChanges(old.policy, p.policy), enrolmentChange(old.enrolment, p.enrolment)
 	for _, finding := range Introduced(old.findings(), p.findings()) {
 		edit.Introduced = append(edit.Introduced, finding.Message)
 	}
@@ -157,6 +159,8 @@ func (p *Pool) change(was, is *Entry) (c Change, differs bool) {
 	}
 	c = Change{Change: Removed, Key: was.Tag.Key, From: &was.Tag.Value}
 	switch {
+	case p.enrolment == disabled, p.enrolment == unlisted && was.Source == FromProviderConfig:
+		c.HeldBack = "without the driver, running VMs keep it"
 	case !was.Tag.Network && p.plan.Ignores(was.Tag.Key):
 		c.HeldBack = "the policy ignores the key, so the tag stays as someone else's"
 	case !was.ofPolicy() && was.Source != FromProviderConfig:

@@ -72,7 +72,7 @@ func (r *Report) reach() *Reach {
 		if _, seen := changed[o]; !seen {
 			objects = append(objects, o)
 		}
-		changed[o] = changed[o] || len(e.Changes)+len(e.Introduced)+len(e.Policy) > 0
+		changed[o] = changed[o] || len(e.Changes)+len(e.Introduced)+len(e.Policy) > 0 || e.Extension != ""
 	}
 	reach := &Reach{Changed: []string{}}
 	for _, o := range objects {

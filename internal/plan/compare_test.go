@@ -28,6 +28,7 @@ func asking(vm string) string {
 func TestTheBaseShowsWhatAnEditDoes(t *testing.T) {
 	const moved = "labels: {disk.tag.provider.gardener.cloud/backup: daily}, "
 	old, pool := shoot("aws", asking("same: a, team: blue, gone: x, backup: daily")), shoot("aws", moved+asking("same: a, team: red, new: y"))
+	old, pool = withExtension(old, ""), withExtension(pool, "")
 	_, got, _ := strings.Cut(table(t, build(t, against(t, plan.Options{}, old), pool)), "by Gardener; 15 on the fullest disk\n")
 	want := `  Compared with the base:
     removed  instance, nic  backup=daily

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -52,6 +53,7 @@ func resourcesOf(p *tags.Plan, class tags.Class) (resources []*resource) {
 func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 	rules, resources := p.Rules, resourcesOf(p, class)
 	for _, e := range p.Entries {
+		noteSpace(pool, e)
 		if e.Outcome == tags.Identity && e.CloudKey == rules.NameKey {
 			e.Outcome, e.Why = tags.Overridden, &tags.Finding{Code: carriesMachineName, Detail: "this key carries the machine's name"}
 		}
@@ -86,6 +88,13 @@ func (b *builder) fill(pool *Pool, p *tags.Plan, class tags.Class) {
 		if why := requirement.CheckPlan(p); why != "" {
 			pool.Problems = append(pool.Problems, Problem{code: requiredByFlag, subject: requirement.String(), why: why})
 		}
+	}
+}
+
+// noteSpace points out white space that nobody sees in a console, and that makes another tag for a filter or a bill.
+func noteSpace(pool *Pool, e tags.Entry) {
+	if e.Outcome == tags.Applied && (e.Key != strings.TrimSpace(e.Key) || e.Value != strings.TrimSpace(e.Value)) {
+		pool.Notes = append(pool.Notes, "the key or value of "+tags.Quote(e.Key)+": "+tags.Quote(e.Value)+" starts or ends with a space or a line break")
 	}
 }
 

@@ -96,7 +96,7 @@ func (b *builder) addMachines(object manifest.Object) error {
 	}
 	b.planned[asks] = len(b.Pools)
 
-	pool.Class = className
+	pool.Class, pool.Notes = className, append(pool.Notes, c.notes...)
 	if !c.used {
 		pool.Notes = append(pool.Notes, "MachineClass "+tags.Quote(className)+" is not in the input, so its tags and their slots are left out")
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/manifest"
 	"github.com/mcm-driver/mcm-driver/internal/require"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -45,6 +46,8 @@ var kinds = map[string][]string{
 // Options are the settings of Build.
 type Options struct {
 	Clouds Clouds
+	// Providers judge whether a VM can be created from a class. The classes of a cloud that has none are not judged.
+	Providers []driver.Provider
 	// Cloud names the cloud of pools whose class is not in the input.
 	Cloud string
 	// AllowNetworkTags is as for tags.NewPlan. If it is empty, an Extension that is given as the policy decides.
@@ -114,9 +117,13 @@ func Build(input manifest.Input, o Options) (*Report, error) {
 	for pool := range report.All {
 		report.Refusals += len(pool.findings())
 	}
-	isGate := len(o.Require) > 0 || o.Policy != nil || len(b.secrets) > 0
-	report.Passed = report.Refusals == 0 && (!isGate || len(report.Unchecked) == 0)
+	report.Passed = report.Refusals == 0 && (!b.isGate() || len(report.Unchecked) == 0)
 	return report, nil
+}
+
+// isGate reports whether some tags are demanded. The input's Secrets must have been added.
+func (b *builder) isGate() bool {
+	return len(b.Require) > 0 || b.Policy != nil || len(b.secrets) > 0
 }
 
 // buildBase plans the side before the edit. It returns nil if there is none.
@@ -158,11 +165,39 @@ func (b *builder) nothingToPlan() error {
 }
 
 func (b *builder) add(input manifest.Input) error {
-	b.AllowNetworkTags = b.Policy.AllowNetworkTags(b.AllowNetworkTags)
-	b.planned, b.volumesPlanned = map[[sha256.Size]byte]int{}, map[[2]string]bool{}
+	err := b.addObjects(input)
+	// A patch is only a part of an object, so the error is probably not the author's.
+	if err != nil && len(input.Kustomized) > 0 {
+		return fmt.Errorf("%w; %s", err, renderFirst(input.Kustomized[0]))
+	}
+	return err
+}
+
+func renderFirst(folder string) string {
+	return folder + ": Kustomize may change what its files say; render it first, as in: kubectl kustomize " + folder + " | driver plan -f -"
+}
+
+// skipUnread names what the input leaves out.
+func (b *builder) skipUnread(input manifest.Input) {
 	for _, folder := range input.SkippedFolders {
 		b.skip(folder + ": it is a subfolder with manifests; pass -R to read it")
 	}
+	for _, folder := range input.Kustomized {
+		b.skip(renderFirst(folder))
+	}
+	for _, file := range input.OtherFiles {
+		if why := file.Name + ": it holds no Kubernetes object"; file.MentionsPools {
+			b.skip(why + ", yet it seems to be about pools; give it apiVersion and kind, or render what it is for")
+		} else {
+			b.Skipped = append(b.Skipped, why)
+		}
+	}
+}
+
+func (b *builder) addObjects(input manifest.Input) error {
+	b.AllowNetworkTags = b.Policy.AllowNetworkTags(b.AllowNetworkTags)
+	b.planned, b.volumesPlanned = map[[sha256.Size]byte]int{}, map[[2]string]bool{}
+	b.skipUnread(input)
 	byKind, err := b.sortByKind(input.Objects)
 	if err != nil {
 		return err

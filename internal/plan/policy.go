@@ -103,6 +103,7 @@ func (b *builder) plan(pool *Pool, rules *tags.Rules, request tags.Request, clas
 	p := tags.NewVolumePlan(rules, claim, operator)
 	volumes.plan = p
 	for _, e := range p.Entries {
+		noteSpace(&volumes, e)
 		volumes.Entries = append(volumes.Entries, describe(e, rules))
 	}
 	volumes.Slots = Slots{Used: rules.Slots(p.Tags(tags.Volume, nil)), Limit: rules.MaxTags}

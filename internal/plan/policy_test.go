@@ -116,7 +116,7 @@ func TestAnUnreadablePolicyIsNamedByFieldAndLine(t *testing.T) {
 func TestALandscapesPolicyIsFilledInForEachShoot(t *testing.T) {
 	o := plan.Options{Cloud: "aws", Policy: readPolicy(t, "enforced: {vm: {id: '${project}/${shoot}/${pool}@${seed}'}}")}
 	wantTable(t, build(t, o, shoot("aws", "")), 0, "id=acme/demo/web@unscheduled", `does not give ${seed}, so "unscheduled" stands in`)
-	report := build(t, o, strings.Replace(shoot("aws", ""), "spec: {", "status: {technicalID: shoot--x--demo}\nspec: {seedName: eu, ", 1))
+	report := build(t, o, strings.Replace(withExtension(shoot("aws", ""), ""), "spec: {", "status: {technicalID: shoot--x--demo}\nspec: {seedName: eu, ", 1))
 	if wantTable(t, report, 0, "id=x/demo/web@eu"); len(report.Pools[0].Notes) > 0 {
 		t.Errorf("nothing stands in: %q", report.Pools[0].Notes)
 	}

@@ -38,6 +38,8 @@ const (
 	requiredByPolicy
 	requiredByFlag
 	tooManyVolumeTags
+	noLaunch
+	notEnrolled
 )
 
 func (p Problem) String() string {

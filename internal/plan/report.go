@@ -18,9 +18,9 @@ type Report struct {
 	Refusals int `json:"refusals"`
 	// Passed says that nothing is refused and that, if tags are required or there is a policy, nothing is Unchecked.
 	Passed bool `json:"passed"`
-	// Skipped says of each folder or object that may hold pools why it was not planned.
+	// Skipped says of each folder, file or object why it was not planned.
 	Skipped []string `json:"skipped,omitempty"`
-	// Unchecked holds those of Skipped that were not left out on purpose.
+	// Unchecked holds those of Skipped that may hold pools, and were not left out on purpose.
 	Unchecked []string `json:"-"`
 	// OnlyInBase names the pools of Options.Base that the input lacks.
 	OnlyInBase []string `json:"onlyInBase,omitempty"`
@@ -61,8 +61,9 @@ type Pool struct {
 	Rules *tags.Rules `json:"-"`
 
 	// plan and policy are kept only for the comparison with a base.
-	plan   *tags.Plan
-	policy *tags.Policy
+	plan      *tags.Plan
+	policy    *tags.Policy
+	enrolment enrolment
 	// object names the object of the input that the pool comes from.
 	object string
 	// ofObject holds those Problems that are about the object as a whole.
@@ -132,6 +133,8 @@ const (
 	Renamed tags.Outcome = "renamed"
 	// Dropped entries are worker labels of which Gardener makes no tag.
 	Dropped tags.Outcome = "dropped"
+	// Inactive entries are those of a Shoot that has the extension disabled.
+	Inactive tags.Outcome = "inactive"
 )
 
 func (e Entry) fails() bool {

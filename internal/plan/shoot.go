@@ -80,6 +80,9 @@ type workerSet struct {
 	guessed []string
 	// extension is the Shoot's entry for our Gardener extension, or nil.
 	extension *shootExtension
+	// misspelt is an entry that was probably meant to be that one, or nil.
+	misspelt  *shootExtension
+	enrolment enrolment
 }
 
 func (s *workerSet) guessTechnicalID() {
@@ -109,8 +112,9 @@ func (b *builder) addShoot(object manifest.Object) error {
 	if s.Spec.Purpose == "" {
 		set.guessed = append(set.guessed, "purpose")
 	}
-	if i := slices.IndexFunc(s.Spec.Extensions, func(e shootExtension) bool { return e.Type == shootpolicy.ExtensionType }); i >= 0 {
-		set.extension = &s.Spec.Extensions[i]
+	// The admission is called only for the Shoots that have the driver.
+	if !b.webhook {
+		set.enrol(s.Spec.Extensions)
 	}
 	return b.addWorkers(set)
 }
@@ -130,6 +134,7 @@ func (b *builder) addWorkers(s workerSet) error {
 		return err
 	}
 	common := newPool(s.Object, rules)
+	common.enrolment = s.enrolment
 	operator, owner, err := b.shootOperator(&common, s, rules)
 	if err != nil {
 		return err
@@ -150,12 +155,18 @@ func (b *builder) addWorkers(s workerSet) error {
 		}
 		pool.Entries = generated.attribute(pool.Entries)
 		attributeToOwner(pool.Entries, owner)
+		if s.enrolment == disabled {
+			pool.deactivate()
+		}
 		if len(b.Volumes) > volumes {
 			attributeToOwner(b.Volumes[volumes].Entries, owner)
 		}
 		if err := b.keep(&b.Pools, pool); err != nil {
 			return err
 		}
+	}
+	if s.enrolment != 0 {
+		b.judgeEnrolment(s, b.Pools[len(b.Pools)-len(s.workers):])
 	}
 	return nil
 }

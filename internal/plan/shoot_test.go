@@ -93,7 +93,7 @@ func TestAWorkerIsPlannedLikeItsShoot(t *testing.T) {
 		worker.gardener.cloud/cri-name: containerd, worker.gardener.cloud/system-components: "true", networking.gardener.cloud/node-local-dns-enabled: "false",
 		worker.gardener.cloud/gardener-node-agent-secret-name: gardener-node-agent-web-hash`
 	for _, cloud := range clouds.Names() {
-		want := table(t, build(t, plan.Options{}, shoot(cloud, fmt.Sprintf(members, ""))))
+		want := table(t, build(t, plan.Options{}, withExtension(shoot(cloud, fmt.Sprintf(members, "")), "")))
 		want = strings.Replace(want, "Shoot garden-acme/demo", "Worker shoot--acme--demo/demo", 1)
 		for _, added := range []string{"", gardeners} {
 			worker := "apiVersion: extensions.gardener.cloud/v1alpha1\nkind: Worker\nmetadata: {name: demo, namespace: shoot--acme--demo}\n" +

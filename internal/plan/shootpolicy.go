@@ -18,12 +18,11 @@ func (b *builder) shootOperator(common *Pool, s workerSet, rules *tags.Rules) (o
 	policy := b.policyFor(s.shoot.TechnicalID, s.File)
 	var problems []shootpolicy.Problem
 	switch {
+	case s.enrolment == disabled:
+		return operator, owner, nil
 	case policy != nil && policy != b.Policy && policy.read.Err() != nil:
 		common.Policy, operator.Policy = policy.origin, policy.read
 		return operator, owner, nil //nolint:nilerr // addSecret has reported the unreadable policy, and the other Shoots go on.
-	case s.extension != nil && s.extension.Disabled:
-		common.Notes = append(common.Notes, "the extension "+shootpolicy.ExtensionType+" is disabled, so its providerConfig is left out, "+
-			"and no tag is applied unless the operator runs the driver by other means")
 	case s.extension != nil:
 		owner, problems = shootpolicy.ReadOwner(rules, s.extension.providerConfig())
 	case policy == nil:
@@ -65,16 +64,13 @@ func (s *workerSet) resolve(common *Pool, policy *PolicyFile) (shootpolicy.Opera
 			common.Notes = append(common.Notes, fmt.Sprintf("the input does not give the %s, so the overrides were matched against %s", fact, tags.Quote(s.shoot.Variables()[fact])))
 		}
 	}
-	if r := policy.registration; r != nil && !r.AutoEnabled && s.Kind == kindShoot && s.extension == nil {
-		common.Notes = append(common.Notes, "the Shoot does not list "+shootpolicy.ExtensionType+" and the Extension has no autoEnable, so it gets these tags only once it opts in")
-	}
 	return policy.landscape.Resolve(s.shoot)
 }
 
 // judgeForExtension reports, once, why a policy that stands alone could not be the landscape's. That is a refusal only
 // if a Shoot shows that the extension is in use, and if no other way to write the same policy would do.
 func (b *builder) judgeForExtension(policy *PolicyFile, s workerSet) {
-	if err := policy.RefusedByExtension(); err != nil && s.extension != nil && !s.extension.Disabled {
+	if err := policy.RefusedByExtension(); err != nil && s.extension != nil {
 		if problem := (Problem{code: unreadablePolicy, why: err.Error()}); !slices.Contains(b.Problems, problem) {
 			b.Problems = append(b.Problems, problem)
 		}

@@ -70,7 +70,7 @@ func run(ctx context.Context, cloudName string, keep bool) (err error) {
 		return fmt.Errorf("%w\nThe driver's log ends:\n%s", err, log[max(0, len(log)-2000):])
 	}
 	if keep {
-		s.stayUp(ctx, sidecar)
+		s.stayUp(ctx, sidecar, cloud)
 	}
 	return nil
 }

@@ -114,7 +114,10 @@ func (s *story) table() string {
 }
 
 // stayUp shows the pool again whenever it has changed, until ctx ends.
-func (s *story) stayUp(ctx context.Context, sidecar *stack.Process) {
+func (s *story) stayUp(ctx context.Context, sidecar *stack.Process, cloud sim.Cloud) {
+	inCloud := func(command string) string {
+		return strings.Join(slices.Concat(cloud.Env(), []string{s.pool.Driver, command, "-n", s.pool.Namespace}, cloud.Args()), " ")
+	}
 	_, err := fmt.Printf(`
 The stack stays up until Ctrl-C, and shows the cloud here when it changes. In another terminal:
 
@@ -125,7 +128,12 @@ The stack stays up until Ctrl-C, and shows the cloud here when it changes. In an
     -p '{"spec":{"template":{"spec":{"nodeTemplate":{"metadata":{"labels":{"%[5]steam":"blue"}}}}}}}'
   %[6]s status -n %[3]s --wait
   tail %[7]s
-`, s.pool.Kubeconfig, stack.Kubectl(), s.pool.Namespace, s.pool.Name, tags.VMPathPrefix, s.pool.Driver, sidecar.LogFile)
+
+These ask the simulated cloud, which they find only with the address that is given here:
+
+  %[8]s
+  %[9]s
+`, s.pool.Kubeconfig, stack.Kubectl(), s.pool.Namespace, s.pool.Name, tags.VMPathPrefix, s.pool.Driver, sidecar.LogFile, inCloud("audit"), inCloud("check"))
 	// Once nobody reads the output, the demo ends.
 	for shown := s.table(); err == nil; {
 		select {

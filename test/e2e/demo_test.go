@@ -32,7 +32,7 @@ func TestTheDemoStaysUpAndCleansUpOnCtrlC(t *testing.T) {
 	t.Parallel()
 
 	e.waitLog(demo, `"cost-center"="4712" "owner"="platform"`, `"backup"="daily" "cost-center"="4711" "owner"="platform"`, "False PolicyDenied",
-		"launched 3 VMs and received 0 delete calls", "stays up", "  tail ")
+		"launched 3 VMs and received 0 delete calls", "stays up", " check -n ")
 	// A write to a closed connection raises this signal, which must not end the demo.
 	e.must(syscall.Kill(demo.PID(), syscall.SIGPIPE))
 	blocks := docs.Blocks(t)
@@ -43,8 +43,8 @@ func TestTheDemoStaysUpAndCleansUpOnCtrlC(t *testing.T) {
 	_, commands, _ := strings.Cut(demo.Log(), "In another terminal:")
 	shell := exec.Command("bash", "-e")
 	shell.Env = append(os.Environ(), "HOME="+t.TempDir())
-	shell.Stdin = strings.NewReader("shopt -s expand_aliases" + regexp.MustCompile(`(?s)^.*  tail \S+`).FindString(commands))
-	if output, err := shell.CombinedOutput(); err != nil {
+	shell.Stdin = strings.NewReader("shopt -s expand_aliases" + regexp.MustCompile(`(?s)^.* check -n [^\n]*`).FindString(commands))
+	if output, err := shell.CombinedOutput(); err != nil || !containsAll(string(output), []string{"resources comply", "0 denied or refused"}) {
 		t.Fatalf("the printed commands failed: %v\n%s", err, output)
 	}
 	e.waitLog(demo, `"team"="blue"`)

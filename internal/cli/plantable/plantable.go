@@ -131,10 +131,13 @@ func printEdit(page *terminal.Page, e *plan.Edit, rules *tags.Rules) {
 	switch {
 	case e.New:
 		page.Linef("  The base has no such pool.")
-	case len(e.Changes) == 0:
+	case len(e.Changes) == 0 && e.Extension == "":
 		page.Linef("  No tag differs from the base.")
 	default:
 		page.Linef("  Compared with the base:")
+	}
+	if e.Extension != "" {
+		page.Linef("    %s", e.Extension)
 	}
 	var rows [][]string
 	for _, c := range e.Changes {

@@ -1,4 +1,4 @@
-# The part of a Shoot that asks for tags. Copy the labels and annotations to a worker of your own.
+# The part of a Shoot that asks for tags. Copy the extension, the labels and the annotations to a Shoot of your own.
 apiVersion: core.gardener.cloud/v1beta1
 kind: Shoot
 metadata:
@@ -6,6 +6,8 @@ metadata:
   namespace: "garden-project"
 spec:
   region: "northeurope"
+  extensions:
+    - type: "shoot-mcm-driver"
   provider:
     type: "azure"
     workers:

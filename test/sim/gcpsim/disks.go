@@ -16,6 +16,7 @@ type disk struct {
 	zone, description string
 	// attachedTo is set for volumes only.
 	attachedTo *instance
+	diskShape
 }
 
 func (s *Server) addDisk(state *sim.State, zone, name, machine string, labels map[string]string) *disk {
@@ -41,7 +42,7 @@ func (s *Server) getDisk(r *request) (object, *Failure) {
 	if failure != nil {
 		return nil, failure
 	}
-	return s.masked(r, s.viewDisk(r.name, d, false))
+	return s.masked(r, s.withShape(r, d, s.viewDisk(r.name, d, false)))
 }
 
 func (s *Server) viewDisk(name string, d *disk, stale bool) object {
@@ -59,7 +60,7 @@ func (s *Server) viewDisk(name string, d *disk, stale bool) object {
 func (s *Server) listDisks(r *request) (object, *Failure) {
 	return s.list(r, s.disks.sorted, func(name string) object {
 		if d := s.disks.byName[name]; d != nil && d.zone == r.zone && !d.Hidden {
-			return s.viewDisk(name, d, r.stale)
+			return s.withShape(r, d, s.viewDisk(name, d, r.stale))
 		}
 		return nil
 	})

@@ -1,6 +1,9 @@
 package gcpsim
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // masked applies the request's field mask. Compute Engine's page on partial responses documents the query parameter
 // fields, and no header, so a header has no effect.
@@ -14,11 +17,21 @@ func (s *Server) masked(r *request, reply object) (object, *Failure) {
 	}
 	items, _ := reply["items"].([]object)
 	for _, item := range append([]object{reply}, items...) {
-		if item["metadata"] != nil {
+		if metadata, _ := item["metadata"].(object); metadata["items"] != nil {
 			s.traffic.Metadata++
 		}
 	}
 	return reply, nil
+}
+
+// asksFor reports whether a request may want a field with one of these words. It saves building what the mask would drop.
+func (r *request) asksFor(words ...string) bool {
+	query := r.URL.RawQuery
+	return !strings.Contains(query, "fields=") || slices.ContainsFunc(words, func(word string) bool { return strings.Contains(query, word) })
+}
+
+var hardwareFields = []string{
+	"machineType", "canIpForward", "minCpuPlatform", "shieldedInstanceConfig", "advancedMachineFeatures", "guestAccelerators", "serviceAccounts", "networkInterfaces",
 }
 
 // fieldTree is a parsed mask. An empty tree keeps everything below it.
@@ -59,6 +72,10 @@ var knownFields = map[string]bool{
 	"tags": true, "tags/items": true, "tags/fingerprint": true,
 	"scheduling": true, "scheduling/preemptible": true, "scheduling/provisioningModel": true,
 	"disks": true, "disks/type": true, "disks/index": true, "disks/deviceName": true, "disks/source": true, "disks/boot": true, "disks/autoDelete": true,
+	"disks/interface": true, "metadata/fingerprint": true, "scheduling/automaticRestart": true, "scheduling/onHostMaintenance": true,
+	"networkInterfaces/network": true, "networkInterfaces/subnetwork": true, "networkInterfaces/accessConfigs/type": true,
+	"serviceAccounts/scopes": true, "advancedMachineFeatures/enableNestedVirtualization": true,
+	"type": true, "sizeGb": true, "provisionedIops": true, "provisionedThroughput": true, "diskEncryptionKey/kmsKeyName": true,
 }
 
 // known reports whether every selection below a path names a known field.
@@ -66,7 +83,7 @@ func (t fieldTree) known(path string) bool {
 	if len(t) == 0 {
 		for _, list := range []string{"/items/*/disks/", "/items/*/", "/items/", "/"} {
 			if field, inList := strings.CutPrefix(path, list); inList {
-				return knownFields[field]
+				return knownFields[field] || slices.Contains(hardwareFields, field)
 			}
 		}
 	}

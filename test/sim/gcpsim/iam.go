@@ -137,7 +137,7 @@ func (s *Server) testOnResource(r *request) (object, *Failure) {
 	if s.controls.denied["resource "+r.name] {
 		return object{}, nil
 	}
-	return s.held(r, regexp.MustCompile(`^compute\.`+regexp.QuoteMeta(collection)+`\.(get|delete|set\w+|use\w*)$`), nil)
+	return s.held(r, regexp.MustCompile(`^compute\.`+regexp.QuoteMeta(collection)+`\.(get|delete|update|set\w+|use\w*)$`), nil)
 }
 
 // held answers with the subset of the request's permissions that the credentials have, and leaves out an empty one.
@@ -180,7 +180,7 @@ func (s *Server) checkLaunchPermissions(body instanceBody) *Failure {
 		"compute.disks.create":                true,
 		"compute.subnetworks.use":             true,
 		"compute.subnetworks.useExternalIp":   slices.ContainsFunc(body.NetworkInterfaces, func(n nicBody) bool { return len(n.AccessConfigs) > 0 }),
-		"compute.instances.setMetadata":       len(body.Metadata) > 0,
+		"compute.instances.setMetadata":       body.Metadata != nil,
 		"compute.instances.setLabels":         len(body.Labels) > 0,
 		"compute.instances.setTags":           len(body.Tags.Items) > 0,
 		"compute.instances.setServiceAccount": len(body.ServiceAccounts) > 0,

@@ -17,19 +17,31 @@ type instanceBody struct {
 	MachineType        string
 	Labels             map[string]string
 	Tags               networkTags
-	Metadata           json.RawMessage
+	Metadata           *metadata
 	DeletionProtection bool
-	Scheduling         struct {
-		Preemptible       bool
-		ProvisioningModel string
+	Scheduling         scheduling
+	Disks              []diskBody
+	NetworkInterfaces  []nicBody
+	ServiceAccounts    []struct {
+		Email  string
+		Scopes []string
 	}
-	Disks             []diskBody
-	NetworkInterfaces []nicBody
-	ServiceAccounts   []struct{}
+
+	CanIPForward            bool
+	MinCPUPlatform          string
+	GuestAccelerators       []gpuBody
+	ShieldedInstanceConfig  map[string]bool
+	AdvancedMachineFeatures struct{ EnableNestedVirtualization bool }
+}
+
+type gpuBody struct {
+	AcceleratorType  string
+	AcceleratorCount int
 }
 
 type nicBody struct {
-	AccessConfigs []struct{}
+	Network, Subnetwork string
+	AccessConfigs       []struct{}
 }
 
 type networkTags struct {
@@ -38,14 +50,17 @@ type networkTags struct {
 }
 
 type diskBody struct {
-	Type             string
-	Boot, AutoDelete bool
-	InitializeParams diskParams
+	Type, Interface   string
+	Boot, AutoDelete  bool
+	InitializeParams  diskParams
+	DiskEncryptionKey struct{ KMSKeyName string }
 }
 
 type diskParams struct {
-	Labels                   map[string]string
-	SourceImage, StoragePool string
+	Labels                             map[string]string
+	SourceImage, StoragePool, DiskType string
+
+	DiskSizeGB, ProvisionedIOPS, ProvisionedThroughput int64 `json:",string"`
 }
 
 type instance struct {
@@ -56,6 +71,8 @@ type instance struct {
 	body                  instanceBody
 	request               []byte
 	attachments           []attachment
+	metadata              lagging[metadata]
+	scheduling            lagging[scheduling]
 
 	// formerNetworkTags were replaced by the change that made networkTagsVersion.
 	formerNetworkTags  []string
@@ -68,6 +85,8 @@ type attachment struct {
 	// location is the disk's zone or region, if that may differ from the VM's zone.
 	location         string
 	boot, autoDelete bool
+	// bus is the interface of a local SSD.
+	bus string
 }
 
 func (s *Server) instance(r *request) (*instance, *Failure) {
@@ -86,20 +105,20 @@ func (s *Server) getInstance(r *request) (object, *Failure) {
 	if failure != nil {
 		return nil, failure
 	}
-	return s.masked(r, s.viewInstance(vm, false))
+	return s.masked(r, s.viewInstance(r, vm, false))
 }
 
 // listInstances can lag or not, as the World says. No recording shows a lag, and no document rules it out.
 func (s *Server) listInstances(r *request) (object, *Failure) {
 	return s.list(r, s.instances.sorted, func(name string) object {
 		if vm := s.instances.byName[name]; vm != nil && vm.zone == r.zone && !vm.Hidden {
-			return s.viewInstance(vm, r.stale)
+			return s.viewInstance(r, vm, r.stale)
 		}
 		return nil
 	})
 }
 
-func (s *Server) viewInstance(vm *instance, stale bool) object {
+func (s *Server) viewInstance(r *request, vm *instance, stale bool) object {
 	view := labelled(vm.body.Name, s.link(vm.zone, "instances", vm.body.Name), vm.View(stale))
 	names := vm.NetworkTags
 	if stale && vm.Version > 0 && vm.Version == vm.networkTagsVersion {
@@ -108,13 +127,13 @@ func (s *Server) viewInstance(vm *instance, stale bool) object {
 	var disks []object
 	// That the indexes close up after a detachment is assumed.
 	for index, a := range vm.attachments {
-		entry := object{"type": "SCRATCH", "index": index, "deviceName": a.deviceName, "boot": a.boot, "autoDelete": a.autoDelete}
+		entry := object{"type": "SCRATCH", "index": index, "deviceName": a.deviceName, "boot": a.boot, "autoDelete": a.autoDelete, "interface": cmp.Or(a.bus, "SCSI")}
 		if a.disk != "" {
 			entry["type"], entry["source"] = "PERSISTENT", s.link(cmp.Or(a.location, vm.zone), "disks", a.disk)
 		}
 		disks = append(disks, entry)
 	}
-	view["status"], view["disks"], view["metadata"] = vm.status, disks, vm.body.Metadata
+	view["status"], view["disks"] = vm.status, disks
 	view["creationTimestamp"] = vm.created.Format(timeLayout)
 	if !vm.stopped.IsZero() {
 		view["lastStopTimestamp"] = vm.stopped.Format(timeLayout)
@@ -123,7 +142,13 @@ func (s *Server) viewInstance(vm *instance, stale bool) object {
 		view["statusMessage"] = vm.statusMessage
 	}
 	view["tags"] = object{"items": names, "fingerprint": fingerprint(names)}
-	view["scheduling"] = object{"preemptible": vm.body.Scheduling.Preemptible, "provisioningModel": cmp.Or(vm.body.Scheduling.ProvisioningModel, "STANDARD")}
+	view["scheduling"] = vm.scheduling.shownTo(r).view()
+	if r.asksFor("metadata") {
+		view["metadata"] = vm.metadata.shownTo(r).view()
+	}
+	if r.asksFor(hardwareFields...) {
+		s.addHardware(vm, view)
+	}
 	return view
 }
 
@@ -132,7 +157,7 @@ func (s *Server) insertInstance(r *request) (object, *Failure) {
 	if err := json.Unmarshal(r.body, &body); err != nil {
 		return nil, invalid("resource", "", err.Error())
 	}
-	if failure := cmp.Or(checkInstance(r.state, body), s.checkLaunchPermissions(body), s.checkNamesFree(r.zone, body)); failure != nil {
+	if failure := cmp.Or(checkInstance(r.state, body), checkNewDisks(r.state, body.Disks), s.checkLaunchPermissions(body), s.checkNamesFree(r.zone, body)); failure != nil {
 		return nil, failure
 	}
 	r.name, body.Labels = body.Name, r.state.Rewritten(body.Labels)
@@ -191,10 +216,11 @@ func (s *Server) launch(state *sim.State, zone string, body instanceBody) *insta
 	vm := &instance{zone: zone, status: "RUNNING", created: time.Now(), body: body, Resource: state.Add(sim.Resource{
 		ID: "instances/" + body.Name, Kind: sim.VM, Machine: body.Name, Tags: ownCopy(body.Labels), NetworkTags: body.Tags.Items,
 	})}
+	vm.scheduling.now, vm.metadata.now = body.Scheduling.withDefaults(), metadata{}.next(cmp.Or(body.Metadata, &metadata{}).Items)
 	ssds := 0
 	for index, d := range attachOrder(body.Disks) {
 		if d.Type == "SCRATCH" {
-			vm.attachments = append(vm.attachments, attachment{deviceName: fmt.Sprint("local-ssd-", ssds), autoDelete: true})
+			vm.attachments = append(vm.attachments, attachment{deviceName: fmt.Sprint("local-ssd-", ssds), autoDelete: true, bus: d.Interface})
 			ssds++
 			continue
 		}
@@ -206,7 +232,7 @@ func (s *Server) launch(state *sim.State, zone string, body instanceBody) *insta
 		for ; s.disks.byName[name] != nil; n++ {
 			name = fmt.Sprint(body.Name, "-", n)
 		}
-		s.addDisk(state, zone, name, body.Name, d.InitializeParams.Labels)
+		s.addDisk(state, zone, name, body.Name, d.InitializeParams.Labels).diskShape = shapeOf(d)
 		vm.attachments = append(vm.attachments, attachment{disk: name, deviceName: fmt.Sprint("persistent-disk-", index), boot: d.Boot, autoDelete: d.AutoDelete})
 	}
 	s.instances.add(body.Name, vm)

@@ -89,7 +89,7 @@ func (s *Server) setNetworkTags(r *request) (object, *Failure) {
 	})
 }
 
-// tagWrite is a request to replace a resource's labels or network tags.
+// tagWrite is a request to replace a resource's labels, network tags or metadata.
 type tagWrite struct {
 	resource *sim.Resource
 	// current reports whether the request's fingerprint is the resource's, and conflict is the message if not.

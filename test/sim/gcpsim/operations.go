@@ -30,7 +30,7 @@ type operation struct {
 	targetLink      string
 	// It is running at least until due.
 	started, due time.Time
-	// effect is what a tag write has yet to do. It is nil once the operation is done.
+	// effect is what a change has yet to do. It is nil once the operation is done.
 	effect  func() *Failure
 	failure *Failure
 }
@@ -107,8 +107,8 @@ func (s *Server) startOperation(m method, r *request) (object, *Failure) {
 		}
 	}
 	// In recordings a disk's setLabels is DONE in its own reply. A VM's, an insert and a delete are RUNNING.
-	// No recording shows a regional disk's, so it is assumed to be RUNNING, which asks more of the caller.
-	return s.viewOperation(op, m.collection() == "disks"), nil
+	// No recording shows a regional disk's or an update, so they are assumed to be RUNNING, which asks more of the caller.
+	return s.viewOperation(op, m.action == "disks.setLabels"), nil
 }
 
 // commit lets a disk's write take effect at once and a VM's after the reply, unless they take time or the World holds them.

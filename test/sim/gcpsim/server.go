@@ -53,6 +53,10 @@ func NewIn(world *sim.World) *Server {
 		{"DELETE", "zones/{zone}/instances/{name}", "instances.delete", sim.Delete, s.deleteInstance},
 		{"POST", "zones/{zone}/instances/{name}/setLabels", "instances.setLabels", sim.TagWrite, s.setInstanceLabels},
 		{"POST", "zones/{zone}/instances/{name}/setTags", "instances.setTags", sim.TagWrite, s.setNetworkTags},
+		{"POST", "zones/{zone}/instances/{name}/setMetadata", "instances.setMetadata", sim.SettingWrite, s.setMetadata},
+		{"POST", "zones/{zone}/instances/{name}/setScheduling", "instances.setScheduling", sim.SettingWrite, s.setScheduling},
+		{"PUT", "zones/{zone}/instances/{name}", "instances.update", sim.SettingWrite, s.updateInstance},
+		{"PATCH", "zones/{zone}/disks/{name}", "disks.update", sim.SettingWrite, s.updateDisk},
 		{"GET", "zones/{zone}/disks", "disks.list", sim.Read, s.listDisks},
 		{"GET", "zones/{zone}/disks/{name}", "disks.get", sim.Read, s.getDisk},
 		{"POST", "zones/{zone}/disks/{name}/setLabels", "disks.setLabels", sim.TagWrite, s.setDiskLabels},
@@ -152,7 +156,7 @@ type request struct {
 	// zone is a region in a call about a regional resource.
 	zone, name string
 	body       []byte
-	// effect is set by the handler of a tag write that it accepts, and carries the write out.
+	// effect is set by the handler of a change that it accepts, and carries the write out.
 	effect func() *Failure
 	// unanswered says that the connection broke before the call was applied.
 	unanswered bool

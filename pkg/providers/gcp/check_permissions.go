@@ -38,7 +38,7 @@ var launchNeeds = []need{
 		return s.subnetworks(project, func(nicSpec) bool { return true })
 	}),
 	atLaunch("compute.subnetworks.useExternalIp", "A network interface lacks `disableExternalIP: true`", func(s *spec, project string) []iamResource {
-		return s.subnetworks(project, func(nic nicSpec) bool { return !nic.DisableExternalIP })
+		return s.subnetworks(project, func(nic nicSpec) bool { return !isTrue(nic.DisableExternalIP) })
 	}),
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/option"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/lru"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers"
@@ -45,7 +46,7 @@ type client struct {
 	http     *http.Client
 	endpoint string
 
-	// These clients of the SDK send the writes and the waits. Each read gets its own from sendRead.
+	// These clients of the SDK send the waits and most writes. Each read gets its own from sendWith.
 	instances  *compute.InstancesClient
 	disks      *compute.DisksClient
 	operations *compute.ZoneOperationsClient
@@ -54,6 +55,8 @@ type client struct {
 	regionOperations *compute.RegionOperationsClient
 
 	diskLabels diskLabelRight
+	// metadata holds the seenMetadata of VMs by their providerIDs.
+	metadata *lru.Cache
 }
 
 func (c *client) zone(name string) zone {
@@ -83,6 +86,7 @@ func newClient(secret map[string][]byte, options providers.Options) (*client, er
 		}
 	}
 	c := &client{ownProject: credential.project, email: credential.email(), session: s, http: newHTTPClient(s, requestTimeout), endpoint: endpoint}
+	c.metadata = lru.New(rememberedVMs)
 	ctx, quick, patient := context.Background(), c.sdkOptions(c.http), c.sdkOptions(newHTTPClient(s, waitTimeout))
 	var errs [5]error
 	c.instances, errs[0] = compute.NewInstancesRESTClient(ctx, quick...)
@@ -111,15 +115,15 @@ func (c *client) sdkOptions(httpClient *http.Client) []option.ClientOption {
 	}
 }
 
-// sendRead sends one read through a client of the SDK that is made for it. The SDK has no way to set the query parameters
-// fields and returnPartialSuccess, and attaches no context to a list, so that client's transport adds them. It shares
+// sendWith sends one request through a client of the SDK that is made for it. The SDK has no way to set some query
+// parameters, such as fields, and attaches no context to a list, so that client's transport adds them. It shares
 // the session's token and connections.
-func sendRead[Client, Reply any](ctx context.Context, c *client, newClient func(context.Context, ...option.ClientOption) (Client, error),
+func sendWith[Client, Reply any](ctx context.Context, c *client, newClient func(context.Context, ...option.ClientOption) (Client, error),
 	query url.Values, send func(Client) (*Reply, error),
 ) (*Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	sdk, err := newClient(ctx, c.sdkOptions(newHTTPClient(&readTransport{ctx, query, c.session}, 0))...)
+	sdk, err := newClient(ctx, c.sdkOptions(newHTTPClient(&queryTransport{ctx, query, c.session}, 0))...)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the Compute client: %w", err)
 	}
@@ -127,14 +131,14 @@ func sendRead[Client, Reply any](ctx context.Context, c *client, newClient func(
 	return reply, plain(err)
 }
 
-// readTransport gives a request a context and further query parameters.
-type readTransport struct {
+// queryTransport gives a request a context and further query parameters.
+type queryTransport struct {
 	ctx   context.Context
 	query url.Values
 	next  http.RoundTripper
 }
 
-func (t *readTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t *queryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(t.ctx)
 	query := req.URL.Query()
 	maps.Copy(query, t.query)

@@ -124,6 +124,8 @@ const (
 	// throttled is about the project, and resourceBusy about one VM or disk. Both mean that nothing was done.
 	throttled
 	resourceBusy
+	// coolingDown is a disk whose performance was changed a few hours ago at most.
+	coolingDown
 	// serverError is transient trouble on Google's side.
 	serverError
 	badLogin
@@ -164,7 +166,10 @@ func judge(err error) verdict {
 	switch {
 	case !ok:
 		return unclear
-	case e.has("operationrateexceeded", "resourcenotready"):
+	// Only the words of a disk's cool-down are documented, so its reason may be that of a throttle.
+	case strings.Contains(e.message, "due to being rate limited"):
+		return coolingDown
+	case e.has("operationrateexceeded", "resourcenotready") || strings.Contains(e.message, "an ongoing mutation"):
 		return resourceBusy
 	case e.has("ratelimitexceeded", "concurrentoperations") || rateQuotaWords.MatchString(e.message):
 		return throttled
@@ -196,7 +201,7 @@ func (e *cloudError) verdictByStatus() verdict {
 		return taken
 	case closedZoneWords.MatchString(e.message):
 		return closedZone
-	case e.status == http.StatusForbidden && !e.has("limitexceeded"):
+	case e.status == http.StatusForbidden && !e.has("limitexceeded") || e.has("serviceaccountaccessdenied"):
 		return denied
 	case unknownZoneWords.MatchString(e.message):
 		return unknownZone

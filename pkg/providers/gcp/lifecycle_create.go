@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
@@ -48,7 +49,7 @@ func (p *Provider) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequ
 	if mayHaveLaunched(failure) {
 		return &mcm.CreateMachineResponse{LastKnownState: launchingPrefix + l.providerID(name)}, l.insertError(failure)
 	}
-	if err := l.afterRefusedInsert(ctx, failure, launch); err != nil {
+	if err := l.afterRefusedInsert(ctx, failure, s, launch); err != nil {
 		return nil, err
 	}
 	return l.created(), nil
@@ -76,7 +77,7 @@ func (l *lookup) created() *mcm.CreateMachineResponse {
 
 // afterRefusedInsert returns the error for MCM, or nil if an earlier call has made the VM. Google may refuse a request
 // for its tags or a quota before it sees that the name is taken.
-func (l *lookup) afterRefusedInsert(ctx context.Context, failure error, launch tags.Launch) error {
+func (l *lookup) afterRefusedInsert(ctx context.Context, failure error, s *spec, launch tags.Launch) error {
 	result, verdict := l.insertError(failure), judge(failure)
 	refusal, _ := errors.AsType[*cloudError](failure)
 	if refusal.login || rateLimited(failure) {
@@ -91,7 +92,10 @@ func (l *lookup) afterRefusedInsert(ctx context.Context, failure error, launch t
 	case vm == nil && verdict == taken:
 		result.Message += "; it is not a VM with the class's cluster and role tags, and is left alone"
 	case vm == nil:
-		if result.TagRefusal = mayBeAboutTags(refusal, launch); result.TagRefusal {
+		named := s.provisions() && namesPerformance(refusal)
+		result.TagRefusal = !named && mayBeAboutTags(refusal, launch)
+		result.SettingRefusal = named || s.provisions() && mayBeCustomPolicy(refusal)
+		if result.TagRefusal {
 			// The search for refused tags compares the refusals of a pool's machines.
 			result.Message = withoutVolatile(result.Message)
 		}
@@ -115,16 +119,30 @@ var (
 	namesAndValues = regexp.MustCompile(`projects/\S+|'[^']*'`)
 	// Google's own constraints are about addresses, images, keys and the like. Only custom ones can read labels.
 	builtInConstraint = regexp.MustCompile(`\bconstraints/(compute|gcp|iam)\.`)
+	// performanceWords match a range, a field or a quota, such as HDB_TOTAL_IOPS.
+	performanceWords = regexp.MustCompile(`(?i:provisioned ?(iops|throughput))|Quota '\w*(IOPS|THROUGHPUT)`)
 )
+
+// provisions reports whether a launch sends a field that a setting can give.
+func (s *spec) provisions() bool {
+	return slices.ContainsFunc(s.persistentDisks(), func(d *diskSpec) bool { return d.ProvisionedIOPS != 0 || d.ProvisionedThroughput != 0 })
+}
+
+func namesPerformance(refusal *cloudError) bool {
+	if field := namedField.FindStringSubmatch(refusal.message); field != nil && tagWords.MatchString(field[1]) {
+		return false
+	}
+	return performanceWords.MatchString(refusal.message)
+}
+
+func mayBeCustomPolicy(refusal *cloudError) bool {
+	return judge(refusal) == againstPolicy && !builtInConstraint.MatchString(refusal.message)
+}
 
 // mayBeAboutTags reports a refusal of a launch that a label or network tag, or the lack of one, may have caused.
 func mayBeAboutTags(refusal *cloudError, launch tags.Launch) bool {
-	verdict := judge(refusal)
-	if verdict == againstPolicy {
-		return !builtInConstraint.MatchString(refusal.message)
-	}
-	if verdict != invalid && verdict != denied {
-		return false
+	if verdict := judge(refusal); verdict != invalid && verdict != denied {
+		return mayBeCustomPolicy(refusal)
 	}
 	if field := namedField.FindStringSubmatch(refusal.message); field != nil {
 		return tagWords.MatchString(field[1])

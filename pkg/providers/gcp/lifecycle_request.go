@@ -15,16 +15,16 @@ func (s *spec) instance(project, name, userData string, launch tags.Launch) *com
 		MachineType:        new("zones/" + s.Zone + "/machineTypes/" + s.MachineType),
 		MinCpuPlatform:     optional(s.MinCPUPlatform),
 		Description:        optional(s.Description),
-		CanIpForward:       optional(s.CanIPForward),
+		CanIpForward:       optional(isTrue(s.CanIPForward)),
 		DeletionProtection: optional(s.DeletionProtection),
 		Labels:             launch.Tags(tags.Instance, nil),
 		Tags:               &computepb.Tags{Items: launch.NetworkTags()},
 		Metadata:           s.metadata(userData),
 		Scheduling: &computepb.Scheduling{
 			// Always sent: the class's default is false and Compute Engine's is true.
-			AutomaticRestart:  &s.Scheduling.AutomaticRestart,
+			AutomaticRestart:  new(isTrue(s.Scheduling.AutomaticRestart)),
 			OnHostMaintenance: &s.Scheduling.OnHostMaintenance,
-			Preemptible:       optional(s.Scheduling.Preemptible),
+			Preemptible:       optional(isTrue(s.Scheduling.Preemptible)),
 		},
 	}
 	for _, disk := range s.Disks {
@@ -46,7 +46,7 @@ func (s *spec) instance(project, name, userData string, launch tags.Launch) *com
 		vm.ShieldedInstanceConfig = s.Shielded.config()
 	}
 	if features := s.AdvancedMachineFeatures; features != nil {
-		vm.AdvancedMachineFeatures = &computepb.AdvancedMachineFeatures{EnableNestedVirtualization: optional(features.EnableNestedVirtualization)}
+		vm.AdvancedMachineFeatures = &computepb.AdvancedMachineFeatures{EnableNestedVirtualization: optional(isTrue(features.EnableNestedVirtualization))}
 	}
 	return vm
 }
@@ -96,7 +96,7 @@ func (n nicSpec) networkInterface(project, region string) *computepb.NetworkInte
 		Network:    prefixed("projects/"+project+"/global/networks/", n.Network),
 		Subnetwork: prefixed("regions/"+region+"/subnetworks/", n.Subnetwork),
 	}
-	if !n.DisableExternalIP {
+	if !isTrue(n.DisableExternalIP) {
 		nic.AccessConfigs = []*computepb.AccessConfig{{}}
 	}
 	if n.UseAliasIPs || n.StackType == dualStack {

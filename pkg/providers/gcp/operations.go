@@ -29,6 +29,7 @@ type operation struct {
 var (
 	forLifecycle = []driver.Use{driver.ForLifecycle}
 	forTagging   = []driver.Use{driver.ForTagging}
+	forSettings  = []driver.Use{driver.ForSettings}
 	forVolumes   = []driver.Use{driver.ForVolumes}
 	forBothTags  = []driver.Use{driver.ForTagging, driver.ForVolumes}
 )
@@ -72,6 +73,11 @@ var (
 	waitInZone   = pacedRead("POST */zones/*/operations/*/wait", "compute.zoneOperations.get", "operations_wait_labels", forBothTags)
 	waitInRegion = pacedRead("POST */regions/*/operations/*/wait", "compute.regionOperations.get", "operations_wait_labels", forVolumes)
 
+	// A pool needs these only for the fields that it asks for, as settingsNeeds says.
+	updateDisk    = pacedWrite("PATCH */zones/*/disks/*", "compute.disks.update", "disk_update", nil)
+	setMetadata   = pacedWrite("POST */zones/*/instances/*/setMetadata", "compute.instances.setMetadata", "instance_set_metadata", nil)
+	setScheduling = pacedWrite("POST */zones/*/instances/*/setScheduling", "compute.instances.setScheduling", "instance_set_scheduling", nil)
+
 	// Only the permission check sends these.
 	testOnProject        = permissionTest("POST *:testIamPermissions")
 	testOnServiceAccount = permissionTest("POST -/serviceAccounts/*:testIamPermissions")
@@ -87,6 +93,7 @@ var (
 var operations = []operation{
 	insertInstance, deleteInstance, listCluster, waitLifecycle, lookUpInstance,
 	listInstances, getInstance, setInstanceLabels, setNetworkTags, listDisks, listVolumes, getDisk, setDiskLabels, waitInZone, waitInRegion,
+	updateDisk, setMetadata, setScheduling,
 	testOnProject, testOnServiceAccount, testOnGlobalResource, testOnLocalResource, getProjectPolicy, getImage, getImageOfFamily,
 }
 

@@ -42,7 +42,7 @@ func (z zone) checkWhole(warning *computepb.Warning) error {
 func (z zone) instancePages(filter, fields string, visit func(*computepb.Instance)) page {
 	req := &computepb.ListInstancesRequest{Project: z.project, Zone: z.name, Filter: optional(filter)}
 	return func(ctx context.Context, token string) (string, error) {
-		list, err := sendRead(ctx, z.client, compute.NewInstancesRESTClient, onlyItems(fields), func(c *compute.InstancesClient) (*computepb.InstanceList, error) {
+		list, err := sendWith(ctx, z.client, compute.NewInstancesRESTClient, onlyItems(fields), func(c *compute.InstancesClient) (*computepb.InstanceList, error) {
 			pages := c.List(ctx, req, once)
 			_, _, err := pages.InternalFetch(0, token)
 			list, _ := pages.Response.(*computepb.InstanceList)
@@ -58,7 +58,7 @@ func (z zone) instancePages(filter, fields string, visit func(*computepb.Instanc
 func (z zone) diskPages(filter, fields string, visit func(*computepb.Disk)) page {
 	req := &computepb.ListDisksRequest{Project: z.project, Zone: z.name, Filter: optional(filter)}
 	return func(ctx context.Context, token string) (string, error) {
-		list, err := sendRead(ctx, z.client, compute.NewDisksRESTClient, onlyItems(fields), func(c *compute.DisksClient) (*computepb.DiskList, error) {
+		list, err := sendWith(ctx, z.client, compute.NewDisksRESTClient, onlyItems(fields), func(c *compute.DisksClient) (*computepb.DiskList, error) {
 			pages := c.List(ctx, req, once)
 			_, _, err := pages.InternalFetch(0, token)
 			list, _ := pages.Response.(*computepb.DiskList)
@@ -79,7 +79,7 @@ func (z zone) projectDiskPages(filter string, incomplete *bool, visit func(locat
 	query := only("items/*/disks(" + volumeFields + "),items/*/warning/code,nextPageToken,unreachables,warning/code")
 	query.Set("returnPartialSuccess", "true")
 	return func(ctx context.Context, token string) (string, error) {
-		list, err := sendRead(ctx, z.client, compute.NewDisksRESTClient, query, func(c *compute.DisksClient) (*computepb.DiskAggregatedList, error) {
+		list, err := sendWith(ctx, z.client, compute.NewDisksRESTClient, query, func(c *compute.DisksClient) (*computepb.DiskAggregatedList, error) {
 			pages := c.AggregatedList(ctx, req, once)
 			_, _, err := pages.InternalFetch(0, token)
 			list, _ := pages.Response.(*computepb.DiskAggregatedList)

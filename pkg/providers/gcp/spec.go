@@ -29,7 +29,8 @@ func (p placement) checkZone() error {
 	return nil
 }
 
-// spec is a MachineClass's providerSpec.
+// spec is a MachineClass's providerSpec. A flag that is compared with running VMs is a pointer, since one that is not
+// set is not managed.
 type spec struct {
 	placement
 	APIVersion         string            `json:"apiVersion"`
@@ -37,7 +38,7 @@ type spec struct {
 	MachineType        string            `json:"machineType"`
 	MinCPUPlatform     string            `json:"minCpuPlatform"`
 	Description        string            `json:"description"`
-	CanIPForward       bool              `json:"canIpForward"`
+	CanIPForward       *bool             `json:"canIpForward"`
 	DeletionProtection bool              `json:"deletionProtection"`
 	Labels             map[string]string `json:"labels"`
 	Disks              []diskSpec        `json:"disks"`
@@ -49,21 +50,23 @@ type spec struct {
 		Value *string `json:"value"`
 	} `json:"metadata"`
 	Scheduling struct {
-		AutomaticRestart  bool   `json:"automaticRestart"`
+		AutomaticRestart  *bool  `json:"automaticRestart"`
 		OnHostMaintenance string `json:"onHostMaintenance"`
-		Preemptible       bool   `json:"preemptible"`
+		Preemptible       *bool  `json:"preemptible"`
 	} `json:"scheduling"`
-	ServiceAccounts []struct {
-		Email  string   `json:"email"`
-		Scopes []string `json:"scopes"`
-	} `json:"serviceAccounts"`
-	GPU *struct {
+	ServiceAccounts []accountSpec `json:"serviceAccounts"`
+	GPU             *struct {
 		AcceleratorType string `json:"acceleratorType"`
 		Count           int32  `json:"count"`
 	} `json:"gpu"`
 	AdvancedMachineFeatures *struct {
-		EnableNestedVirtualization bool `json:"enableNestedVirtualization"`
+		EnableNestedVirtualization *bool `json:"enableNestedVirtualization"`
 	} `json:"advancedMachineFeatures"`
+}
+
+type accountSpec struct {
+	Email  string   `json:"email"`
+	Scopes []string `json:"scopes"`
 }
 
 type diskSpec struct {
@@ -86,7 +89,7 @@ type diskSpec struct {
 type nicSpec struct {
 	Network             string `json:"network"`
 	Subnetwork          string `json:"subnetwork"`
-	DisableExternalIP   bool   `json:"disableExternalIP"`
+	DisableExternalIP   *bool  `json:"disableExternalIP"`
 	StackType           string `json:"stackType"`
 	IPv6AccessType      string `json:"ipv6accessType"`
 	UseAliasIPs         bool   `json:"useAliasIPs"`
@@ -98,6 +101,10 @@ type shieldedSpec struct {
 	IntegrityMonitoring *bool `json:"integrityMonitoring"`
 	SecureBoot          *bool `json:"secureBoot"`
 	VTPM                *bool `json:"vtpm"`
+}
+
+func isTrue(flag *bool) bool {
+	return flag != nil && *flag
 }
 
 // resourceName is what a VM or a zone can be called. It is safe in a URL path and in a filter, and it excludes numbers,

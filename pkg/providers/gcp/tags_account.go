@@ -23,17 +23,19 @@ const (
 	diskFields = "name,labels,labelFingerprint"
 )
 
-// classAccount is the driver.Account of a class's zone. A machine that was launched before the class's zone or the Secret's
+// classAccount is the driver.Account, or the driver.SettingsAccount, of a class's zone. A machine that was launched before the class's zone or the Secret's
 // project was edited is served where its providerID says.
 type classAccount struct {
 	singleWrites
 	home *zoneAccount
 	open func(zone) *zoneAccount
+	// zones holds the *zoneAccount of each other zone.
+	zones sync.Map
 	// elsewhere holds the *zoneAccount of each observed resource that is not at home, by its kind and name.
 	elsewhere sync.Map
 }
 
-// zoneAccount reads and writes tags in one zone of a project.
+// zoneAccount reads and writes tags and settings in one zone of a project.
 type zoneAccount struct {
 	zone
 	pacer *calls.Pacer
@@ -45,6 +47,14 @@ type zoneAccount struct {
 
 // Account opens the zone of a class.
 func (p *Provider) Account(class *v1alpha1.MachineClass, secret *corev1.Secret, patience time.Duration) (driver.Account, error) {
+	account, err := p.classAccount(class, secret, patience)
+	if err != nil {
+		return nil, err
+	}
+	return account, nil
+}
+
+func (p *Provider) classAccount(class *v1alpha1.MachineClass, secret *corev1.Secret, patience time.Duration) (*classAccount, error) {
 	home, err := p.classZone(class, secret)
 	if err != nil {
 		return nil, err
@@ -74,22 +84,33 @@ func (a *classAccount) Place() string {
 	return a.home.name
 }
 
+// accountOf returns the account of the zone that a machine is in.
+func (a *classAccount) accountOf(subject driver.Subject) *zoneAccount {
+	z, _ := a.home.zoneOf(subject.Name, subject.ProviderID)
+	if z == a.home.zone {
+		return a.home
+	}
+	in, _ := a.zones.LoadOrStore(z, a.open(z))
+	return in.(*zoneAccount)
+}
+
+// byZone groups the positions of n machines.
+func (a *classAccount) byZone(n int, subjectAt func(int) driver.Subject) map[*zoneAccount][]int {
+	positions := map[*zoneAccount][]int{}
+	for i := range n {
+		in := a.accountOf(subjectAt(i))
+		positions[in] = append(positions[in], i)
+	}
+	return positions
+}
+
 // Observe reads each zone that the machines are in.
 func (a *classAccount) Observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
-	byZone, positions := map[zone][]driver.Subject{}, map[zone][]int{}
-	for i, subject := range subjects {
-		z, _ := a.home.zoneOf(subject.Name, subject.ProviderID)
-		byZone[z], positions[z] = append(byZone[z], subject), append(positions[z], i)
-	}
 	results := make([]driver.Observation, len(subjects))
-	for z, subjects := range byZone {
-		in := a.home
-		if z != a.home.zone {
-			in = a.open(z)
-		}
-		for i, result := range in.observe(ctx, subjects) {
-			results[positions[z][i]] = result
-			for _, r := range result.Resources {
+	for in, positions := range a.byZone(len(subjects), func(i int) driver.Subject { return subjects[i] }) {
+		in.observe(ctx, subjects, positions, results)
+		for _, i := range positions {
+			for _, r := range results[i].Resources {
 				if in != a.home {
 					a.elsewhere.Store(r.String(), in)
 				}
@@ -116,9 +137,9 @@ func (a *classAccount) Write(ctx context.Context, change driver.Change) (*driver
 	return in.write(ctx, r, change, in.fetchTags)
 }
 
-func (a *zoneAccount) fetchVM(ctx context.Context, name string) (vm *computepb.Instance, err error) {
+func (a *zoneAccount) fetchVM(ctx context.Context, name, fields string) (vm *computepb.Instance, err error) {
 	err = paced(ctx, a.pacer, getInstance)(func(ctx context.Context) (err error) {
-		vm, err = a.getInstance(ctx, name, vmFields)
+		vm, err = a.getInstance(ctx, name, fields)
 		return err
 	})
 	if gone(err, "instances", name) {
@@ -138,10 +159,16 @@ func (a *zoneAccount) fetchDisk(ctx context.Context, kind driver.Kind, name stri
 	return disk, explain(getDisk, err)
 }
 
-// changedCluster reports whether a VM has become another cluster's since it was observed.
-func (a *zoneAccount) changedCluster(vm *computepb.Instance) bool {
-	m, observed := a.memberships.Load(vm.GetName())
-	return !observed || m.(*membership).excludes(vm)
+// fetchOwnVM is fetchVM before a write. It fails if the VM has become another cluster's since it was observed.
+func (a *zoneAccount) fetchOwnVM(ctx context.Context, name, fields string) (*computepb.Instance, error) {
+	vm, err := a.fetchVM(ctx, name, fields)
+	if err != nil {
+		return nil, err
+	}
+	if m, observed := a.memberships.Load(name); !observed || m.(*membership).excludes(vm) {
+		return nil, driver.Postponed(shortWait, "another look at VM "+name+", which has another cluster's tags")
+	}
+	return vm, nil
 }
 
 // missing is the error for a resource that a request by name did not find. If a VM lists a disk that does not

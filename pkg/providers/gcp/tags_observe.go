@@ -11,28 +11,19 @@ import (
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/providerspec"
 )
 
-const (
-	// maxLookups limits the gets for VMs or volumes that a list lacks, so that those in the list are not kept waiting.
-	// It fits into a burst of reads.
-	maxLookups = 50
-	// concurrentGets bounds the gets in flight.
-	concurrentGets = 8
-	// timeToJoin is how long Gardener gives a new VM to become a Node.
-	timeToJoin = 20 * time.Minute
-)
+// timeToJoin is how long Gardener gives a new VM to become a Node.
+const timeToJoin = 20 * time.Minute
 
 // target is a machine that is being observed.
 type target struct {
 	driver.Subject
 	*tagClass
-	result *driver.Observation
 }
 
 // tagClass is what tagging needs of a class.
@@ -51,74 +42,47 @@ func readTagClass(class *v1alpha1.MachineClass) *tagClass {
 	return &tagClass{membership: membershipOf(c.Network), disks: c.Disks}
 }
 
-// observe lists the machines' VMs, and then their disks. A list can lag, so what it misses is fetched by name.
-func (a *zoneAccount) observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
-	results := make([]driver.Observation, len(subjects))
-	classes := map[*v1alpha1.MachineClass]*tagClass{}
-	targets := make(map[string]target, len(subjects))
-	for i, subject := range subjects {
-		if classes[subject.Class] == nil {
-			classes[subject.Class] = readTagClass(subject.Class)
-		}
-		switch class := classes[subject.Class]; {
-		case class.err != nil:
-			results[i].Err = class.err
-		case !resourceName.MatchString(subject.Name):
-			results[i].Err = a.missing(driver.Instance, subject.Name)
-		default:
-			a.memberships.Store(subject.Name, &class.membership)
-			targets[subject.Name] = target{Subject: subject, tagClass: class, result: &results[i]}
-		}
+// tagClasses decodes each class once.
+type tagClasses map[*v1alpha1.MachineClass]*tagClass
+
+// targetOf fails for a machine that cannot have a VM to read.
+func (a *zoneAccount) targetOf(subject driver.Subject, classes tagClasses) (target, error) {
+	if classes[subject.Class] == nil {
+		classes[subject.Class] = readTagClass(subject.Class)
 	}
-	if len(targets) > 0 {
-		a.observeVMs(ctx, targets)
-		a.observeDisks(ctx, results)
+	class := classes[subject.Class]
+	switch {
+	case class.err != nil:
+		return target{}, class.err
+	case !resourceName.MatchString(subject.Name):
+		return target{}, a.missing(driver.Instance, subject.Name)
 	}
-	return results
+	a.memberships.Store(subject.Name, &class.membership)
+	return target{Subject: subject, tagClass: class}, nil
 }
 
-func (a *zoneAccount) observeVMs(ctx context.Context, targets map[string]target) {
-	names := slices.Sorted(maps.Keys(targets))
+// observe reads the VMs of the subjects at these positions, and then their disks.
+func (a *zoneAccount) observe(ctx context.Context, subjects []driver.Subject, positions []int, results []driver.Observation) {
+	classes, targets, resultOf := tagClasses{}, make(map[string]target, len(positions)), make(map[string]*driver.Observation, len(positions))
+	for _, i := range positions {
+		var t target
+		if t, results[i].Err = a.targetOf(subjects[i], classes); results[i].Err == nil {
+			targets[t.Name], resultOf[t.Name] = t, &results[i]
+		}
+	}
 	sets := sharedSets{}
-	err := a.instancePages(nameFilter(names...), vmFields, func(vm *computepb.Instance) {
-		if t, wanted := targets[vm.GetName()]; wanted {
-			t.found(vm, sets)
+	a.readVMs(ctx, slices.Sorted(maps.Keys(targets)), vmFields, func(name string, vm *computepb.Instance, err error) {
+		if *resultOf[name] = (driver.Observation{Err: err}); err == nil {
+			*resultOf[name] = targets[name].found(vm, sets)
 		}
-	}).all(paced(ctx, a.pacer, listInstances))
-	if err != nil {
-		err = explain(listInstances, err)
-		for _, t := range targets {
-			*t.result = driver.Observation{Err: err}
-		}
-		return
-	}
-	unlisted := slices.DeleteFunc(names, func(name string) bool {
-		result := targets[name].result
-		return result.Resources != nil || result.Err != nil
 	})
-	var gets errgroup.Group
-	gets.SetLimit(concurrentGets)
-	for i, name := range unlisted {
-		t := targets[name]
-		if i >= maxLookups && len(unlisted) < len(targets) {
-			t.result.Err = driver.Postponed(time.Second, "its turn to be looked up, since the list of VMs lacks it")
-			continue
-		}
-		gets.Go(func() error {
-			var vm *computepb.Instance
-			if vm, t.result.Err = a.fetchVM(ctx, name); t.result.Err == nil {
-				t.found(vm, sharedSets{})
-			}
-			return nil
-		})
-	}
-	_ = gets.Wait() // Each get has stored its own error.
+	a.observeDisks(ctx, resultOf)
 }
 
-// found records a VM, and its disks without their tags.
-func (t target) found(vm *computepb.Instance, sets sharedSets) {
-	if t.result.Err = t.untaggable(vm); t.result.Err != nil {
-		return
+// found returns a VM, and its disks without their tags.
+func (t target) found(vm *computepb.Instance, sets sharedSets) driver.Observation {
+	if err := t.untaggable(vm); err != nil {
+		return driver.Observation{Err: err}
 	}
 	labels := driver.Resource{Kind: driver.Instance, Name: t.Name, Atomic: true, TagSet: sets.share(driver.TagSet{Tags: vm.Labels, Version: vm.GetLabelFingerprint()})}
 	network := driver.Resource{Kind: driver.NetworkTags, Name: t.Name, Atomic: true, TagSet: sets.share(networkTagSet(vm))}
@@ -127,7 +91,7 @@ func (t target) found(vm *computepb.Instance, sets sharedSets) {
 	if s := vm.GetScheduling(); s.GetPreemptible() || s.GetProvisioningModel() == "SPOT" {
 		capacity = driver.Spot
 	}
-	*t.result = driver.Observation{
+	return driver.Observation{
 		Resources:       slices.Concat([]driver.Resource{labels}, disks, []driver.Resource{network}),
 		ChangedIdentity: t.changes(vm),
 		ForeignVolumes:  foreign,
@@ -162,12 +126,11 @@ func isDead(vm *computepb.Instance) bool {
 // diskRead is what became of reading one disk.
 type diskRead struct {
 	driver.TagSet
-	listed bool
-	err    error
+	err error
 }
 
 // observeDisks fills in the tags of the disks among the results, and takes out those that cannot be read.
-func (a *zoneAccount) observeDisks(ctx context.Context, results []driver.Observation) {
+func (a *zoneAccount) observeDisks(ctx context.Context, results map[string]*driver.Observation) {
 	reads := map[string]*diskRead{}
 	for _, result := range results {
 		for _, r := range result.Resources {
@@ -176,12 +139,13 @@ func (a *zoneAccount) observeDisks(ctx context.Context, results []driver.Observa
 			}
 		}
 	}
-	if len(reads) == 0 {
-		return
-	}
-	a.readDisks(ctx, reads)
-	for i := range results {
-		result := &results[i]
+	sets := sharedSets{}
+	a.readDisks(ctx, slices.Sorted(maps.Keys(reads)), diskFields, func(name string, disk *computepb.Disk, err error) {
+		if reads[name].err = err; err == nil {
+			reads[name].TagSet = sets.share(labelsOf(disk))
+		}
+	})
+	for _, result := range results {
 		readable := result.Resources[:0]
 		for _, r := range result.Resources {
 			if r.Kind == driver.Disk {
@@ -199,28 +163,4 @@ func (a *zoneAccount) observeDisks(ctx context.Context, results []driver.Observa
 		}
 		result.Resources = readable
 	}
-}
-
-func (a *zoneAccount) readDisks(ctx context.Context, reads map[string]*diskRead) {
-	sets := sharedSets{}
-	listErr := explain(listDisks, a.diskPages(nameFilter(slices.Sorted(maps.Keys(reads))...), diskFields, func(disk *computepb.Disk) {
-		if read := reads[disk.GetName()]; read != nil {
-			read.TagSet, read.listed = sets.share(labelsOf(disk)), true
-		}
-	}).all(paced(ctx, a.pacer, listDisks)))
-	var gets errgroup.Group
-	gets.SetLimit(concurrentGets)
-	for name, read := range reads {
-		switch {
-		case read.listed:
-		case listErr != nil:
-			read.err = listErr
-		default:
-			gets.Go(func() error {
-				read.TagSet, read.err = a.fetchTags(ctx, driver.Resource{Kind: driver.Disk, Name: name})
-				return nil
-			})
-		}
-	}
-	_ = gets.Wait() // Each get has stored its own error.
 }

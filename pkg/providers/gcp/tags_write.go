@@ -82,12 +82,9 @@ func (a *zoneAccount) fetchTags(ctx context.Context, r driver.Resource) (driver.
 		}
 		return labelsOf(disk), nil
 	case driver.Instance, driver.NetworkTags:
-		vm, err := a.fetchVM(ctx, r.Name)
+		vm, err := a.fetchOwnVM(ctx, r.Name, vmFields)
 		if err != nil {
 			return driver.TagSet{}, err
-		}
-		if a.changedCluster(vm) {
-			return driver.TagSet{}, driver.Postponed(shortWait, "another look at VM "+r.Name+", which has another cluster's tags")
 		}
 		if r.Kind == driver.NetworkTags {
 			return networkTagSet(vm), nil
@@ -121,6 +118,11 @@ func (a *zoneAccount) replace(ctx context.Context, r driver.Resource, want map[s
 	default:
 		return method, unknownKind(r)
 	}
+	return method, a.send(ctx, method, request)
+}
+
+// send makes one write and waits for its outcome. It repeats only a request that Google has throttled or not let in.
+func (a *zoneAccount) send(ctx context.Context, method operation, request func(ctx context.Context, id string) (*computepb.Operation, error)) error {
 	var op *computepb.Operation
 	err := paced(ctx, a.pacer, method)(func(ctx context.Context) (err error) {
 		if op, err = request(ctx, uuid.NewString()); err == nil && op.GetStatus() == done {
@@ -129,9 +131,9 @@ func (a *zoneAccount) replace(ctx context.Context, r driver.Resource, want map[s
 		return err
 	})
 	if err != nil || op.GetStatus() == done {
-		return method, err
+		return err
 	}
-	return method, a.finish(ctx, op)
+	return a.finish(ctx, op)
 }
 
 // finish returns the outcome of a write that is under way, even if ctx ends.

@@ -45,18 +45,18 @@ func only(fields string) url.Values {
 }
 
 func (z zone) getInstance(ctx context.Context, name, fields string) (*computepb.Instance, error) {
-	return sendRead(ctx, z.client, compute.NewInstancesRESTClient, only(fields), func(c *compute.InstancesClient) (*computepb.Instance, error) {
+	return sendWith(ctx, z.client, compute.NewInstancesRESTClient, only(fields), func(c *compute.InstancesClient) (*computepb.Instance, error) {
 		return c.Get(ctx, &computepb.GetInstanceRequest{Project: z.project, Zone: z.name, Instance: name}, once)
 	})
 }
 
 func (z zone) getDisk(ctx context.Context, name, fields string) (*computepb.Disk, error) {
 	if z.regional {
-		return sendRead(ctx, z.client, compute.NewRegionDisksRESTClient, only(fields), func(c *compute.RegionDisksClient) (*computepb.Disk, error) {
+		return sendWith(ctx, z.client, compute.NewRegionDisksRESTClient, only(fields), func(c *compute.RegionDisksClient) (*computepb.Disk, error) {
 			return c.Get(ctx, &computepb.GetRegionDiskRequest{Project: z.project, Region: z.name, Disk: name}, once)
 		})
 	}
-	return sendRead(ctx, z.client, compute.NewDisksRESTClient, only(fields), func(c *compute.DisksClient) (*computepb.Disk, error) {
+	return sendWith(ctx, z.client, compute.NewDisksRESTClient, only(fields), func(c *compute.DisksClient) (*computepb.Disk, error) {
 		return c.Get(ctx, &computepb.GetDiskRequest{Project: z.project, Zone: z.name, Disk: name}, once)
 	})
 }
@@ -93,6 +93,25 @@ func (z zone) startSetDiskLabels(ctx context.Context, disk, requestID string, se
 		Project: z.project, Zone: z.name, Resource: disk, RequestId: &requestID,
 		ZoneSetLabelsRequestResource: &computepb.ZoneSetLabelsRequest{Labels: set.Tags, LabelFingerprint: &set.Version},
 	}, once))
+}
+
+func (z zone) startSetMetadata(ctx context.Context, vm, requestID string, metadata *computepb.Metadata) (*computepb.Operation, error) {
+	return operationOf(z.instances.SetMetadata(ctx, &computepb.SetMetadataInstanceRequest{
+		Project: z.project, Zone: z.name, Instance: vm, RequestId: &requestID, MetadataResource: metadata,
+	}, once))
+}
+
+func (z zone) startSetScheduling(ctx context.Context, vm, requestID string, scheduling *computepb.Scheduling) (*computepb.Operation, error) {
+	return operationOf(z.instances.SetScheduling(ctx, &computepb.SetSchedulingInstanceRequest{
+		Project: z.project, Zone: z.name, Instance: vm, RequestId: &requestID, SchedulingResource: scheduling,
+	}, once))
+}
+
+// startUpdateDisk names each field in a parameter of its own, as Google's other clients do. The SDK can send only one.
+func (z zone) startUpdateDisk(ctx context.Context, requestID string, disk *computepb.Disk, paths []string) (*computepb.Operation, error) {
+	return operationOf(sendWith(ctx, z.client, compute.NewDisksRESTClient, url.Values{"paths": paths}, func(c *compute.DisksClient) (*compute.Operation, error) {
+		return c.Update(ctx, &computepb.UpdateDiskRequest{Project: z.project, Zone: z.name, Disk: disk.GetName(), RequestId: &requestID, DiskResource: disk}, once)
+	}))
 }
 
 // operationOf drops the SDK's handle of an operation, whose own Wait polls and loses the error codes.

@@ -64,7 +64,7 @@ func (p *Provider) NewAccessCheck(secret *corev1.Secret) driver.AccessCheck {
 func (k *check) Add(pool driver.AccessPool) error {
 	s, group, err := k.provider.open(pool.Class, k.secret)
 	if err == nil {
-		k.classes = append(k.classes, &checkedClass{resourceGroup: k.provider.resourceGroup(s, group, checkPatience), spec: s, pool: pool.Name})
+		k.classes = append(k.classes, &checkedClass{resourceGroup: k.provider.resourceGroup(s, group, checkPatience), spec: s, pool: pool.Name, settings: pool.Settings})
 	}
 	return err
 }

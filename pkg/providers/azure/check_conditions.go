@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
+
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
 
 // condition says which classes need a permission, and on what.
@@ -32,6 +34,16 @@ var (
 	}}
 	onCapacityReservation = condition{"`capacityReservationGroupID` is set, on that group", func(c *checkedClass) []string {
 		return []string{c.spec.Properties.CapacityReservation.GroupID}
+	}}
+
+	withSettings = condition{"The pool changes a field in place", func(c *checkedClass) []string {
+		return scopeIf(len(c.settings) > 0, c.groupID())
+	}}
+	onChangedIdentity = condition{"`identityID` is followed, on that identity", func(c *checkedClass) []string {
+		return scopeIf(c.changes(identityPath), c.spec.Properties.IdentityID)
+	}}
+	onChangedReservation = condition{"Running VMs are to join a group, on that group", func(c *checkedClass) []string {
+		return scopeIf(c.changes(reservationPath) && c.spec.Properties.Zone != nil, c.spec.Properties.CapacityReservation.GroupID)
 	}}
 
 	withImageDisks = condition{"A data disk has an `imageRef`", func(c *checkedClass) []string {
@@ -68,11 +80,17 @@ func onImages(imageType string) condition {
 // checkedClass is the class of a pool whose permissions are being tested.
 type checkedClass struct {
 	*resourceGroup
-	spec *spec
-	pool string
+	spec     *spec
+	pool     string
+	settings []settings.Want
 	// mayHavePlan and termsAccepted are what the check has read about the OS image. If it could not read the image or
 	// its terms, it assumes that a launch needs to accept them.
 	mayHavePlan, termsAccepted bool
+}
+
+// changes reports whether the pool has the driver change a field in place.
+func (c *checkedClass) changes(path string) bool {
+	return slices.ContainsFunc(c.settings, func(want settings.Want) bool { return want.Path == path })
 }
 
 // marketplaceImages returns the images that a launch looks up.

@@ -2,6 +2,7 @@ package azure
 
 import (
 	"net/http"
+	"sync"
 	"sync/atomic"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -34,6 +35,8 @@ type client struct {
 	// slowDisks says that a write to a disk has been seen to outlast the first look at its outcome. Later writes wait
 	// before they look.
 	slowDisks atomic.Bool
+	// beingWritten holds the lower-case ID of each VM that is between a write's read and its reply.
+	beingWritten sync.Map
 	// listSizes holds the listSize of each list that was read lately.
 	listSizes *cache.Expiring
 }

@@ -16,6 +16,9 @@ func Needs() (needs []access.Need) {
 	return needs
 }
 
+// SettingsTable is the table of fields.
+var SettingsTable = settingsTable
+
 // Hurry shortens the pauses between tries.
 func (p *Provider) Hurry() {
 	p.waits.first, p.waits.longest = time.Millisecond, 20*time.Millisecond

@@ -20,11 +20,13 @@ func (l *launch) fail(ctx context.Context, what partName, f *failure) error {
 		return err
 	}
 	gone := l.abandon(ctx, what.api == vmAPI, f)
+	maybeSetting, namesSetting := l.spec.blamesSetting(f)
+	err.SettingRefusal = gone && what.api == vmAPI && maybeSetting
 	switch {
 	case f.exhausted(what.api.kind):
 		err.Code = codes.ResourceExhausted
 	case f.mayBeAboutATag():
-		err.TagRefusal = gone
+		err.TagRefusal = gone && !namesSetting
 	}
 	return err
 }

@@ -24,7 +24,9 @@ func (p *Provider) CreateMachine(ctx context.Context, req *mcm.CreateMachineRequ
 	}
 	l := &launch{machine: m, tags: launchTags, userData: req.Secret.Data[driver.UserDataKey]}
 	if err := m.spec.validateLaunch(l.userData); err != nil {
-		return nil, err
+		refusal := driver.AsError(err)
+		refusal.SettingRefusal = !m.spec.Properties.validReservation()
+		return nil, refusal
 	}
 	if err := l.run(ctx); err != nil {
 		return nil, err

@@ -20,6 +20,11 @@ func (d dataDisk) suffix() string {
 	return fmt.Sprintf("-%s-%d-data-disk", d.Name, d.Lun)
 }
 
+// namedByClass reports whether a VM's data disk has a name that some class would give it.
+func namedByClass(vm, disk string, lun int) bool {
+	return hasPrefixFold(disk, vm+"-") && strings.HasSuffix(strings.ToLower(disk), fmt.Sprintf("-%d-data-disk", lun))
+}
+
 // providerID keeps the class's spelling of the location: MCM deletes a VM whose ID differs by one byte.
 func (s *spec) providerID(vm string) string {
 	return "azure:///" + s.Location + "/" + vm

@@ -25,6 +25,8 @@ const (
 	vmRead            = "Microsoft.Compute/virtualMachines/read"
 	vmWrite           = "Microsoft.Compute/virtualMachines/write"
 	vmOperationRead   = "Microsoft.Compute/locations/operations/read"
+	identityAssign    = "Microsoft.ManagedIdentity/userAssignedIdentities/assign/action"
+	reservationDeploy = "Microsoft.Compute/capacityReservationGroups/deploy/action"
 	diskRead          = "Microsoft.Compute/disks/read"
 	diskOperationRead = "Microsoft.Compute/locations/diskOperations/read"
 	nicRead           = "Microsoft.Network/networkInterfaces/read"
@@ -61,10 +63,10 @@ var (
 		create: define(http.MethodPut, "virtual_machine_create", vmWrite, lifecycle).
 			also(vmOperationRead, always).
 			also("Microsoft.Network/networkInterfaces/join/action", always).
-			also("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action", onIdentity).
+			also(identityAssign, onIdentity).
 			also("Microsoft.Compute/availabilitySets/write", onAvailabilitySet).
 			also("Microsoft.Compute/virtualMachineScaleSets/write", onScaleSet).
-			also("Microsoft.Compute/capacityReservationGroups/deploy/action", onCapacityReservation).
+			also(reservationDeploy, onCapacityReservation).
 			alsoReadsImages(),
 		remove: define(http.MethodDelete, "virtual_machine_delete", "Microsoft.Compute/virtualMachines/delete", lifecycle).
 			also(vmOperationRead, always),
@@ -100,7 +102,12 @@ var (
 
 	getTags = define(http.MethodGet, "tags_get", tagsRead, taggingAndVolumes)
 	// patchVM has no use listed, because it is only a fallback for credentials that lack tagsWrite.
-	patchVM = define(http.MethodPatch, "tag_virtual_machine_patch", vmWrite, nil, vmUpdates)
+	patchVM  = define(http.MethodPatch, "tag_virtual_machine_patch", vmWrite, nil, vmUpdates)
+	changeVM = define(http.MethodPatch, "setting_virtual_machine_patch", vmWrite, []driver.Use{driver.ForSettings}, vmUpdates).
+			only(withSettings).
+			also(vmRead, withSettings).
+			also(identityAssign, onChangedIdentity).
+			also(reservationDeploy, onChangedReservation)
 
 	getSubnet = define(http.MethodGet, "subnet_get", "Microsoft.Network/virtualNetworks/subnets/read", lifecycle, networkReads).only(onSubnet)
 	getImage  = define(http.MethodGet, "virtual_machine_image_get",

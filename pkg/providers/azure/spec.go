@@ -43,11 +43,8 @@ type properties struct {
 			} `json:"properties"`
 		} `json:"networkInterfaces"`
 	} `json:"networkProfile"`
-	DiagnosticsProfile *struct {
-		Enabled    bool   `json:"enabled"`
-		StorageURI string `json:"storageURI"`
-	} `json:"diagnosticsProfile"`
-	SecurityProfile *struct {
+	DiagnosticsProfile *diagnosticsProfile `json:"diagnosticsProfile"`
+	SecurityProfile    *struct {
 		SecurityType string `json:"securityType"`
 		UefiSettings *struct {
 			VTpmEnabled       *bool `json:"vtpmEnabled"`
@@ -59,6 +56,11 @@ type properties struct {
 	} `json:"capacityReservation"`
 	OSProfile      osProfile      `json:"osProfile"`
 	StorageProfile storageProfile `json:"storageProfile"`
+}
+
+type diagnosticsProfile struct {
+	Enabled    bool   `json:"enabled"`
+	StorageURI string `json:"storageURI"`
 }
 
 type reference struct {

@@ -153,11 +153,14 @@ func (p *properties) validate(found *problems) {
 		found.add("providerSpec.properties", "needs exactly one of zone, availabilitySet.id, virtualMachineScaleSet.id and machineSet (of kind %s or %s)",
 			scaleSetKind, availabilitySetKind)
 	}
-	if group := p.CapacityReservation.GroupID; !blank(group) {
-		if id, err := arm.ParseResourceID(group); err != nil || !strings.EqualFold(id.ResourceType.Type, "capacityReservationGroups") {
-			found.invalid(propertiesField+"capacityReservation.capacityReservationGroupID", "must be the resource ID of a capacity reservation group")
-		}
+	if !p.validReservation() {
+		found.invalid(propertiesField+"capacityReservation.capacityReservationGroupID", "must be the resource ID of a capacity reservation group")
 	}
+}
+
+func (p *properties) validReservation() bool {
+	id, err := arm.ParseResourceID(p.CapacityReservation.GroupID)
+	return blank(p.CapacityReservation.GroupID) || err == nil && strings.EqualFold(id.ResourceType.Type, "capacityReservationGroups")
 }
 
 func (s *storageProfile) validate(found *problems) {

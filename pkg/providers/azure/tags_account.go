@@ -25,6 +25,8 @@ type resourceGroup struct {
 	waits        waits
 	gates        map[driver.Kind]*gate
 	disks        *diskNotes
+	// keepsBodies makes each record keep the reply that it was made from.
+	keepsBodies bool
 }
 
 // Account opens the resource group of a class.

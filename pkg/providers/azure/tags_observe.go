@@ -35,10 +35,10 @@ type part struct {
 	byLedger bool
 }
 
-// Observe reads the VMs, and then the disks and NICs that they name.
-func (g *resourceGroup) Observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
+// findVMs looks up the VM of each subject.
+func (g *resourceGroup) findVMs(ctx context.Context, subjects []driver.Subject) []observed {
 	machines, specs := make([]observed, len(subjects)), map[*v1alpha1.MachineClass]*spec{}
-	vms, disks, nics := lookups{}, lookups{}, lookups{}
+	vms := lookups{}
 	for i, subject := range subjects {
 		subject.Name = vmName(subject.Name, subject.ProviderID)
 		s, err := specOf(subject, specs)
@@ -51,11 +51,17 @@ func (g *resourceGroup) Observe(ctx context.Context, subjects []driver.Subject) 
 	g.fetch(ctx, vmAPI, vms, len(machines))
 	g.examineFailed(ctx, vms)
 	g.searchMissing(ctx, machines)
+	return machines
+}
 
+// Observe reads the VMs, and then the disks and NICs that they name.
+func (g *resourceGroup) Observe(ctx context.Context, subjects []driver.Subject) []driver.Observation {
+	machines, disks, nics := g.findVMs(ctx, subjects), lookups{}, lookups{}
 	found := 0
 	for i := range machines {
 		if m := &machines[i]; m.vm.record != nil {
-			m.findParts(disks, nics)
+			m.findDisks(disks)
+			m.findNICs(nics)
 			found++
 		}
 	}
@@ -110,8 +116,8 @@ func (g *resourceGroup) askGraphPaced(ctx context.Context, r request, page *grap
 	return explain(r.op.Permission, err)
 }
 
-// findParts picks the attached disks and NICs that are the machine's own. Every other disk is a persistent volume.
-func (m *observed) findParts(disks, nics lookups) {
+// findDisks picks the attached disks that are the machine's own. Every other disk is a persistent volume.
+func (m *observed) findDisks(disks lookups) {
 	classDisks := m.spec.diskNames(m.Name)
 	for _, disk := range m.vm.record.disks {
 		named, known := spelling(classDisks, disk.name), spelling(m.Known, disk.name)
@@ -123,6 +129,10 @@ func (m *observed) findParts(disks, nics lookups) {
 		m.parts = append(m.parts, part{driver.Disk, disks.add(cmp.Or(known, named, disk.name)), byLedger})
 	}
 	slices.SortFunc(m.parts, func(a, b part) int { return cmp.Compare(a.name, b.name) })
+}
+
+// findNICs picks the attached NICs that are the machine's own.
+func (m *observed) findNICs(nics lookups) {
 	for _, nic := range m.vm.record.nics {
 		if name := cmp.Or(spelling(m.Known, nic), spelling([]string{m.Name + nicSuffix}, nic)); name != "" {
 			m.parts = append(m.parts, part{kind: driver.NIC, lookup: nics.add(name)})
@@ -140,13 +150,10 @@ func spelling(names []string, name string) string {
 }
 
 func (g *resourceGroup) observation(m *observed) driver.Observation {
-	vm := driver.Resource{Kind: driver.Instance, Name: m.Name}
-	if m.vm.record == nil {
-		return driver.Observation{Err: cmp.Or(m.vm.err, g.missing(vm))}
-	}
-	if err := m.unusable(); err != nil {
+	if err := g.unusable(m); err != nil {
 		return driver.Observation{Err: err}
 	}
+	vm := driver.Resource{Kind: driver.Instance, Name: m.Name}
 	vm.Tags = m.vm.record.tags
 	o := driver.Observation{Resources: []driver.Resource{vm}, ForeignVolumes: m.volumes, NodeLabels: onDemandLabels,
 		ChangedIdentity: m.spec.changedIdentity(vm.Tags)}
@@ -171,8 +178,11 @@ func (g *resourceGroup) observation(m *observed) driver.Observation {
 	return o
 }
 
-// unusable returns why the VM that was found must not be tagged, if it is dead or another cluster's.
-func (m *observed) unusable() error {
+// unusable returns why a machine's VM must not be written to, if it is unread, gone, dead or another cluster's.
+func (g *resourceGroup) unusable(m *observed) error {
+	if m.vm.record == nil {
+		return cmp.Or(m.vm.err, g.missing(driver.Resource{Kind: driver.Instance, Name: m.Name}))
+	}
 	if m.spec.ofOtherCluster(m.vm.record.tags) {
 		var nic lookup
 		if i := slices.IndexFunc(m.parts, func(p part) bool { return p.kind == driver.NIC }); i >= 0 {

@@ -151,7 +151,7 @@ func (w *write) untilNextLook(header http.Header) time.Duration {
 
 // watch repeats look until it is done, and returns that last error. If look keeps failing or time runs out, the
 // error is a plain one: a Refusal or Postponed would promise that nothing was written.
-func (w *write) watch(ctx context.Context, delay time.Duration, look func() (done bool, err error)) error {
+func (g *resourceGroup) watch(ctx context.Context, delay time.Duration, look func() (done bool, err error)) error {
 	last := driver.Postponed(0, "its operation to end")
 	for try, failures := 1, 0; failures < maxTries && pause(ctx, delay) == nil; try++ {
 		done, err := look()
@@ -164,7 +164,7 @@ func (w *write) watch(ctx context.Context, delay time.Duration, look func() (don
 		if last = driver.AsError(err); !postponed(err) {
 			failures++
 		}
-		delay = max(w.waits.after(try), last.RetryAfter)
+		delay = max(g.waits.after(try), last.RetryAfter)
 	}
 	return errors.New("the write was accepted, but its outcome is unknown: " + last.Message)
 }

@@ -2,7 +2,6 @@ package azure
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -23,28 +22,36 @@ const (
 type resourceBody struct {
 	Name, ETag string
 	Tags       map[string]string
-	Properties struct {
-		// Tags is where the Tags API has them.
-		Tags                        map[string]string
-		ProvisioningState, Priority string
-		StorageProfile              struct {
-			OSDisk    diskBody
-			DataDisks []diskBody
-		}
-		NetworkProfile struct {
-			NetworkInterfaces []struct {
-				ID         string
-				Properties struct{ DeleteOption string }
-			}
-		}
-		// InstanceView is there only if it was asked for.
-		InstanceView struct {
-			Statuses []statusBody
-			VMAgent  struct{ Statuses []statusBody }
-		}
-		// VirtualMachine is the VM that a NIC is attached to.
-		VirtualMachine *reference
+	Properties propertiesBody
+	// Only settings read these.
+	Location string
+	Zones    []string
+	Identity identities
+}
+
+type propertiesBody struct {
+	// Tags is where the Tags API has them.
+	Tags                        map[string]string
+	ProvisioningState, Priority string
+	StorageProfile              struct {
+		DiskControllerType string
+		OSDisk             diskBody
+		DataDisks          []diskBody
 	}
+	NetworkProfile struct {
+		NetworkInterfaces []struct {
+			ID         string
+			Properties struct{ DeleteOption string }
+		}
+	}
+	// InstanceView is there only if it was asked for.
+	InstanceView struct {
+		Statuses []statusBody
+		VMAgent  struct{ Statuses []statusBody }
+	}
+	// VirtualMachine is the VM that a NIC is attached to.
+	VirtualMachine *reference
+	settingsBody
 }
 
 type statusBody struct {
@@ -54,7 +61,7 @@ type statusBody struct {
 // death returns why a VM is dead, or nil if it is not or the body has no instance view. Failed alone says only that
 // the VM's last operation failed, such as a volume's attachment. The power state can be missing for a moment, so the
 // guest's agent counts as a sign of life too.
-func (b *resourceBody) death() (cause *failure) {
+func (b *resourceBody) death() *failure {
 	view := &b.Properties.InstanceView
 	if b.Properties.ProvisioningState != failed || slices.ContainsFunc(view.VMAgent.Statuses, func(s statusBody) bool { return s.DisplayStatus == "Ready" }) {
 		return nil
@@ -64,13 +71,21 @@ func (b *resourceBody) death() (cause *failure) {
 		if state, ok := strings.CutPrefix(status.Code, "PowerState/"); ok {
 			power = state
 		}
-		if code, ok := strings.CutPrefix(status.Code, "ProvisioningState/failed"); ok {
-			cause = &failure{code: strings.TrimPrefix(code, "/"), words: cmp.Or(status.Message, "its last operation failed")}
-		}
 	}
+	cause := b.lastFailure()
 	// A VM that is slow to start may yet run, unless it has found no host.
 	if cause == nil || power == "running" || power == "unknown" || power == "starting" && !cause.exhausted(driver.Instance) {
 		return nil
+	}
+	return cause
+}
+
+// lastFailure returns what the instance view says of a Failed VM's last operation, or nil.
+func (b *resourceBody) lastFailure() (cause *failure) {
+	for _, status := range b.Properties.InstanceView.Statuses {
+		if code, ok := strings.CutPrefix(status.Code, "ProvisioningState/failed"); ok {
+			cause = &failure{code: strings.TrimPrefix(code, "/"), words: cmp.Or(status.Message, "its last operation failed")}
+		}
 	}
 	return cause
 }
@@ -96,11 +111,14 @@ func (b *resourceBody) deletedWithVM() (ids []string) {
 }
 
 type diskBody struct {
-	Name, DeleteOption string
-	Lun                int
-	ToBeDetached       bool
-	ManagedDisk        *reference
-	DiffDiskSettings   *struct{}
+	Name, DeleteOption, Caching string
+	Lun, DiskSizeGB             int
+	ToBeDetached                bool
+	ManagedDisk                 *struct {
+		ID, StorageAccountType string
+		SecurityProfile        struct{ SecurityEncryptionType string }
+	}
+	DiffDiskSettings *struct{}
 }
 
 // tags is nil if the body shows none.
@@ -116,6 +134,8 @@ type record struct {
 	tags map[string]string
 	// busy says that an operation is under way. On a VM, a write may preempt it, such as a volume's attachment.
 	busy bool
+	// body is the whole reply but its tags. It is kept only for settings.
+	body *resourceBody
 
 	// The rest is used for VMs only.
 	etag string
@@ -148,15 +168,17 @@ func (g *resourceGroup) record(body *resourceBody) *record {
 		death:    body.death(),
 		fleeting: p.ProvisioningState == creating || p.ProvisioningState == deleting,
 	}
+	if g.keepsBodies {
+		r.body = new(*body)
+		r.body.Tags = nil
+	}
 	// An ephemeral OS disk is no resource.
 	if disk := p.StorageProfile.OSDisk; disk.ManagedDisk != nil && disk.DiffDiskSettings == nil {
 		r.disks = append(r.disks, attachedDisk{name: g.diskName(disk), createdWithVM: true})
 	}
 	for _, disk := range p.StorageProfile.DataDisks {
 		name := g.diskName(disk)
-		lower := strings.ToLower(name)
-		patterned := strings.HasPrefix(lower, strings.ToLower(body.Name)+"-") && strings.HasSuffix(lower, fmt.Sprintf("-%d-data-disk", disk.Lun))
-		r.disks = append(r.disks, attachedDisk{name: name, createdWithVM: patterned && disk.DeleteOption == "Delete"})
+		r.disks = append(r.disks, attachedDisk{name: name, createdWithVM: namedByClass(body.Name, name, disk.Lun) && disk.DeleteOption == "Delete"})
 		r.busy = r.busy || disk.ToBeDetached
 	}
 	for _, nic := range p.NetworkProfile.NetworkInterfaces {

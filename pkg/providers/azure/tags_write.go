@@ -11,15 +11,8 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 )
 
-const (
-	// justWritten is the Version that a write returns. It warns the next write that the resource may still be
-	// updating.
-	justWritten = "just written"
-	// readLifetime is how old the read before a write may be when the write is sent.
-	readLifetime = 10 * time.Second
-)
-
-var errInPlace = errors.New("the change is in place")
+// justWritten is the Version that a write returns. It warns the next write that the resource may still be updating.
+const justWritten = "just written"
 
 // write is one change to one resource.
 type write struct {
@@ -77,7 +70,11 @@ func (w *write) run(ctx context.Context) (*driver.TagSet, error) {
 		}
 	}
 	var tags map[string]string
-	answer, err := w.deliver(ctx)
+	var answer *accepted
+	err := w.deliver(ctx, func() (err error) {
+		answer, err = w.send(ctx)
+		return err
+	})
 	switch {
 	case errors.Is(err, errInPlace):
 		return &driver.TagSet{Tags: w.current.tags, Version: w.Version}, nil
@@ -97,31 +94,6 @@ func (w *write) run(ctx context.Context) (*driver.TagSet, error) {
 		w.noteVanishedTags(tags)
 	}
 	return &driver.TagSet{Tags: tags, Version: justWritten}, nil
-}
-
-// notYet is an obstacle that usually clears within seconds. The write waits for it, because leaving the change to
-// another pass would cost another listing.
-type notYet struct {
-	waitingFor string
-	atLeast    time.Duration
-}
-
-func (n notYet) Error() string {
-	return "waiting for " + n.waitingFor
-}
-
-// deliver sends the change, and tries again while it meets a notYet.
-func (w *write) deliver(ctx context.Context) (*accepted, error) {
-	for try := 1; ; try++ {
-		answer, err := w.send(ctx)
-		obstacle, ok := errors.AsType[notYet](err)
-		if !ok {
-			return answer, err
-		}
-		if try == maxTries || pause(ctx, max(w.waits.after(try), obstacle.atLeast)) != nil {
-			return nil, driver.Postponed(busyWait, obstacle.waitingFor)
-		}
-	}
 }
 
 // route is a way to write tags.
@@ -175,36 +147,11 @@ func (w *write) explainRefusal(op *operation, f *failure) error {
 	return explain(op.Permission, f)
 }
 
-// sendBy makes one paced request, after the reads that it needs. It returns a *failure only if the write itself
-// failed, and not if one of those reads did.
 func (w *write) sendBy(ctx context.Context, r route) (answer *accepted, err error) {
-	gate, leaveGate := w.gates[w.api.kind], func() {}
-	if w.needsRead() {
-		if leaveGate, err = gate.enter(ctx); err != nil {
-			return nil, err
-		}
-		defer leaveGate()
-		if err := w.precheck(ctx); err != nil {
-			return nil, err
-		}
-	}
-	var requestErr error
-	readAt := time.Now()
-	err = w.paced(ctx, r.op, func(sending context.Context) error {
-		leaveGate()
-		if w.needsRead() && time.Since(readAt) > readLifetime {
-			if requestErr = w.precheck(ctx); requestErr != nil {
-				return requestErr
-			}
-		}
-		// If this request is throttled, the next one needs a read of its own.
-		readAt = time.Time{}
-		answer, requestErr = w.transmit(sending, r)
-		return requestErr
+	err = w.sendChecked(ctx, w.api, w.Name, r.op, w, func(sending context.Context) (err error) {
+		answer, err = w.transmit(sending, r)
+		return err
 	})
-	if err != nil && !errors.Is(err, requestErr) {
-		gate.notePostponed(driver.AsError(err))
-	}
 	return answer, err
 }
 

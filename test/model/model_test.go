@@ -96,7 +96,7 @@ type evidence struct {
 	// evictedFrom holds the resources on which the class's tag may have been removed, perhaps by a late write, to
 	// make room for an enforced one.
 	evictedFrom map[string]bool
-	// onFull holds the values that a pass met on a full resource. If one made room, a pause does not keep it from going back.
+	// onFull holds the last value of ours that a pass met on a full resource. If one made room, a pause does not keep it from going back.
 	onFull map[place]string
 	// unreported holds the foreign values that were overwritten, and erased the tags that another writer took off.
 	unreported map[place]string

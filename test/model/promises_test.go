@@ -124,7 +124,7 @@ func (m *model) checkHolds(before, after resource, x expectation, c conditions) 
 		at := place{after.name, key}
 		// The policy may have had the key in between, and the pool's value is then the one from before the pause.
 		putBack := (old == nothing || x.policyDropped(key, old)) && now != nothing && now == m.onFull[at] && x.tags[key] == ""
-		if m.crowded(before) && old != nothing && !isPolicys(old) {
+		if m.crowded(before) && old != nothing && !isPolicys(old) && !strings.HasPrefix(old, "theirs") {
 			m.onFull[at] = old
 		}
 		if old == now || !x.paused || x.inherits || putBack {

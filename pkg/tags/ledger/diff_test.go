@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -242,4 +243,14 @@ func TestAnEditedLedgerRemovesNoKeyWhoseEnforcedValueIsRefused(t *testing.T) {
 	s := ledger.Open(tags.NewVolumePlan(aws, tags.VolumeClaim{}, operator), `{"version":2,"tags":{"a":{"values":[{"value":"e","kind":"volume"}]}}}`, ledger.Situation{})
 	s.Declare(start)
 	equal(t, "steps", stepsOn(s, tags.Volume, nil, kv{"a": "e"}), []string{"remove a=e (PolicyMistake)"})
+}
+
+func TestNothingIsPutBackOverAMissingPolicysEnforcedValue(t *testing.T) {
+	const stored = `{"version":2,"tags":{"a":{"values":[{"value":"old","dropped":true}%s],"displaced":{"VM":"old"}}}}`
+	for enforced, want := range map[string]int{"": 1, `,{"value":"e","by":"enforced"}`: 0} {
+		s := asking(kv{"b": "1"}).declared(aws, fmt.Sprintf(stored, enforced))
+		// The read is stale, and does not show the enforced value.
+		target := s.Target("VM", tags.Instance, nil)
+		equal(t, "put back with "+enforced, len(s.PutBack(target, nil, s.Diff(target, nil).Set)), want)
+	}
 }

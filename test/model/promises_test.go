@@ -124,9 +124,7 @@ func (m *model) checkHolds(before, after resource, x expectation, c conditions) 
 		at := place{after.name, key}
 		// The policy may have had the key in between, and the pool's value is then the one from before the pause.
 		putBack := (old == nothing || x.policyDropped(key, old)) && now != nothing && now == m.onFull[at] && x.tags[key] == ""
-		if m.crowded(before) && old != nothing && !isPolicys(old) && !strings.HasPrefix(old, "theirs") {
-			m.onFull[at] = old
-		}
+		m.noteIfOnFull(before, key)
 		if old == now || !x.paused || x.inherits || putBack {
 			continue
 		}
@@ -136,6 +134,13 @@ func (m *model) checkHolds(before, after resource, x expectation, c conditions) 
 		if !takenBack && !evicted && (x.source[key] != enforced || now != x.tags[key]) {
 			m.fatalf("%s went from %q to %q on %s although the pool is paused", key, old, now, after.name)
 		}
+	}
+}
+
+// noteIfOnFull is for a value that a pass has read, or that a stale read may yet show.
+func (m *model) noteIfOnFull(r resource, key string) {
+	if value := r.Tags[key]; m.crowded(r) && value != nothing && !isPolicys(value) && !strings.HasPrefix(value, "theirs") {
+		m.onFull[place{r.name, key}] = value
 	}
 }
 

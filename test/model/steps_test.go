@@ -104,6 +104,7 @@ func (m *model) otherWriter() {
 
 func (m *model) writeAsOther(r resource, key, value string) {
 	at := place{r.name, key}
+	m.noteIfOnFull(r, key)
 	m.world.EditTags(r.ID, func(all kv) {
 		if all[key] = value; value == nothing {
 			delete(all, key)

@@ -89,7 +89,7 @@ func (f *fixture) addPool(pool, account string, size int) {
 
 func (f *fixture) addClass(name, account string) {
 	f.Create(&v1alpha1.MachineClass{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, ProviderSpec: runtime.RawExtension{Raw: []byte("{}")},
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Provider: "AWS", ProviderSpec: runtime.RawExtension{Raw: []byte("{}")},
 		SecretRef: &corev1.SecretReference{Namespace: fakecluster.Namespace, Name: account},
 	})
 }
@@ -98,7 +98,7 @@ func (f *fixture) addMachine(name string) {
 	pool, _, _ := strings.Cut(name, "-")
 	m := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{
 		Name: name, UID: types.UID(name), CreationTimestamp: metav1.Now(), Labels: map[string]string{v1alpha1.NodeLabelKey: name},
-		OwnerReferences: []metav1.OwnerReference{{UID: types.UID(pool), Controller: new(true)}},
+		OwnerReferences: []metav1.OwnerReference{{Name: pool, UID: types.UID(pool), Controller: new(true)}},
 	}}
 	m.Spec.Class.Name, m.Spec.ProviderID = pool, "cloud:///"+name
 	m.Spec.NodeTemplateSpec.Annotations = map[string]string{teamKey: "blue"}

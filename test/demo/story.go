@@ -128,9 +128,7 @@ The stack stays up until Ctrl-C, and shows the cloud here when it changes. In an
     -p '{"spec":{"template":{"spec":{"nodeTemplate":{"metadata":{"labels":{"%[5]steam":"blue"}}}}}}}'
   %[6]s status -n %[3]s --wait
   tail %[7]s
-
-These ask the simulated cloud, which they find only with the address that is given here:
-
+  # These two ask the cloud, and need the simulator's address:
   %[8]s
   %[9]s
 `, s.pool.Kubeconfig, stack.Kubectl(), s.pool.Namespace, s.pool.Name, tags.VMPathPrefix, s.pool.Driver, sidecar.LogFile, inCloud("audit"), inCloud("check"))

@@ -131,3 +131,16 @@ func TestAnInvalidClassKeepsCheckFromPassingButNotFromTestingTheOthers(t *testin
 		}
 	})
 }
+
+func TestCheckPassesBesideAnotherCloudOnlyIfToldTo(t *testing.T) {
+	e := newEnv(t, "aws")
+	e.adoptPool(1, labels(nil))
+	other := e.Pool("other")
+	class := other.Class(nil)
+	class.Provider = "OpenStack"
+	e.must(other.Create(e.ctx, class, 0, labels(nil)))
+	table, _ := e.look(2, "check")
+	e.wantMentions(table, `the provider "OpenStack"; to leave it out, pass --skip-other-clouds`)
+	table, _ = e.look(0, "check", "--skip-other-clouds")
+	e.wantMentions(table, "skipped: MachineClass "+class.Name, "1 on other clouds skipped")
+}

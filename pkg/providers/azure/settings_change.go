@@ -185,7 +185,7 @@ func (c *vmChange) outcome(ctx context.Context) (done bool, _ error) {
 		}
 		return true, nil
 	}) != nil {
-		return false, nil //nolint:nilerr // The request was accepted, and only a read has failed.
+		return false, nil
 	}
 	switch cause := c.view(c.name, after, true).failedUpdate; {
 	case cause == nil:

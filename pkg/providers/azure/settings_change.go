@@ -81,7 +81,9 @@ func (c *vmChange) precheck(ctx context.Context) (err error) {
 		case satisfies(have, write.Want), write.Remove && !write.Differs:
 			continue
 		case have.Call.API == "":
-			return driver.Refusal(driver.NeedsReplacement, cmp.Or(have.Cannot, write.String()+" cannot change on a running VM"))
+			refusal := driver.Refusal(driver.NeedsReplacement, cmp.Or(have.Cannot, write.String()+" cannot change on a running VM"))
+			refusal.Culprits = []string{write.Path}
+			return refusal
 		}
 		c.add(vm, write.Want)
 		differs = true
@@ -159,14 +161,28 @@ func (c *vmChange) explainRefusal(err error) error {
 		return notYet{waitingFor: "the VM, which keeps changing between reading and updating it"}
 	case !f.refused(), f.login, f.busy(), f.byPolicy(), f.status == http.StatusUnauthorized, f.status == http.StatusForbidden:
 	case f.names(stoppedOnlyWords):
-		return driver.Refusal(driver.NeedsReplacement, f.stable())
+		return c.blame(driver.Refusal(driver.NeedsReplacement, f.stable()), f)
 	case f.status == http.StatusBadRequest, f.aboutValue():
-		return driver.Refusal(driver.InvalidSetting, f.stable())
+		return c.blame(driver.Refusal(driver.InvalidSetting, f.stable()), f)
 	case f.absent():
 		// The get of the next try decides whether it is gone.
 		return notYet{waitingFor: "Azure to find the VM"}
 	}
-	return explain(changeVM.Permission, f)
+	return c.blame(driver.AsError(explain(changeVM.Permission, f)), f)
+}
+
+var wordsByPath = map[string]*regexp.Regexp{
+	diagnosticsPath: diagnosticsWords, storageURIPath: diagnosticsWords, reservationPath: reservationWords, identityPath: identityWords,
+}
+
+// blame gives a refusal the paths of the fields that Azure names, so that the others can be sent without them.
+func (c *vmChange) blame(refusal *driver.Error, f *failure) error {
+	for _, write := range c.writes {
+		if words := wordsByPath[write.Path]; refusal.Lasts() && write.Differs && words != nil && f.names(words) {
+			refusal.Culprits = append(refusal.Culprits, write.Path)
+		}
+	}
+	return refusal
 }
 
 // aboutValue reports whether an update failed for what it asked for.

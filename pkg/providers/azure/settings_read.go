@@ -114,6 +114,8 @@ type vmView struct {
 	identity       identities
 	// nic is nil if the VM does not have the machine's NIC.
 	nic *lookup
+	// unsettled says that an update under way, or any failure, may be our own.
+	unsettled bool
 	// failedUpdate is why the VM's last update failed, if that may have been one of its settings. Azure may then go on
 	// showing values that the VM does not have.
 	failedUpdate *failure
@@ -122,12 +124,12 @@ type vmView struct {
 // otherOperations matches the codes with which a disk's attachment, an extension or the first boot leaves a VM Failed.
 var otherOperations = regexp.MustCompile(`Disk|Extension|OSProvisioning`)
 
-// view takes a record that has the instance view if the VM is Failed. justChanged says that any failure may be our own.
-func (a settingsAccount) view(name string, r *record, justChanged bool) *vmView {
+// view takes a record that has the instance view if the VM is Failed.
+func (a settingsAccount) view(name string, r *record, unsettled bool) *vmView {
 	b := r.body
-	vm := &vmView{propertiesBody: &b.Properties, group: a.resourceGroup, name: name, location: b.Location, zones: b.Zones, identity: b.Identity}
+	vm := &vmView{propertiesBody: &b.Properties, group: a.resourceGroup, name: name, location: b.Location, zones: b.Zones, identity: b.Identity, unsettled: unsettled}
 	if r.failed {
-		if cause := cmp.Or(b.lastFailure(), &failure{words: "Azure gives no cause"}); justChanged || !otherOperations.MatchString(cause.code) {
+		if cause := cmp.Or(b.lastFailure(), &failure{words: "Azure gives no cause"}); unsettled || !otherOperations.MatchString(cause.code) {
 			vm.failedUpdate = cause
 		}
 	}
@@ -139,7 +141,7 @@ func (a settingsAccount) view(name string, r *record, justChanged bool) *vmView 
 func (vm *vmView) inPlace(want settings.Want, have settings.Have) settings.Have {
 	have.Call = settings.Call{API: "update", Resource: "VM " + vm.name}
 	// Azure shows a new value as soon as it has accepted it, and does not say what an update is about.
-	have.Changing = vm.ProvisioningState == updating
+	have.Changing = vm.unsettled && vm.ProvisioningState == updating
 	switch {
 	case vm.failedUpdate == nil || !satisfies(have, want):
 	case want.Remove:

@@ -372,6 +372,8 @@ func TestRefusalsOfAnUpdate(t *testing.T) {
 			_, err := f.send(f.changeOf(f.subject("vm0000", bothSettings)))
 			f.wantFailure(err, c.want)
 			f.equal("tries", f.calls(updateVM), c.tries)
+			blamed := slices.Equal(driver.AsError(err).Culprits, []string{"properties.capacityReservation"})
+			f.equal("the reservation is blamed", blamed, strings.Contains(c.failure.Message, "eservation"))
 			f.mend(f.subject("vm0001", bothSettings))
 		})
 	}
@@ -408,6 +410,9 @@ func TestAnUpdateIsChangingUntilItEndsAndALaggingListCausesNoWrite(t *testing.T)
 		change := f.changeOf(subjects[0])
 		_, err := f.send(change)
 		f.must(err)
+		// In a settled subject the update is taken for someone else's, such as a disk's attachment.
+		f.wantSettled(subjects[0])
+		subjects[0].Unsettled = true
 		have := f.unsettled(subjects[0])["diagnosticsProfile.enabled"]
 		f.equal("shown early", have, settings.Have{Value: "true", Changing: true, Call: change.Call})
 		_, err = f.send(change)

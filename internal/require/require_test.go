@@ -97,8 +97,8 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestANearMissIsNamed(t *testing.T) {
-	p := tags.NewPlan(awstags.Rules, tags.Read(nil, map[string]string{tags.MapAnnotation: "{Owner: a, CostCenter: b, enviroment: c, team: d}"}), tags.Class{}, tags.Operator{})
-	for key, near := range map[string]string{"owner": "Owner", "cost-center": "CostCenter", "environment": "enviroment", "term": "", "backup": ""} {
+	p := tags.NewPlan(awstags.Rules, tags.Read(nil, map[string]string{tags.MapAnnotation: "{Owner: a, CostCenter: b, enivronment: c, team: d}"}), tags.Class{}, tags.Operator{})
+	for key, near := range map[string]string{"owner": "Owner", "cost-center": "CostCenter", "environment": "enivronment", "term": "", "backup": ""} {
 		r := parse(t, key)
 		for _, got := range []string{r.CheckPlan(p), r.CheckResource(p, tags.Disk, p.Tags(tags.Disk, nil))} {
 			if _, named, _ := strings.Cut(got, `; there is "`); !strings.Contains(got, "it is missing") || strings.Split(named, `"`)[0] != near {

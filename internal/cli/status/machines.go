@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -34,19 +33,13 @@ type Fleet struct {
 func (f *Fleet) Judge(c Criteria) *Report {
 	r, family := newReport(FromMachines), newFamily(f)
 	r.where = " in namespace " + f.Namespace
-	if c.SkipOtherClouds || !f.isServed() && (c.IsGate() || len(f.Machines) > 0) {
-		r.noteOtherClouds(f.Namespace, family.classesInUse(), c)
-	}
-	skipped := func(o *origin) bool {
-		class := family.classes[o.template.Spec.Class.Name]
-		return o.deleted || c.SkipOtherClouds && class != nil && c.Clouds.IsOther(class.Provider)
-	}
+	family.noteOtherClouds(r, c)
 	for i := range f.Machines {
 		machine := &f.Machines[i]
 		if machine.DeletionTimestamp != nil || machine.Status.CurrentStatus.Phase == v1alpha1.MachineTerminating {
 			continue
 		}
-		if from := family.lineageOf(machine); !skipped(from.origin) {
+		if from := family.lineageOf(machine); !family.leavesOut(from.origin, c) {
 			row := Machine{Namespace: machine.Namespace, Name: machine.Name, Pool: from.Name, Verdict: family.verdict(machine, from)}
 			from.count(row.State)
 			r.Machines = append(r.Machines, row)
@@ -58,7 +51,7 @@ func (f *Fleet) Judge(c Criteria) *Report {
 
 	replicas := 0
 	for _, o := range family.origins {
-		if skipped(o) || !o.listed && o.size() == 0 {
+		if family.leavesOut(o, c) || !o.listed && o.size() == 0 {
 			continue
 		}
 		if missing := int(o.replicas) - o.size(); o.listed && missing > 0 && !f.selectsMembers() {
@@ -76,24 +69,6 @@ func (f *Fleet) Judge(c Criteria) *Report {
 		f.judge(r, c)
 	}
 	return r.finish()
-}
-
-// isServed reports whether the sidecar has been at work here. Over gRPC it can serve a cloud that this program does not.
-func (f *Fleet) isServed() bool {
-	return f.Driver.State == cluster.DriverRunning ||
-		slices.ContainsFunc(f.Machines, func(m v1alpha1.Machine) bool { return condition.Find(m.Status.Conditions).Type != "" })
-}
-
-// classesInUse returns the classes of the selected pools and Machines.
-func (f *family) classesInUse() []v1alpha1.MachineClass {
-	used := map[string]bool{}
-	for _, o := range f.origins {
-		used[o.template.Spec.Class.Name] = used[o.template.Spec.Class.Name] || o.listed && !o.deleted
-	}
-	for i := range f.Machines {
-		used[f.Machines[i].Spec.Class.Name] = true
-	}
-	return slices.DeleteFunc(slices.Clone(f.Classes), func(class v1alpha1.MachineClass) bool { return !used[class.Name] })
 }
 
 // selectsMembers reports whether the selector can leave out single machines of a pool whose template it

@@ -79,7 +79,7 @@ func (k *check) Add(pool driver.AccessPool) error {
 	if err != nil {
 		return err
 	}
-	requests := fmt.Sprintf("%s %s %q", launch, pool.Class.ProviderSpec.Raw,
+	requests := fmt.Sprintf("%s %s %v %q", launch, pool.Class.ProviderSpec.Raw, pool.Settings,
 		[]map[string]string{pool.Plan.Tags(tags.Instance, nil), pool.Plan.Tags(tags.Disk, nil), pool.Plan.Tags(tags.NIC, nil)})
 
 	i := slices.IndexFunc(k.regions, func(c *regionCheck) bool { return c.region == s.Region })
@@ -123,6 +123,7 @@ func (c *regionCheck) run(ctx context.Context, volumes []driver.AccessVolume) er
 	c.testTagWrites(ctx, createTags, writes)
 	c.testTagWrites(ctx, deleteTags, writes)
 	c.testSourceChecks(ctx)
+	c.testSettings(ctx)
 	c.testLaunches(ctx, rootDevices)
 	c.testTerminations(ctx)
 	return nil
@@ -199,11 +200,13 @@ func (c *regionCheck) addNeeds(regionErr error) {
 	for _, n := range allNeeds() {
 		entry := driver.Permission{Name: n.Permission, Scope: c.region + n.scope, Uses: n.Uses, Access: driver.NotTestable, Detail: n.untested, Remedy: n.remedy}
 		for _, pool := range c.pools {
-			if n.applies != nil && n.applies(pool.spec) {
+			if n.applies != nil && n.applies(pool.spec) || n.wanted != nil && slices.ContainsFunc(pool.Settings, n.wanted) {
 				entry.Pools = append(entry.Pools, pool.names...)
 			}
 		}
 		switch entry.Pools = slices.Compact(slices.Sorted(slices.Values(entry.Pools))); {
+		case n.wanted != nil && len(entry.Pools) == 0:
+			continue
 		case n.applies != nil && len(entry.Pools) == 0:
 			entry.Uses, entry.Detail, entry.Remedy = nil, "no class needs it", ""
 		case regionErr != nil:

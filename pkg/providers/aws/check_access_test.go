@@ -117,7 +117,7 @@ func TestEachMissingPermissionIsReportedAndBreaksWhatNeedsIt(t *testing.T) {
 	t.Parallel()
 	uses := map[string][]driver.Use{}
 	for _, need := range aws.Needs() {
-		if !strings.HasPrefix(need.Permission, "kms:") {
+		if !strings.HasPrefix(need.Permission, "kms:") && !slices.Contains(need.Uses, driver.ForSettings) {
 			uses[need.Permission] = access.Uses(uses[need.Permission], need.Uses)
 		}
 	}

@@ -29,7 +29,7 @@ func (c *regionCheck) testReads(ctx context.Context, machine []driver.Resource) 
 	rootDevices = map[string]string{}
 	// answers holds, for each permission, the outcome that says most about it.
 	answers := map[string]error{}
-	for _, read := range append(c.lifecycleReads(machine, rootDevices), c.tagReads()...) {
+	for _, read := range slices.Concat(c.lifecycleReads(machine, rootDevices), c.tagReads(), c.settingsReads()) {
 		err := c.request(ctx, read.op, read.send)
 		if earlier, sent := answers[read.op.Permission]; !sent || isDenial(err) || err == nil && !isDenial(earlier) {
 			answers[read.op.Permission] = err

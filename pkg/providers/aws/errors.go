@@ -56,6 +56,10 @@ var (
 	// tagParameter matches the name of a tag's parameter, and tagWord a message that speaks of tags.
 	tagParameter = regexp.MustCompile(`(?i)^(tag.*|key|value)$`)
 	tagWord      = regexp.MustCompile(`(?i)\btag`)
+	// settingWord matches a refusal that speaks of what a setting can give.
+	settingWord = regexp.MustCompile(`(?i)iops|throughput|volume|blockdevice|http.?tokens|hop.?limit|metadata|imds`)
+	// diskShortage matches the exhaustedCodes that another type of disk, or fewer IOPS, can avoid.
+	diskShortage = regexp.MustCompile(`InsufficientVolumeCapacity|VolumeLimitExceeded|MaxIOPSLimitExceeded`)
 	// deniedRequest matches the action that a denial names, and the type of its resource.
 	deniedRequest = regexp.MustCompile(`not authorized to perform: (\S+)(?: on resource: arn:(?:[^: ]*:){4}([a-z-]+))?`)
 	// volatile matches what differs between two refusals for the same cause.
@@ -164,12 +168,19 @@ func (f *failure) as(code codes.Code) error {
 func (f *failure) ofLaunch() error {
 	switch {
 	case slices.Contains(exhaustedCodes, f.code):
-		return f.as(codes.ResourceExhausted)
+		return &driver.Error{Code: codes.ResourceExhausted, Message: f.Error(), SettingRefusal: diskShortage.MatchString(f.code)}
 	case !f.definite() || f.unsent && !f.badLogin:
 		// The instance may exist, or the next login may work. MCM retries Unavailable within seconds, starting with a lookup.
 		return f.as(codes.Unavailable)
 	}
-	return &driver.Error{Code: codes.Internal, Message: f.Error(), TagRefusal: f.aboutRequest() && tagReasons[f.code] != "" && !f.namesAnotherCause()}
+	refusal := &driver.Error{Code: codes.Internal, Message: f.Error(), TagRefusal: f.aboutRequest() && tagReasons[f.code] != "" && !f.namesAnotherCause()}
+	if f.code == codeUnauthorized {
+		// IAM conditions can name a disk's performance and the metadata options, on the resources that also get tags.
+		refusal.SettingRefusal = refusal.TagRefusal && !strings.Contains(f.words, createTags.Permission)
+	} else {
+		refusal.SettingRefusal = f.aboutRequest() && !refusal.TagRefusal && settingWord.MatchString(f.code+" "+f.words)
+	}
+	return refusal
 }
 
 // namesAnotherCause reports that a launch's refusal, whose code a tag could have caused, is about something else.

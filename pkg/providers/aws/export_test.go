@@ -36,9 +36,13 @@ func (p *Provider) CallOutsideTheTable(ctx context.Context) error {
 	return err
 }
 
+// FieldTable is the table of fields.
+var FieldTable = &fieldTable
+
 // The times that tests step over.
 const (
-	LookupLag      = lookupLag
-	NewInstanceAge = newInstanceAge
-	LoginGrace     = loginGrace
+	LookupLag       = lookupLag
+	NewInstanceAge  = newInstanceAge
+	FailureLifetime = failureLifetime
+	LoginGrace      = loginGrace
 )

@@ -218,7 +218,11 @@ func (c *caller) setSpec(fields string) {
 }
 
 func (c *caller) create(m *v1alpha1.Machine) (*mcm.CreateMachineResponse, error) {
-	return c.driver.CreateMachine(c.Context(), &mcm.CreateMachineRequest{Machine: m, MachineClass: c.class, Secret: c.secret})
+	return c.driver.CreateMachine(c.Context(), c.createRequest(m))
+}
+
+func (c *caller) createRequest(m *v1alpha1.Machine) *mcm.CreateMachineRequest {
+	return &mcm.CreateMachineRequest{Machine: m, MachineClass: c.class, Secret: c.secret}
 }
 
 // launch creates a VM and stores its providerID, as MCM does.

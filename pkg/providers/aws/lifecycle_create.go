@@ -142,7 +142,10 @@ func diedAtStart(vm *instance) error {
 	if slices.ContainsFunc(exhaustedCodes, func(exhausted string) bool { return strings.Contains(vm.stateReason, "."+exhausted) }) {
 		code = codes.ResourceExhausted
 	}
-	return driver.Errorf(code, "instance %s was terminated as it started: %s", vm.id, vm.stateReason)
+	// EC2 finds out only now that a quota on disks is used up. The instance is gone, so another launch is safe.
+	return &driver.Error{
+		Code: code, Message: "instance " + vm.id + " was terminated as it started: " + vm.stateReason, SettingRefusal: diskShortage.MatchString(vm.stateReason),
+	}
 }
 
 // await returns an instance as lookups show it, or nil if they do not in time.

@@ -35,8 +35,7 @@ type instance struct {
 }
 
 type attachedNIC struct {
-	id, slot string
-	// checksSource is false for EFA interfaces, which have no such setting.
+	id, slot     string
 	checksSource bool
 	prefixes     int32
 }
@@ -52,15 +51,20 @@ func newInstance(in *types.Instance) *instance {
 		if n.Attachment == nil {
 			continue
 		}
-		kind := sdk.ToString(n.InterfaceType)
 		vm.nics = append(vm.nics, attachedNIC{
 			id:           sdk.ToString(n.NetworkInterfaceId),
 			slot:         nicSlot(n.Attachment.NetworkCardIndex, n.Attachment.DeviceIndex),
-			checksSource: *orDefault(n.SourceDestCheck, true) && kind != "efa" && kind != "efa-only",
+			checksSource: checksSource(&n),
 			prefixes:     int32(len(n.Ipv6Prefixes)),
 		})
 	}
 	return vm
+}
+
+// checksSource is false for EFA interfaces, which have no such setting.
+func checksSource(n *types.InstanceNetworkInterface) bool {
+	kind := sdk.ToString(n.InterfaceType)
+	return *orDefault(n.SourceDestCheck, true) && kind != "efa" && kind != "efa-only"
 }
 
 func (vm *instance) isNew(now time.Time) bool {

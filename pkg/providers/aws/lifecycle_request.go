@@ -44,7 +44,7 @@ func (s *spec) runInput(machine *v1alpha1.Machine, rootDevice string, userData [
 			{ResourceType: types.ResourceTypeNetworkInterface, Tags: tagList(tagging.Tags(tags.NIC, nil))},
 		},
 	}
-	if s.Monitoring {
+	if orZero(s.Monitoring) {
 		in.Monitoring = &types.RunInstancesMonitoringEnabled{Enabled: new(true)}
 	}
 	if m := s.InstanceMetadataOptions; m != nil {

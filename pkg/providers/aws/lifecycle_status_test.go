@@ -178,6 +178,7 @@ func TestMetricNames(t *testing.T) {
 	a.must(errorOf(a.initialize(m)))
 	a.wantReason(a.update(ask(m, map[string]string{"old": "1"})), driver.Synced)
 	a.wantReason(a.update(ask(m, map[string]string{})), driver.Synced)
+	a.wantReason(a.settle(m, "http-hop-limit=3"), driver.Synced)
 	a.must(a.delete(m))
 
 	families, err := prometheus.DefaultGatherer.Gather()
@@ -195,6 +196,7 @@ func TestMetricNames(t *testing.T) {
 	slices.Sort(services)
 	equal(t, "services", services, []string{
 		"instance_disable_source_dest_check", "instance_get_by_id", "instance_get_by_machine", "instance_get_by_tag_and_status",
-		"instance_terminate", "tags_create", "tags_delete", "tags_get_instances", "tags_get_network_interfaces", "tags_get_volumes",
+		"instance_terminate", "settings_change", "settings_read", "tags_create", "tags_delete",
+		"tags_get_instances", "tags_get_network_interfaces", "tags_get_volumes",
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
@@ -88,6 +89,17 @@ func TestLifecycleAndRetaggingOnMoto(t *testing.T) {
 	equal(t, "failed reads", failedReads(report), []string{"instances by client token"})
 	equal(t, "the machine after the permission check", reflect.DeepEqual(server.Resources("m"), before), true)
 	equal(t, "launched by the permission check", server.Resources("m-check"), nil)
+
+	// moto errs in the calls for metadata options, monitoring and instance profiles.
+	equal(t, "differences from the class", c.view(m, follow, true).differences(), nil)
+	c.wantReason(c.settle(m, "root-disk-iops=4000 data-disk-type=gp2"), driver.Synced)
+	equal(t, "differences after a change of the disks", c.view(m, follow+" root-disk-iops=3000", true).differences(),
+		[]string{"blockDevices.ebs.volumeType[/dev/sdf]", "blockDevices.ebs.iops[/root]"})
+	group, err := c.otherClient(server.Options().Endpoint).CreateSecurityGroup(t.Context(), &ec2.CreateSecurityGroupInput{GroupName: new("web"), Description: new("web")})
+	c.must(err)
+	c.edit(`"securityGroupIDs":[`, `"securityGroupIDs":["`+*group.GroupId+`",`)
+	equal(t, "differences after an edit of the class", len(c.view(m, follow+" data-disk-type=gp2", true).differences()), 1)
+	c.wantReason(c.settle(m, follow+" root-disk-iops=4000 data-disk-type=gp2"), driver.Synced)
 
 	c.must(c.delete(m))
 	c.must(c.delete(m))

@@ -44,9 +44,10 @@ type Provider struct {
 }
 
 var (
-	_ driver.Provider       = (*Provider)(nil)
-	_ driver.AccessProvider = (*Provider)(nil)
-	_ driver.VolumeProvider = (*Provider)(nil)
+	_ driver.Provider         = (*Provider)(nil)
+	_ driver.AccessProvider   = (*Provider)(nil)
+	_ driver.SettingsProvider = (*Provider)(nil)
+	_ driver.VolumeProvider   = (*Provider)(nil)
 )
 
 // New returns a Provider.

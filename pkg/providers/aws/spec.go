@@ -23,7 +23,7 @@ type spec struct {
 	Tags                   map[string]string `json:"tags"`
 	SrcAndDstChecksEnabled *bool             `json:"srcAndDstChecksEnabled"`
 	EBSOptimized           bool              `json:"ebsOptimized"`
-	Monitoring             bool              `json:"monitoring"`
+	Monitoring             *bool             `json:"monitoring"`
 	SpotPrice              *string           `json:"spotPrice"`
 	InstanceMarketOptions  *struct {
 		MarketType string `json:"marketType"`
@@ -144,6 +144,10 @@ func orDefault[T any](value *T, otherwise T) *T {
 		return &otherwise
 	}
 	return value
+}
+
+func orZero[T any](value *T) (zero T) {
+	return *orDefault(value, zero)
 }
 
 func unlessZero[T comparable](value T) *T {

@@ -25,6 +25,9 @@ type inventory struct {
 	mu       sync.Mutex
 	machines map[string]*machineState
 	texts    texts
+	// onInstance and onVolume, if set, see all that a reply says about a wanted instance, and about a volume.
+	onInstance func(*types.Instance)
+	onVolume   func(*types.Volume)
 }
 
 // machineState is what was read of one instance and its parts.
@@ -75,6 +78,9 @@ func (seen *inventory) addInstances(page *ec2.DescribeInstancesOutput) (instance
 			}
 			vm.tags, vm.nodeLabels = seen.tagMap(vm, in.Tags), nodeLabels(in)
 			vm.root, vm.attached = slot{driver.Disk, sdk.ToString(in.RootDeviceName)}, attachments(in)
+			if seen.onInstance != nil {
+				seen.onInstance(in)
+			}
 		}
 	})
 	return instanceIDs
@@ -121,6 +127,9 @@ func attachments(in *types.Instance) []attachment {
 
 func (seen *inventory) addVolumes(page *ec2.DescribeVolumesOutput) (instanceIDs []string) {
 	for _, volume := range page.Volumes {
+		if seen.onVolume != nil {
+			seen.onVolume(&volume)
+		}
 		for _, a := range volume.Attachments {
 			if a.State == types.VolumeAttachmentStateDetached {
 				continue

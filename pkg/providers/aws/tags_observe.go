@@ -93,21 +93,29 @@ func (a *account) Observe(ctx context.Context, subjects []driver.Subject) []driv
 	reads.Wait()
 
 	for _, t := range targets {
-		switch vm := seen.machines[t.instanceID]; {
-		case vm.exists:
-			*t.result = t.observation(vm)
-			t.result.Unread = t.unread(vm, parts)
-			t.result.ChangedIdentity = t.changedIdentity(vm)
-		case vm.died != "":
-			dead := driver.Refusal(driver.VMNotFound, "instance "+t.instanceID+" is terminated: "+vm.died)
-			dead.Culprits, t.result.Err = []string{t.instanceID}, dead
-		case instances.unread[t.instanceID]:
-			t.result.Err = instances.err
-		default:
-			t.result.Err = driver.Refusal(driver.VMNotFound, "instance "+t.instanceID+" is terminated or unknown to EC2")
+		vm := seen.machines[t.instanceID]
+		if !vm.exists {
+			t.result.Err = t.absence(vm, instances)
+			continue
 		}
+		*t.result = t.observation(vm)
+		t.result.Unread = t.unread(vm, parts)
+		t.result.ChangedIdentity = t.changedIdentity(vm)
 	}
 	return observations
+}
+
+// absence says why a read has not shown a live instance.
+func (t target) absence(vm *machineState, instances *reader) error {
+	switch {
+	case vm.died != "":
+		dead := driver.Refusal(driver.VMNotFound, "instance "+t.instanceID+" is terminated: "+vm.died)
+		dead.Culprits = []string{t.instanceID}
+		return dead
+	case instances.unread[t.instanceID]:
+		return instances.err
+	}
+	return driver.Refusal(driver.VMNotFound, "instance "+t.instanceID+" is terminated or unknown to EC2")
 }
 
 // targetsOf leaves out the subjects that cannot be looked up, and gives each of those its error.

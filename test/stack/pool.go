@@ -162,18 +162,24 @@ func (p *Pool) Reports(ctx context.Context, reason driver.Reason) error {
 	return check()
 }
 
-// checkFor reads what the pool asks for, and returns a check that needs only the cache.
-func (p *Pool) checkFor(ctx context.Context, reason driver.Reason) (func() error, error) {
+// request reads what the pool asks for.
+func (p *Pool) request(ctx context.Context) (*v1alpha1.MachineDeployment, *v1alpha1.MachineClass, *tags.Policy, error) {
 	client := p.Machines.MachineV1alpha1()
 	deployment, err := client.MachineDeployments(p.Namespace).Get(ctx, p.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, err
+		return nil, nil, nil, err
 	}
 	class, err := client.MachineClasses(p.Namespace).Get(ctx, deployment.Spec.Template.Spec.Class.Name, metav1.GetOptions{})
 	if err != nil {
-		return nil, err
+		return nil, nil, nil, err
 	}
 	policy, err := p.Policy(ctx)
+	return deployment, class, policy, err
+}
+
+// checkFor returns a check that needs only the cache.
+func (p *Pool) checkFor(ctx context.Context, reason driver.Reason) (func() error, error) {
+	deployment, class, policy, err := p.request(ctx)
 	if err != nil {
 		return nil, err
 	}

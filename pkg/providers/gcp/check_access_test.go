@@ -16,9 +16,10 @@ import (
 
 const resourceManager = "cloudresourcemanager.googleapis.com"
 
-// needEverything makes the class call for every permission.
+// needEverything makes the class call for every permission, if its pool follows it.
 func (f *fixture) needEverything() {
 	f.patchSpec(`{"networkInterfaces": [{"subnetwork": "nodes"}], "disks": [{"boot": true, "labels": {"name": "demo"},
+		"type": "hyperdisk-balanced", "provisionedIops": 4000,
 		"image": "projects/example-images/global/images/example-linux", "storagePool": "zones/europe-west3-a/storagePools/fast"}]}`)
 }
 
@@ -113,6 +114,13 @@ func (f *fixture) works(use driver.Use) bool {
 			f.world.Do(func(s *sim.State) { s.Get(r.ID).Hidden = true })
 		}
 		return f.update(m).Reason == driver.Synced
+	case driver.ForSettings:
+		m := f.adopt("node-c", nil)
+		for _, r := range f.world.Resources("node-c") {
+			f.world.Do(func(s *sim.State) { s.Get(r.ID).Hidden = true })
+		}
+		f.patchSpec(`{"metadata": [{"key": "a", "value": "b"}], "scheduling": {"automaticRestart": false}}`)
+		return f.settle(m, labels{followClass: "true", rootIOPS: "5000"}).Reason == driver.Synced
 	}
 	zonal, regional := f.volume(sim.Volume{Name: "pv-b", InTree: true}), f.volume(sim.Volume{Name: "pv-c", Regional: true})
 	return f.tagVolumes("env: qa", zonal)["pv-b"].Reason == driver.Synced && f.tagVolumes("env: qa", regional)["pv-c"].Reason == driver.Synced
@@ -128,6 +136,7 @@ func TestEachMissingPermissionIsReportedAndBreaksWhatNeedsIt(t *testing.T) {
 	each(t, cases, func(f *fixture, name string) {
 		f.needEverything()
 		req := f.accessRequest()
+		req.Pools[0].Annotations = labels{followClass: "true"}
 		f.cloud.DenyPermission(name, true)
 		report := f.check(req)
 		equal(f, "denied", strings.Join(namesWith(report, driver.Denied), " "), name)
@@ -136,12 +145,43 @@ func TestEachMissingPermissionIsReportedAndBreaksWhatNeedsIt(t *testing.T) {
 			uses = f.permission(report, name).Uses
 			f.contains(report.Grant, "gcloud ", "--member=serviceAccount:mcm@")
 		}
-		for _, use := range []driver.Use{driver.ForLifecycle, driver.ForTagging, driver.ForVolumes} {
+		for _, use := range []driver.Use{driver.ForLifecycle, driver.ForTagging, driver.ForVolumes, driver.ForSettings} {
 			// A zonal disk's write is done in its reply here, as in recordings, but Google does not promise that.
 			if name != "compute.zoneOperations.get" || use != driver.ForVolumes {
 				equal(f, "whether "+string(use)+" works", f.works(use), !slices.Contains(uses, use))
 			}
 		}
+	})
+}
+
+func TestCheckDemandsOnlyWhatThePoolsSettingsNeed(t *testing.T) {
+	reads := []string{"compute.disks.get", "compute.disks.list", "compute.instances.get", "compute.instances.list", "compute.zoneOperations.get"}
+	type pool struct {
+		asks   labels
+		needs  []string
+		masked int
+	}
+	each(t, map[string]pool{
+		"nothing":   {},
+		"a setting": {labels{rootIOPS: "4000"}, append([]string{"compute.disks.update"}, reads...), 2},
+		"its class": {labels{followClass: "true"}, append([]string{
+			"compute.disks.update", "compute.instances.setMetadata", "compute.instances.setScheduling", "iam.serviceAccounts.actAs",
+		}, reads...), 2},
+	}, func(f *fixture, c pool) {
+		f.useHyperdisks()
+		req := f.accessRequest()
+		req.Pools[0].Annotations = c.asks
+		report := f.check(req)
+		var needs []string
+		for _, p := range report.Permissions {
+			if slices.Contains(p.Uses, driver.ForSettings) {
+				needs = append(needs, p.Name)
+			}
+		}
+		equal(f, "needed for settings", slices.Sorted(slices.Values(needs)), slices.Sorted(slices.Values(c.needs)))
+		equal(f, "failed reads", failedReads(report), nil)
+		equal(f, "reads for settings", len(slices.DeleteFunc(report.Reads, func(r driver.Read) bool { return r.Uses[0] != driver.ForSettings })), c.masked)
+		equal(f, "writes and downloads of user data", f.world.Counts().Of(sim.SettingWrite)+f.cloud.Traffic().Metadata, 0)
 	})
 }
 

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
 
 const (
@@ -20,6 +22,16 @@ type need struct {
 	// on returns the resources on which a class needs the permission, or nothing. It is nil if every class needs
 	// it on the project.
 	on func(s *spec, project string) []iamResource
+	// paths, if set, limits it to the pools that have one of these fields changed in place.
+	paths []string
+}
+
+// usesBy leaves settings out for a pool that asks for none. If nothing is left, the pool does not need the permission.
+func (n need) usesBy(pool driver.AccessPool) []driver.Use {
+	if slices.ContainsFunc(pool.Settings, func(want settings.Want) bool { return n.paths == nil || slices.Contains(n.paths, want.Path) }) {
+		return n.Uses
+	}
+	return slices.DeleteFunc(slices.Clone(n.Uses), func(use driver.Use) bool { return use == driver.ForSettings })
 }
 
 // launchNeeds are the permissions that instances.insert takes besides its own, depending on the VM's fields.
@@ -43,12 +55,24 @@ var launchNeeds = []need{
 }
 
 func atLaunch(permission, when string, on func(*spec, string) []iamResource) need {
-	return need{access.Need{Permission: permission, Uses: forLifecycle, When: when}, on}
+	return need{access.Need{Permission: permission, Uses: forLifecycle, When: when}, on, nil}
+}
+
+// settingsNeeds are the permissions that the changes of a running VM take.
+var settingsNeeds = []need{
+	toChange(updateDisk.Permission, "IOPS or throughput is set", nil, iopsPath, throughputPath),
+	toChange(setMetadata.Permission, "`follow-class`, with `metadata`", nil, metadataPath),
+	toChange(actAs, "`follow-class`, with `metadata` and `serviceAccounts`", (*spec).serviceAccounts, metadataPath),
+	toChange(setScheduling.Permission, "`follow-class`", nil, restartPath, maintenancePath),
+}
+
+func toChange(permission, when string, on func(*spec, string) []iamResource, paths ...string) need {
+	return need{access.Need{Permission: permission, Uses: forSettings, When: when}, on, paths}
 }
 
 // needs returns every reason to hold a permission.
 func needs() []need {
-	all := slices.Clone(launchNeeds)
+	all := slices.Concat(launchNeeds, settingsNeeds)
 	for _, op := range operations {
 		if len(op.uses) > 0 {
 			all = append(all, need{Need: access.Need{Permission: op.Permission, Uses: op.uses}})

@@ -111,6 +111,19 @@ func (c *check) readMachines(ctx context.Context, candidates []sample) {
 			return disk.in.diskPages(filter[1], diskFields, func(disk *computepb.Disk) { saw(disk.GetName(), disk.GetLabelFingerprint()) })
 		})
 	}
+	if slices.ContainsFunc(c.pools, func(pool checkedPool) bool { return len(pool.Settings) > 0 }) {
+		c.listSettings(ctx, sample{in: vm.in, name: vm.name})
+	}
+}
+
+// listSettings sends the field masks for settings. It leaves out the one for metadata, which would download user data.
+func (c *check) listSettings(ctx context.Context, vm sample) {
+	c.list(ctx, read{"instances.list with the field mask for settings", listInstances, forSettings}, vm, func(func(string, string)) page {
+		return vm.in.instancePages(nameFilter(vm.name), classFields, func(*computepb.Instance) {})
+	})
+	c.list(ctx, read{"disks.list with the field mask for settings", listDisks, forSettings}, vm, func(func(string, string)) page {
+		return vm.in.diskPages(nameFilter(vm.name), diskSettingsFields, func(*computepb.Disk) {})
+	})
 }
 
 func (c *check) getVM(ctx context.Context, r read, vm sample, fields string) error {

@@ -23,17 +23,20 @@ func (c *check) questions() (questions []question) {
 	all := needs()
 	for _, n := range all {
 		for _, pool := range c.pools {
-			resources := []iamResource{c.project}
+			uses, resources := n.usesBy(pool.AccessPool), []iamResource{c.project}
+			if len(uses) == 0 {
+				continue
+			}
 			if n.on != nil {
 				resources = n.on(pool.spec, c.project.project)
 			}
 			for _, r := range resources {
-				questions = append(questions, question{n.Permission, r, n.Uses, pool.Name, c.witnesses(n.Permission, r, pool.vms)})
+				questions = append(questions, question{n.Permission, r, uses, pool.Name, c.witnesses(n.Permission, r, pool.vms)})
 			}
 		}
 		// A condition on names may cover the machines' disks and not the volumes.
 		if slices.Contains(n.Uses, driver.ForVolumes) && c.volume.path != "" && collectionOf(n.Permission) == "disks" {
-			questions = append(questions, question{permission: n.Permission, on: c.project, uses: n.Uses, witnesses: []iamResource{c.volume}})
+			questions = append(questions, question{permission: n.Permission, on: c.project, uses: n.usesBy(driver.AccessPool{}), witnesses: []iamResource{c.volume}})
 		}
 	}
 	// The report also shows the permissions that none of these classes calls for.

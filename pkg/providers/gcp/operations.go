@@ -29,9 +29,11 @@ type operation struct {
 var (
 	forLifecycle = []driver.Use{driver.ForLifecycle}
 	forTagging   = []driver.Use{driver.ForTagging}
-	forSettings  = []driver.Use{driver.ForSettings}
 	forVolumes   = []driver.Use{driver.ForVolumes}
+	forSettings  = []driver.Use{driver.ForSettings}
 	forBothTags  = []driver.Use{driver.ForTagging, driver.ForVolumes}
+	forMachines  = []driver.Use{driver.ForTagging, driver.ForSettings}
+	forAllPasses = []driver.Use{driver.ForTagging, driver.ForVolumes, driver.ForSettings}
 )
 
 func unpaced(route, permission, metric string, uses []driver.Use) operation {
@@ -59,18 +61,18 @@ var (
 	// A lookup that is denied falls back to a list, so the lifecycle works without this permission.
 	lookUpInstance = unpaced("GET */zones/*/instances/*", "compute.instances.get", "instance_get", nil)
 
-	listInstances     = pacedRead("GET */zones/*/instances", "compute.instances.list", "instance_list_labels", forTagging)
-	getInstance       = pacedRead("GET */zones/*/instances/*", "compute.instances.get", "instance_get_labels", forTagging)
+	listInstances     = pacedRead("GET */zones/*/instances", "compute.instances.list", "instance_list_labels", forMachines)
+	getInstance       = pacedRead("GET */zones/*/instances/*", "compute.instances.get", "instance_get_labels", forMachines)
 	setInstanceLabels = pacedWrite("POST */zones/*/instances/*/setLabels", "compute.instances.setLabels", "instance_set_labels", forTagging)
 	setNetworkTags    = pacedWrite("POST */zones/*/instances/*/setTags", "compute.instances.setTags", "instance_set_tags", forTagging)
-	listDisks         = pacedRead("GET */zones/*/disks", "compute.disks.list", "disk_list_labels", forTagging)
+	listDisks         = pacedRead("GET */zones/*/disks", "compute.disks.list", "disk_list_labels", forMachines)
 	listVolumes       = pacedRead("GET */aggregated/disks", "compute.disks.list", "volume_list_labels", forVolumes)
 
 	// These serve zonal and regional disks alike.
-	getDisk       = pacedRead("GET */*/*/disks/*", "compute.disks.get", "disk_get_labels", forBothTags)
+	getDisk       = pacedRead("GET */*/*/disks/*", "compute.disks.get", "disk_get_labels", forAllPasses)
 	setDiskLabels = pacedWrite("POST */*/*/disks/*/setLabels", "compute.disks.setLabels", "disk_set_labels", forBothTags)
 
-	waitInZone   = pacedRead("POST */zones/*/operations/*/wait", "compute.zoneOperations.get", "operations_wait_labels", forBothTags)
+	waitInZone   = pacedRead("POST */zones/*/operations/*/wait", "compute.zoneOperations.get", "operations_wait_labels", forAllPasses)
 	waitInRegion = pacedRead("POST */regions/*/operations/*/wait", "compute.regionOperations.get", "operations_wait_labels", forVolumes)
 
 	// A pool needs these only for the fields that it asks for, as settingsNeeds says.

@@ -16,6 +16,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/providerspec"
 	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
 
@@ -24,12 +25,14 @@ const coolDownGuess = 30 * time.Minute
 
 // ChangeSettings waits for the change's operation, so a change without an error is done.
 func (a *classAccount) ChangeSettings(ctx context.Context, change driver.SettingsChange) (done bool, err error) {
+	// A field that is right already is left as it is. On a disk it has a cool-down of its own.
+	change.Writes = slices.DeleteFunc(slices.Clone(change.Writes), func(w settings.Write) bool { return !w.Differs })
 	in := a.accountOf(change.Subject)
 	switch disk := strings.TrimPrefix(change.Resource, diskPrefix); {
 	case change.API == updateDiskAPI && resourceName.MatchString(disk):
 		err = in.changeDisk(ctx, disk, change.Writes)
 	case change.API == setMetadataAPI:
-		err = in.changeMetadata(ctx, change.Name, change.Writes)
+		err = in.changeMetadata(ctx, change)
 	case change.API == setSchedulingAPI:
 		err = in.changeScheduling(ctx, change.Name, change.Writes)
 	default:
@@ -38,17 +41,16 @@ func (a *classAccount) ChangeSettings(ctx context.Context, change driver.Setting
 	return err == nil, err
 }
 
-// changeDisk sends both measures at once, since each limits the other. It leaves out one that is right already, which
-// has a cool-down of its own.
+// changeDisk sends both measures at once, since each limits the other.
 func (a *zoneAccount) changeDisk(ctx context.Context, name string, writes []settings.Write) error {
 	disk := &computepb.Disk{Name: &name}
 	var paths []string
 	for _, w := range writes {
 		value, _ := strconv.ParseInt(w.Value, 10, 64)
-		switch {
-		case w.Differs && w.Path == iopsPath:
+		switch w.Path {
+		case iopsPath:
 			disk.ProvisionedIops, paths = &value, append(paths, "provisionedIops")
-		case w.Differs && w.Path == throughputPath:
+		case throughputPath:
 			disk.ProvisionedThroughput, paths = &value, append(paths, "provisionedThroughput")
 		}
 	}
@@ -62,8 +64,13 @@ func (a *zoneAccount) changeDisk(ctx context.Context, name string, writes []sett
 }
 
 // changeMetadata replaces all items, so it starts from a fresh read, whose fingerprint guards the others' items.
-func (a *zoneAccount) changeMetadata(ctx context.Context, name string, writes []settings.Write) error {
-	if slices.ContainsFunc(writes, func(w settings.Write) bool { return protectedKey.MatchString(w.Item) }) {
+func (a *zoneAccount) changeMetadata(ctx context.Context, change driver.SettingsChange) error {
+	name := change.Name
+	class, err := providerspec.Decode[spec](change.Class.ProviderSpec.Raw)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(change.Writes, func(w settings.Write) bool { return protectedKey.MatchString(w.Item) }) {
 		return driver.Refusal(driver.InvalidSetting, "scripts, user data and SSH keys are never changed on a running VM")
 	}
 	// A list that lags shows the old fingerprint, which must not bring back the old items.
@@ -73,7 +80,7 @@ func (a *zoneAccount) changeMetadata(ctx context.Context, name string, writes []
 		return err
 	}
 	metadata := cmp.Or(vm.Metadata, &computepb.Metadata{})
-	if !editMetadata(metadata, writes) {
+	if !editMetadata(metadata, change.Writes, class.metadataValues()) {
 		return nil
 	}
 	err = a.send(ctx, setMetadata, func(ctx context.Context, id string) (*computepb.Operation, error) {
@@ -91,19 +98,19 @@ func (a *zoneAccount) changeMetadata(ctx context.Context, name string, writes []
 // quotedValue matches the value in "Invalid value for field 'resource': '…'. Why", which can be the user data.
 var quotedValue = regexp.MustCompile(`(?s): '(?:.*'(\. )|.*)`)
 
-// editMetadata reports whether it has changed anything.
-func editMetadata(metadata *computepb.Metadata, writes []settings.Write) (changed bool) {
+// editMetadata reports whether it has changed anything. spelt holds the values as the class spells them.
+func editMetadata(metadata *computepb.Metadata, writes []settings.Write, spelt map[string]string) (changed bool) {
 	for _, w := range writes {
 		at := indexOfKey(metadata.Items, w.Item)
 		switch {
-		case w.Remove && w.Differs && at >= 0 && metadata.Items[at].GetValue() == w.Old:
+		case w.Remove && at >= 0 && meaning(metadata.Items[at].GetValue()) == w.Old:
 			metadata.Items = slices.Delete(metadata.Items, at, at+1)
-		case w.Remove || at >= 0 && sameValue(metadata.Items[at].GetValue(), w.Value):
+		case w.Remove || at >= 0 && meaning(metadata.Items[at].GetValue()) == w.Value:
 			continue
 		case at >= 0:
-			metadata.Items[at].Value = new(w.Value)
+			metadata.Items[at].Value = new(spelt[w.Item])
 		default:
-			metadata.Items = append(metadata.Items, &computepb.Items{Key: new(w.Item), Value: new(w.Value)})
+			metadata.Items = append(metadata.Items, &computepb.Items{Key: new(w.Item), Value: new(spelt[w.Item])})
 		}
 		changed = true
 	}

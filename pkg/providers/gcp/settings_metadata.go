@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"cmp"
 	"net/url"
 	"regexp"
 	"slices"
@@ -24,20 +25,25 @@ var (
 	metadataKey  = regexp.MustCompile(`^[-_a-zA-Z0-9]{1,128}$`)
 )
 
+// metadataValues returns the class's items as it spells them, without the protected ones.
+func (s *spec) metadataValues() map[string]string {
+	values := map[string]string{}
+	for _, item := range s.Metadata {
+		if !protectedKey.MatchString(item.Key) {
+			values[item.Key] = *cmp.Or(item.Value, new(""))
+		}
+	}
+	return values
+}
+
 func (s *spec) wantedMetadata() map[string]string {
 	wanted := map[string]string{}
-	for _, item := range s.Metadata {
-		key, value := item.Key, ""
-		if item.Value != nil {
-			value = *item.Value
-		}
+	for key, value := range s.metadataValues() {
 		if !metadataKey.MatchString(key) {
 			// It is reported, under a name that a ledger can hold and that is still no key.
 			key = url.QueryEscape(tags.Shorten(key))
 		}
-		if !protectedKey.MatchString(item.Key) {
-			wanted[key] = value
-		}
+		wanted[key] = meaning(value)
 	}
 	return wanted
 }
@@ -57,18 +63,19 @@ func (m *machineState) metadataItem(want settings.Want) settings.Have {
 	if have.Absent = !item.present; item.present {
 		have.Value = item.value.Value()
 	}
-	if item.present && sameValue(have.Value, want.Value) {
-		have.Value = want.Value
-	}
 	return have
 }
 
-// booleans are the spellings that Google's guest software takes, in any case.
-var booleans = map[string]string{"true": "true", "y": "true", "yes": "true", "1": "true", "false": "false", "n": "false", "no": "false", "0": "false"}
-
-func sameValue(a, b string) bool {
-	meaning := booleans[strings.ToLower(a)]
-	return a == b || meaning != "" && meaning == booleans[strings.ToLower(b)]
+// meaning gives one spelling to the booleans that Google's guest software takes for equal. Values are compared, and
+// entered in the ledger, by their meaning.
+func meaning(value string) string {
+	switch strings.ToLower(value) {
+	case "true", "y", "yes", "1":
+		return "true"
+	case "false", "n", "no", "0":
+		return "false"
+	}
+	return value
 }
 
 // seenMetadata is what a VM had under some keys while its metadata had one fingerprint. A mask cannot pick single items,
@@ -90,7 +97,7 @@ func see(metadata *computepb.Metadata, keys []string) seenMetadata {
 	for i, key := range keys {
 		seen.items[i].key = unique.Make(key)
 		if at := indexOfKey(metadata.GetItems(), key); at >= 0 {
-			seen.items[i].value, seen.items[i].present = unique.Make(metadata.Items[at].GetValue()), true
+			seen.items[i].value, seen.items[i].present = unique.Make(meaning(metadata.Items[at].GetValue())), true
 		}
 	}
 	return seen

@@ -2,7 +2,10 @@ package main
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
+	"github.com/gardener/machine-controller-manager/pkg/apis/constants"
 	"github.com/spf13/cobra"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/audit"
@@ -12,18 +15,22 @@ import (
 
 type auditFlags struct {
 	cloudFlags
-	require []string
-	all     bool
+	require      []string
+	by           string
+	all, volumes bool
 }
+
+var rowKinds = []string{"tag", "resource"}
 
 func newAuditCommand() *cobra.Command {
 	var f auditFlags
 	cmd := &cobra.Command{
 		Use:   "audit",
 		Short: "Compare the tags on each VM, disk, NIC and volume in the cloud with the wanted ones",
-		Long: `Read the tags of each VM, disk and NIC from the cloud, and of each persistent volume if the policy tags volumes,
-and compare them with the wanted ones. The table shows what differs, and for each pool the share of resources that
-comply. CSV and JSON hold every row. Before the driver has ever run, this is the preview of what it would change.
+		Long: `List the VMs, disks, NICs and volumes that have the cluster's marks in the cloud, and compare their tags with those
+that their Machine or PersistentVolume asks for. One that has neither is judged by --require alone. The table shows
+what differs, and for each pool the share of resources that comply. CSV and JSON hold every row. Before the driver has
+ever run, this is the preview of what it would change.
 
 With --policy it judges by a policy that is not in force yet. On a seed, each Shoot gets what the Gardener extension
 would make of it.
@@ -32,8 +39,8 @@ would make of it.
 		Example: `  # What differs in one namespace
   driver audit -n machines
 
-  # A spreadsheet of every resource in the cluster, which fails if a VM or disk has no cost center
-  driver audit -A --require cost-center -o csv > tags.csv
+  # A spreadsheet of a seed's resources, which fails if a VM, disk or volume has no cost center
+  driver audit -A --require cost-center --target-kubeconfig none --by resource -o csv > tags.csv
 
   # What would this edit of the landscape's policy do to the resources of a seed's Shoots?
   driver audit -A --policy extension.yaml
@@ -42,16 +49,25 @@ would make of it.
   kubectl exec -n machines deployment/machine-controller-manager -c driver -- /driver audit`,
 	}
 	f.add(cmd, audit.Formats, f.run)
-	cmd.Flags().StringArrayVar(&f.require, "require", nil, require.Usage)
+	cmd.Flags().StringArrayVar(&f.require, "require", nil, "Fail unless each VM, disk and volume has this tag: key, key=value or key=~pattern; repeatable")
 	cmd.Flags().BoolVar(&f.all, "all", false, "Also list the tags of other tools")
+	cmd.Flags().StringVar(&f.by, "by", rowKinds[0], "Give a row to each tag or to each resource")
+	cmd.Flags().BoolVar(&f.volumes, "volumes", true, "Audit persistent volumes too; --volumes=false leaves them out")
 	cmd.Flags().String("policy", "", policyFileUsage+", to judge by in place of the one in force")
 	cobra.CheckErr(cmd.MarkFlagFilename("policy", manifest.Extensions...))
 	complete(cmd, "require", nil)
+	complete(cmd, "by", func() []string { return rowKinds })
 	return cmd
 }
 
 func (f *auditFlags) run(cmd *cobra.Command) (err error) {
-	auditor := audit.Auditor{All: f.all}
+	if !slices.Contains(rowKinds, f.by) {
+		return fmt.Errorf("--by: %q is not one of %s", f.by, strings.Join(rowKinds, ", "))
+	}
+	auditor := audit.Auditor{Clouds: allRules(), Options: audit.Options{
+		All: f.all, ByResource: f.by == "resource", NoVolumes: !f.volumes, SkipOtherClouds: f.skipOtherClouds,
+		NoTarget: f.targetKubeconfig == constants.TargetKubeconfigDisabledValue,
+	}}
 	if auditor.Require, err = require.Parse(f.require); err != nil {
 		return fmt.Errorf("--require: %w", err)
 	}
@@ -64,15 +80,13 @@ func (f *auditFlags) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	auditor.Inspector, auditor.Target = s.router, s.target
-	if policy != nil {
-		auditor.Preview = &audit.Preview{Policy: policy, Clouds: allRules(), ReadShoot: s.client.ReadShoot}
-	}
+	auditor.Inspector, auditor.Target, auditor.ReadShoot = s.router, s.target, s.client.ReadShoot
+	auditor.Preview, auditor.Selected = policy, !s.selector.Empty()
 	if len(s.namespaces) == 1 {
 		auditor.Progress = s.walk.Progress
 	}
-	report := audit.NewReport(f.output, cmd.OutOrStdout(), cmd.ErrOrStderr())
+	report := audit.NewReport(f.output, auditor.Options, cmd.OutOrStdout(), cmd.ErrOrStderr())
 	visitFleets(cmd.Context(), s, auditor.Run, func(name string) *audit.Namespace { return &audit.Namespace{Name: name} }, report.Add)
 	summary, err := report.Close()
-	return conclude(err, summary.Complete, summary.Complying < summary.Resources)
+	return conclude(err, summary.Complete, summary.HasFindings())
 }

@@ -11,6 +11,7 @@ func TestAuditAndCheckKeepStatusOneForFindings(t *testing.T) {
 		"audit --nope":              "see 'driver audit --help'",
 		"audit extra":               `unknown command "extra"`,
 		"audit -o yaml":             "not one of table, csv, json",
+		"audit --by pool":           "not one of tag, resource",
 		"audit --require =x":        "--require",
 		"audit -l a=b=c":            "--selector",
 		"audit --timeout -1s":       "must not be negative",

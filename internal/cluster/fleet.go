@@ -101,9 +101,8 @@ func trimmed(m *v1alpha1.Machine, shared map[unique.Handle[string]]bool) v1alpha
 	return small
 }
 
-// Volumes returns the target cluster's PersistentVolumes that the policy is about, and the names of those that it
-// leaves to the driver of another namespace.
-func (f *Fleet) Volumes(ctx context.Context, target Target) (volumes []fleet.Volume, ofOthers []string, err error) {
+// Volumes returns the target cluster's PersistentVolumes that the policy is about, and all the others.
+func (f *Fleet) Volumes(ctx context.Context, target Target) (volumes, others []fleet.Volume, err error) {
 	if err := target.Confirm(ctx, f.Machines); err != nil {
 		return nil, nil, err
 	}
@@ -123,12 +122,12 @@ func (f *Fleet) Volumes(ctx context.Context, target Target) (volumes []fleet.Vol
 		pv.ManagedFields, pv.Labels, pv.Spec.NodeAffinity = nil, nil, nil
 		if volume, ok := scope.Volume(pv, claims[fleet.ClaimKey(pv)]); ok {
 			volumes = append(volumes, volume)
-		} else if volume.AnnotatedByOther() && pv.DeletionTimestamp == nil {
-			ofOthers = append(ofOthers, pv.Name)
+		} else {
+			others = append(others, volume)
 		}
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the target cluster: %w", err)
 	}
-	return volumes, ofOthers, nil
+	return volumes, others, nil
 }

@@ -45,7 +45,7 @@ func (r *Resolver) VolumeAccounts() (accounts []VolumeAccount) {
 
 // VolumePass takes volumes to the driver.
 type VolumePass struct {
-	// Call is the driver's UpdateVolumes or InspectVolumes.
+	// Call is the driver's UpdateVolumes.
 	Call     func(context.Context, *driver.UpdateVolumesRequest, func(driver.Result)) error
 	Accounts []VolumeAccount
 	// Policy must not be nil.

@@ -96,15 +96,15 @@ func (r Requirement) CheckPlan(p *tags.Plan) string {
 }
 
 // CheckResource says why the tags that a resource has in the cloud do not meet the requirement, or returns "". Only
-// VMs and their disks have to meet it. p is the plan of the resource's machine.
+// VMs, disks and volumes have to meet it. p is the plan of the resource's machine or volume.
 func (r Requirement) CheckResource(p *tags.Plan, kind tags.Kind, actual map[string]string) string {
-	if kind != tags.Instance && kind != tags.Disk {
+	if kind != tags.Instance && kind != tags.Disk && kind != tags.Volume {
 		return ""
 	}
 	return r.CheckTags(p, kind, actual)
 }
 
-// CheckTags is CheckResource for a resource of any kind, such as a persistent volume.
+// CheckTags is CheckResource for a resource of any kind.
 func (r Requirement) CheckTags(p *tags.Plan, kind tags.Kind, actual map[string]string) string {
 	key := CloudKey(p.Rules, r.Key)
 	_, value, ok := p.Rules.Lookup(actual, key)

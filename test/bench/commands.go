@@ -90,7 +90,7 @@ func (t *trial) auditBesideSweep(ctx context.Context) error {
 		return err
 	}
 	t.set(auditSection, "Cloud reads of one sweep", count(sweep))
-	if reads := t.world.Counts().Of(sim.Read); reads > sweep {
+	if reads := t.world.Counts().Of(sim.Read); reads > 2*sweep {
 		return fmt.Errorf("the audit took %d reads, and a sweep %d", reads, sweep)
 	}
 	return nil

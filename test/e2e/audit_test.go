@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,10 +19,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/audit"
-	clicluster "github.com/mcm-driver/mcm-driver/internal/cluster"
-	"github.com/mcm-driver/mcm-driver/internal/fleet"
-	"github.com/mcm-driver/mcm-driver/pkg/driver"
-	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/stack"
@@ -211,7 +208,7 @@ func TestAuditShowsStaleTagsAndMistakesInPools(t *testing.T) {
 		m.Annotations, m.Spec.NodeTemplateSpec.Annotations = nil, kv{tags.MapAnnotation: `{"aws:team": "blue"}`}
 	}))
 	table, _ := e.look(1, "audit")
-	e.wantMentions(table, "Problem: "+machine, "aws:team", "0 of 4 resources comply")
+	e.wantMentions(table, "Problem: "+machine, "aws:team", "4 of 4 resources comply (100%); 1 problem")
 
 	e.must(e.SetPolicy(e.ctx, "required: {owner: ''}\nenforced: {vm: {env: dev}}"))
 	report := e.auditJSON(1)
@@ -227,29 +224,24 @@ func TestAuditShowsStaleTagsAndMistakesInPools(t *testing.T) {
 	e.wantMentions(table, "Not read:")
 }
 
-func TestAuditTakesNoMoreReadsThanASweep(t *testing.T) {
-	onEveryCloud(t, func(e *env) {
-		const machines = 25
-		e.adoptPool(machines, labels(kv{domainKey + "team": "blue"}))
-		e.look(1, "audit")
-		audited := e.world.Counts().Of(sim.Read)
+func TestAuditStartsFromTheCloud(t *testing.T) {
+	e := newEnvOnOwnCluster(t, "azure")
+	machine := e.adoptPool(1, labels(nil))[0].Name
+	e.setInCloud(machine, "cost-center", "4711")
+	gate := []string{"--require", "cost-center", "--target-kubeconfig", e.Kubeconfig}
+	e.auditJSON(0, gate...)
 
-		client, err := clicluster.New(e.Config)
-		e.must(err)
-		f, err := client.ReadFleet(e.ctx, e.Namespace, nil)
-		e.must(err)
-		var members []fleet.Member
-		for i := range f.Machines {
-			members = append(members, fleet.Member{Machine: &f.Machines[i], Input: f.Input(&f.Machines[i])})
-		}
-		sweep := fleet.Requests(members)[0]
-		sweep.DryRun = true
-		e.world.ResetCounts()
-		e.must(router.New(nil, e.provider()).UpdateMachines(e.ctx, sweep, func(driver.Result) {}))
-		if swept := e.world.Counts().Of(sim.Read); audited == 0 || audited > swept || audited > machines/4 {
-			e.t.Errorf("the audit of %d machines took %d reads, and a sweep %d", machines, audited, swept)
-		}
-	})
+	volume, err := e.CreateVolume(e.ctx, e.cloud, "data", nil)
+	e.must(err)
+	e.wantStates(e.auditJSON(1, gate...), volume.Name, "cost-center", "volume missing")
+	table, _ := e.look(0, "audit", "--require", "cost-center", "--volumes=false")
+	e.wantMentions(table, "Left out: volumes (--volumes=false)")
+
+	// The Machine goes, and its VM stays.
+	e.must(e.machineClient().Delete(e.ctx, machine, metav1.DeleteOptions{}))
+	text, remarks := e.look(1, "audit", "--require", "cost-center", "--by", "resource", "-o", "csv")
+	e.wantMentions(text, ",instance,"+path.Base(e.world.Resources(machine)[0].ID)+",true,", ",volume,"+path.Base(volume.ID)+",false,")
+	e.wantMentions(remarks, "Resources without a Machine", "hibernated")
 }
 
 func TestAuditReportsACloudThatRefusesOrHangs(t *testing.T) {

@@ -64,12 +64,11 @@ func auditVolumesAndNamespaces(e *env) {
 
 	e.must(e.SetPolicy(e.ctx, "claimKeys: [app]"))
 	table, _ := e.look(2, "audit")
-	e.wantMentions(table, "the policy turns volumes on, and they could not be read", "--target-kubeconfig", "4 of 4 resources comply")
+	e.wantMentions(table, "the PersistentVolumes could not be read", "--target-kubeconfig", "6 of 6 resources comply, but")
 	table, _ = e.look(0, "audit", "--target-kubeconfig", "none")
-	e.wantMentions(table, "Volumes were left out")
+	e.wantMentions(table, "Left out: volumes without the cluster's marks")
 	table, _ = e.look(1, "audit", "--target-kubeconfig", e.Kubeconfig)
-	e.wantMentions(table, volume.Name+" volume "+volume.ID+" app shop - missing", "own block storage were left out: pv-volumes-share.",
-		"another namespace were left out: "+taken.Name)
+	e.wantMentions(table, volume.Name+" volume "+volume.ID+" app shop - missing", "(volumes) - 0 2 1 50%")
 	table, _ = e.look(0, "status", "--volumes", "--target-kubeconfig", e.Kubeconfig)
 	e.wantMentions(table, "the driver of another namespace: "+taken.Name)
 	if account := e.checkJSON(0, "--target-kubeconfig", e.Kubeconfig); !slices.ContainsFunc(account.Permissions, func(p check.Test) bool {
@@ -120,7 +119,7 @@ func cleanUpAfterTheSidecar(e *env) {
 	e.sidecar.Stop(syscall.SIGTERM)
 	core.Kill()
 	e.kubectl("", "delete", "-n", e.Namespace, "lease/machine-controller")
-	e.look(0, "audit", "--require", "team=blue")
+	e.look(0, "audit", "--require", "team=blue", "--volumes=false")
 
 	volume, err := e.CreateVolume(e.ctx, e.cloud, "data", nil)
 	e.must(err)

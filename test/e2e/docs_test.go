@@ -87,7 +87,7 @@ var situations = map[string]func(*reader) func(){
 func TestTheDocsCanBeFollowed(t *testing.T) {
 	r := newReader(t)
 	pages := docs.Pages(t)
-	// The audit there must not see the volume, which stays annotated once another page has tagged it.
+	// The audit there must not judge the volume, which stays annotated once another page has tagged it.
 	first := slices.IndexFunc(pages, func(p *docs.Page) bool { return p.Path == "docs/operators.md" })
 	pages[0], pages[first] = pages[first], pages[0]
 

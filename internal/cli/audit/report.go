@@ -5,47 +5,20 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/mcm-driver/mcm-driver/internal/cli/terminal"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // Formats are the output formats. The first is the default.
 var Formats = []string{"table", "csv", "json"}
 
-// Summary is the outcome of all namespaces.
-type Summary struct {
-	// Complete says that everything was looked at, and that there was something to look at.
-	Complete  bool `json:"complete"`
-	Resources int  `json:"resources"`
-	Complying int  `json:"complying"`
-	// Unread counts the machines, volumes and namespaces that could not be read in full.
-	Unread int `json:"unread"`
-}
-
-func (s Summary) String() string {
-	text := fmt.Sprintf("%d of %d resources comply (%s)", s.Complying, s.Resources, share(s.Complying, s.Resources))
-	switch {
-	case s.Resources == 0 && s.Unread > 0:
-		return "No resource could be read"
-	case s.Resources == 0 && s.Complete:
-		return "There is no machine to audit"
-	case s.Resources == 0:
-		return "No machine with a VM was found; check the namespace and the selector"
-	case s.Unread > 0:
-		return text + ", but not everything could be read"
-	}
-	return text
-}
-
 // Report writes each namespace as it arrives, and keeps none of its rows.
 type Report struct {
-	format string
-	out    *bufio.Writer
+	format  string
+	options Options
+	out     *bufio.Writer
 	// remarks takes what has no place in CSV.
 	remarks io.Writer
 	// err is the first error in encoding. out keeps that of writing.
@@ -54,10 +27,10 @@ type Report struct {
 	summary Summary
 	idle    bool
 	// The rest is for JSON, where these follow the rows.
-	separator string
-	pools     []Pool
-	problems  []Problem
-	notes     []note
+	separator      string
+	pools          []Pool
+	problems       []Problem
+	notes, skipped []note
 }
 
 type note struct {
@@ -66,13 +39,18 @@ type note struct {
 }
 
 // NewReport starts a report in one of the Formats.
-func NewReport(format string, out, remarks io.Writer) *Report {
-	r := &Report{format: format, out: bufio.NewWriter(out), remarks: remarks, pools: []Pool{}, problems: []Problem{}, notes: []note{}}
-	switch format {
-	case "csv":
-		r.write(terminal.ByteOrderMark, terminal.CSVLine("namespace", "pool", "machine", "kind", "resource", "key", "wanted", "actual", "state", "checked"))
-	case "json":
+func NewReport(format string, o Options, out, remarks io.Writer) *Report {
+	r := &Report{
+		format: format, options: o, out: bufio.NewWriter(out), remarks: remarks, summary: newSummary(o),
+		pools: []Pool{}, problems: []Problem{}, notes: []note{}, skipped: []note{},
+	}
+	switch {
+	case format == "json":
 		r.write("{\n  \"rows\": [")
+	case format == "csv" && o.ByResource:
+		r.write(terminal.ByteOrderMark, terminal.CSVLine(resourceColumns(o.keys())...))
+	case format == "csv":
+		r.write(terminal.ByteOrderMark, terminal.CSVLine(tagRowColumns...))
 	}
 	return r
 }
@@ -86,37 +64,46 @@ func (r *Report) write(texts ...string) {
 // Add writes one namespace.
 func (r *Report) Add(n *Namespace) {
 	pools, problems := n.pools(), n.problems()
-	for _, pool := range pools {
-		r.summary.Resources += pool.Resources
-		r.summary.Complying += pool.Complying
-		r.summary.Unread += pool.Unread
-	}
-	r.summary.Unread += min(len(n.failures), 1)
+	r.summary.add(n, pools, problems)
 	r.idle = r.idle || n.idle
+
+	switch keys := r.options.keys(); {
+	case r.format == "table" && r.options.ByResource:
+		_, _ = pageOf(n, resourceTable(n, keys), pools, problems).WriteTo(r.out)
+	case r.format == "table":
+		_, _ = pageOf(n, tagTable(n), pools, problems).WriteTo(r.out)
+	case r.options.ByResource:
+		writeRows(r, n.resourceRows(keys), func(row ResourceRow) []string { return row.cells(keys) })
+	default:
+		writeRows(r, n.rows(), Row.cells)
+	}
+	_ = r.out.Flush()
 
 	switch r.format {
 	case "csv":
-		for row := range n.rows() {
-			wanted, _ := row.wantedText()
-			r.write(terminal.CSVLine(row.Namespace, row.Pool, row.Machine, row.Kind, row.Resource, row.Key, wanted, ptr.Deref(row.Actual, ""), string(row.State), row.Checked))
-		}
-		_ = r.out.Flush()
 		var page terminal.Page
-		addRemarks(&page, n.Name+": ", problems, n.notes)
+		addRemarks(&page, n.Name+": ", n, problems)
 		_, _ = page.WriteTo(r.remarks)
 	case "json":
-		for row := range n.rows() {
-			r.write(r.separator, "\n    ", r.encode(row, ""))
-			r.separator = ","
-		}
 		r.pools, r.problems = append(r.pools, pools...), append(r.problems, problems...)
 		for _, message := range n.notes {
 			r.notes = append(r.notes, note{n.Name, message})
 		}
-	default:
-		_, _ = tableOf(n, pools, problems).WriteTo(r.out)
+		for _, message := range n.skipped {
+			r.skipped = append(r.skipped, note{n.Name, message})
+		}
 	}
-	_ = r.out.Flush()
+}
+
+func writeRows[R Row | ResourceRow](r *Report, rows iter.Seq[R], cells func(R) []string) {
+	for row := range rows {
+		if r.format == "csv" {
+			r.write(terminal.CSVLine(cells(row)...))
+			continue
+		}
+		r.write(r.separator, "\n    ", r.encode(row, ""))
+		r.separator = ","
+	}
 }
 
 func (r *Report) encode(value any, indent string) string {
@@ -136,83 +123,12 @@ func (r *Report) Close() (Summary, error) {
 			Pools    []Pool    `json:"pools"`
 			Problems []Problem `json:"problems"`
 			Notes    []note    `json:"notes"`
+			Skipped  []note    `json:"skipped"`
 			Summary  Summary   `json:"summary"`
-		}{r.pools, r.problems, r.notes, r.summary}
+		}{r.pools, r.problems, r.notes, r.skipped, r.summary}
 		r.write("\n  ],", strings.TrimPrefix(r.encode(rest, "  "), "{"), "\n")
 	default:
 		r.write(r.summary.String(), "\n")
 	}
 	return r.summary, cmp.Or(r.out.Flush(), r.err)
-}
-
-func tableOf(n *Namespace, pools []Pool, problems []Problem) *terminal.Page {
-	page := &terminal.Page{}
-	page.Linef("Namespace %s", n.Name)
-	rows := [][]string{{"POOL", "MACHINE", "KIND", "RESOURCE", "KEY", "WANTED", "ACTUAL", "STATE"}}
-	for row := range n.rows() {
-		// The remarks say more about what is unread than a row could.
-		if row.State != ledger.OK && row.State != unread {
-			wanted, isWanted := row.wantedText()
-			rows = append(rows, []string{
-				cmp.Or(row.Pool, "-"), row.Machine, row.Kind, row.Resource, row.Key,
-				cell(wanted, isWanted), cell(ptr.Deref(row.Actual, ""), row.Actual != nil), string(row.State),
-			})
-		}
-	}
-	if len(rows) > 1 {
-		page.Table("  ", rows)
-		page.Linef("")
-	}
-	rows = [][]string{{"POOL", "MACHINES", "UNREAD", "RESOURCES", "COMPLYING", "SHARE"}}
-	for _, pool := range pools {
-		name, machines := pool.Name, fmt.Sprint(pool.Machines)
-		if pool.Volumes {
-			name, machines = "(volumes)", "-"
-		}
-		if pool.Paused {
-			name += " (paused)"
-		}
-		// Each unread machine has at least one resource that is not known to comply.
-		rows = append(rows, []string{name, machines, fmt.Sprint(pool.Unread), fmt.Sprint(pool.Resources), fmt.Sprint(pool.Complying), share(pool.Complying, pool.Resources+pool.Unread)})
-	}
-	if len(rows) > 1 {
-		page.Table("  ", rows)
-	} else if len(problems)+len(n.notes) == 0 {
-		page.Linef("  No machines")
-	}
-	addRemarks(page, "  ", problems, n.notes)
-	page.Linef("")
-	return page
-}
-
-// cell tells an absent tag from one whose value is empty, or has spaces at its ends.
-func cell(value string, present bool) string {
-	switch {
-	case !present:
-		return "-"
-	case value == "" || value == "-" || value != strings.TrimSpace(value):
-		return `"` + value + `"`
-	}
-	return value
-}
-
-func addRemarks(page *terminal.Page, prefix string, problems []Problem, notes []string) {
-	for _, p := range problems {
-		label := "Problem"
-		if p.Unread {
-			label = "Not read"
-		}
-		if len(p.Machines) > 0 {
-			label += ": " + tags.SomeOf(p.Machines)
-		}
-		page.Linef("%s%s: %s", prefix, label, p.Message)
-	}
-	for _, text := range notes {
-		page.Linef("%sNote: %s", prefix, text)
-	}
-}
-
-// share rounds down, so that 100% means all.
-func share(part, whole int) string {
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", float64(1000*part/max(whole, 1))/10), ".0") + "%"
 }

@@ -3,7 +3,10 @@ package audit
 import (
 	"iter"
 	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
@@ -13,7 +16,8 @@ import (
 // something that could not be read.
 type Row struct {
 	Namespace string `json:"namespace"`
-	// Pool is empty for a volume, and Machine is then the name of the PersistentVolume.
+	// Pool is empty for a volume, and Machine is then the name of the PersistentVolume. Both are empty for a resource
+	// that has neither.
 	Pool     string `json:"pool"`
 	Machine  string `json:"machine"`
 	Kind     string `json:"kind"`
@@ -26,6 +30,13 @@ type Row struct {
 	Checked string       `json:"checked"`
 	// Required is the requirement that the tag does not meet.
 	Required string `json:"required,omitempty"`
+}
+
+var tagRowColumns = []string{"namespace", "pool", "machine", "kind", "resource", "key", "wanted", "actual", "state", "checked"}
+
+func (r Row) cells() []string {
+	wanted, _ := r.wantedText()
+	return []string{r.Namespace, r.Pool, r.Machine, r.Kind, r.Resource, r.Key, wanted, ptr.Deref(r.Actual, ""), string(r.State), r.Checked}
 }
 
 // wantedText shows a requirement where the wanted value does not explain the state.
@@ -50,11 +61,12 @@ type Problem struct {
 	Message string `json:"message"`
 }
 
-// Pool sums up a pool or, if Volumes is set, a namespace's volumes.
+// Pool sums up a pool, or a namespace's volumes, or its other resources that have no Machine.
 type Pool struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Volumes   bool   `json:"volumes"`
+	NoMachine bool   `json:"noMachine"`
 	// Paused says that a sidecar would leave the differences of at least one machine as they are.
 	Paused   bool `json:"paused"`
 	Machines int  `json:"machines"`
@@ -84,11 +96,17 @@ func (s *subject) rows(namespace string) (rows []Row) {
 	for _, r := range s.resources {
 		row := base
 		row.Kind, row.Resource, row.State = string(r.kind), r.name, ledger.OK
+		if r.notOurs {
+			row.State = notOurs
+		}
 		if len(r.tags) == 0 && r.kind != tags.Network {
 			rows = append(rows, row)
 		}
 		for _, t := range r.tags {
-			row.Key, row.Wanted, row.Actual, row.State, row.Required = t.Key, t.Wanted, t.Actual, t.State, t.required
+			row.Key, row.Wanted, row.Actual, row.State, row.Required = t.Key, t.Wanted, t.Actual, t.State, ""
+			if t.unmet != nil {
+				row.Required = t.unmet.requirements
+			}
 			rows = append(rows, row)
 		}
 	}
@@ -96,7 +114,7 @@ func (s *subject) rows(namespace string) (rows []Row) {
 		return rows
 	}
 	base.State = unread
-	if s.volume {
+	if s.kind == ofVolume {
 		base.Kind = string(tags.Volume)
 	}
 	return append(rows, base)
@@ -122,21 +140,41 @@ func (n *Namespace) problems() (problems []Problem) {
 		}
 		problems[index[k]].Machines = append(problems[index[k]].Machines, s.name)
 	}
+	for _, mistake := range n.mistakes {
+		problems = append(problems, Problem{Namespace: n.Name, Machines: []string{}, Message: mistake})
+	}
 	for _, failure := range n.failures {
 		problems = append(problems, Problem{Namespace: n.Name, Machines: []string{}, Unread: true, Message: failure})
 	}
 	return problems
 }
 
-func (n *Namespace) pools() (pools []Pool) {
+// nearMisses names each key that a resource has in place of a required one.
+func (n *Namespace) nearMisses() (notes []string) {
 	for _, s := range n.subjects {
-		if len(pools) == 0 || pools[len(pools)-1].Name != s.pool {
-			pools = append(pools, Pool{Namespace: n.Name, Name: s.pool, Volumes: s.volume})
+		for _, r := range s.resources {
+			for _, t := range r.tags {
+				if t.unmet == nil || t.unmet.nearMiss == "" {
+					continue
+				}
+				if text := "Where " + tags.Quote(t.Key) + " is missing" + strings.Replace(t.unmet.nearMiss, ";", ",", 1) + "."; !slices.Contains(notes, text) {
+					notes = append(notes, text)
+				}
+			}
+		}
+	}
+	return notes
+}
+
+func (n *Namespace) pools() (pools []Pool) {
+	for i, s := range n.subjects {
+		if i == 0 || n.subjects[i-1].kind != s.kind || n.subjects[i-1].pool != s.pool {
+			pools = append(pools, Pool{Namespace: n.Name, Name: s.pool, Volumes: s.kind == ofVolume, NoMachine: s.kind == ofNoMachine})
 		}
 		pool := &pools[len(pools)-1]
 		resources, complying := s.count()
 		pool.Resources, pool.Complying, pool.Paused = pool.Resources+resources, pool.Complying+complying, pool.Paused || s.paused
-		if !s.volume {
+		if s.kind == ofMachine {
 			pool.Machines++
 		}
 		if s.unread != "" {

@@ -14,16 +14,6 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// UpdateVolumes reconciles the tags of persistent volumes.
-func (r *Router) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
-	return r.passOverVolumes(ctx, req, retag.Job{DryRun: req.DryRun}, report)
-}
-
-// InspectVolumes reads what is on each volume, with the reads of one sweep.
-func (r *Router) InspectVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
-	return r.passOverVolumes(ctx, req, retag.Job{DryRun: true, Inspect: true}, report)
-}
-
 // volumePlace is where some classes would look for volumes. Nearly always, all classes have the same one.
 type volumePlace struct {
 	class    *v1alpha1.MachineClass
@@ -31,12 +21,13 @@ type volumePlace struct {
 	account  driver.Account
 }
 
-// passOverVolumes looks in one place after another, since a PersistentVolume does not say which class it belongs to.
-func (r *Router) passOverVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, job retag.Job, report func(driver.Result)) error {
+// UpdateVolumes reconciles the tags of persistent volumes. It looks in one place after another, since a PersistentVolume
+// does not say which class it belongs to.
+func (r *Router) UpdateVolumes(ctx context.Context, req *driver.UpdateVolumesRequest, report func(driver.Result)) error {
 	if err := checkVolumes(req); err != nil {
 		return err
 	}
-	job.Secret = req.Secret.Data
+	job := retag.Job{DryRun: req.DryRun, Secret: req.Secret.Data}
 	search := make(driver.VolumeSearch, len(req.Volumes))
 	for _, volume := range req.Volumes {
 		search.Add(volume.Name)

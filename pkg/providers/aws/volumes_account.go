@@ -37,6 +37,15 @@ func volumeID(source *corev1.PersistentVolumeSource) (string, bool) {
 	return "", false
 }
 
+// validVolumeID returns only an ID that is safe in a filter, since a cluster's admins can write anything into a source.
+func validVolumeID(source *corev1.PersistentVolumeSource) (string, error) {
+	id, ok := volumeID(source)
+	if !ok || !volumeIDPattern.MatchString(id) {
+		return "", driver.Refusal(driver.NotOurs, "the PersistentVolume holds no valid EBS volume ID, and is left alone")
+	}
+	return id, nil
+}
+
 func inTreeVolumeID(name string) (string, bool) {
 	if !strings.HasPrefix(name, "aws://") {
 		return name, true
@@ -80,9 +89,9 @@ func (a *volumeAccount) Observe(ctx context.Context, subjects []driver.Subject) 
 	positions := make(map[string][]int, len(subjects))
 	var wanted []subject
 	for i, s := range subjects {
-		id, ok := volumeID(s.Volume)
-		if !ok || !volumeIDPattern.MatchString(id) {
-			observations[i].Err = driver.Refusal(driver.NotOurs, "the PersistentVolume holds no valid EBS volume ID, and is left alone")
+		id, err := validVolumeID(s.Volume)
+		if err != nil {
+			observations[i].Err = err
 			continue
 		}
 		if positions[id] = append(positions[id], i); len(positions[id]) == 1 {

@@ -42,14 +42,13 @@ func (f *fixture) settle(m *v1alpha1.Machine, pool labels) *driver.UpdateMachine
 	}
 }
 
-func (f *fixture) settles(m *v1alpha1.Machine, pool labels, reason driver.Reason, words ...string) *driver.UpdateMachineResponse {
+func (f *fixture) settles(m *v1alpha1.Machine, pool labels, reason driver.Reason, words ...string) {
 	f.Helper()
 	resp := f.settle(m, pool)
 	if resp.Reason != reason {
 		f.Errorf("%s is %s, want %s: %s", m.Name, resp.Reason, reason, resp.Message)
 	}
 	f.contains(resp.Message, words...)
-	return resp
 }
 
 // look is one read by the provider alone.

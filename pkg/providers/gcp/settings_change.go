@@ -38,8 +38,18 @@ func (a *classAccount) ChangeSettings(ctx context.Context, change driver.Setting
 	default:
 		err = driver.Refusal(driver.CloudError, fmt.Sprintf("%s cannot be changed with %s", change.Resource, change.API))
 	}
+	if refusal, ok := errors.AsType[*driver.Error](err); ok && refusal.Lasts() && refusal.Reason != driver.VMNotFound {
+		for _, w := range change.Writes {
+			if word := wordInRefusals[w.Path]; word != "" && strings.Contains(strings.ToLower(refusal.Message), word) {
+				refusal.Culprits = append(refusal.Culprits, w.Path)
+			}
+		}
+	}
 	return err == nil, err
 }
+
+// wordInRefusals is how Google names a field when it refuses its value, so that the request's other field can go ahead.
+var wordInRefusals = map[string]string{iopsPath: "iops", throughputPath: "throughput", restartPath: "automaticrestart", maintenancePath: "onhostmaintenance"}
 
 // changeDisk sends both measures at once, since each limits the other.
 func (a *zoneAccount) changeDisk(ctx context.Context, name string, writes []settings.Write) error {

@@ -131,6 +131,16 @@ func TestEachRefusalHasItsReason(t *testing.T) {
 	})
 }
 
+func TestARefusalNamesTheFieldThatGoogleNames(t *testing.T) {
+	f := parallel(t)
+	f.useHyperdisks()
+	f.adopt("node-a", nil)
+	f.world.RefuseSetting("root-disk-throughput", "300")
+	err := f.compare(labels{"root-disk-iops": "4000", "root-disk-throughput": "300"}).change()
+	f.ends(err, driver.InvalidSetting)
+	equal(f, "culprits", driver.AsError(err).Culprits, []string{"disks[].provisionedThroughput"})
+}
+
 func TestAChangeWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	each(t, edits, func(f *fixture, edit string) {
 		action := path.Base(f.Name())

@@ -236,16 +236,6 @@ func (t *trial) editSmallPool(ctx context.Context) error {
 
 func (t *trial) setRSS(row string) error {
 	peak, err := statusMiB(t.sidecar, peakRSS)
-	if err != nil {
-		return err
-	}
-	mapped, err := statusMiB(t.sidecar, fileRSS)
-	if err != nil {
-		return err
-	}
 	t.set(rssSection, row, mib(peak))
-	t.set(rssSection, row+": the binary's own pages", mib(mapped))
-	// The sidecars on one host share the binary's pages.
-	t.set(rssSection, row+": private memory", mib(peak-mapped))
-	return nil
+	return errors.Join(err, t.setPrivate(rssSection, row+": private memory"))
 }

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	defaultSteps = "floor,tag,sweep,value,rename,removal,small,pools,policy,orphans,replace,new,volumes,alone,lifecycle,audit,namespaces"
+	defaultSteps = "floor,tag,sweep,value,rename,removal,small,pools,policy,settings,orphans,replace,new,volumes,alone,lifecycle,audit,namespaces"
 	stepsHelp    = `what to measure, always in this order:
   floor      a plain Node label
   tag        one added tag, and the RSS of creating and editing
@@ -35,6 +35,7 @@ const (
   small      a one-machine pool's edit during a large change
   pools      one added tag on the same number of machines in pools of ten
   policy     a new key in the operator's policy on those pools, and two changes of its value
+  settings   a change of one setting, and idle sweeps without it, with it and with follow-class
   orphans    the listings for orphans while machines are deleted one by one, among 12 classes
   replace    a rolling update of all machines, among 12 classes
   new        one added tag on 20 machines that have just been created
@@ -111,6 +112,9 @@ func measureCloud(ctx context.Context, binaries stack.Binaries, cloud string, po
 			return columns, err
 		}
 		if err := measureManyPools(ctx, binaries, c); err != nil {
+			return columns, err
+		}
+		if err := measureSettings(ctx, binaries, c); err != nil {
 			return columns, err
 		}
 		if err := measureReplacement(ctx, binaries, c); err != nil {

@@ -33,6 +33,8 @@ const (
 	policyValueSection   = "Another value for that key"
 	policyPerPoolSection = "An enforced value that differs from pool to pool"
 	sweepSection         = "Idle drift sweep"
+	settingsSection      = "A change of one setting"
+	settingsSweepSection = "Idle drift sweep, by what the pool asks for"
 	orphansSection       = "Machines deleted five seconds apart, among 12 classes"
 	replaceSection       = "Replacing all machines, among 12 classes"
 	rssSection           = "Sidecar peak RSS"
@@ -49,7 +51,7 @@ const (
 var (
 	underMCM = &table{"Machines", []string{
 		topSection, tagSection, newSection, laterSection, valueSection, renameSection, removalSection, poolsSection, policySection, policyValueSection, policyPerPoolSection, smallSection, sweepSection,
-		orphansSection, replaceSection, rssSection, exitSection,
+		settingsSection, settingsSweepSection, orphansSection, replaceSection, rssSection, exitSection,
 	}}
 	alone     = &table{"The driver alone", []string{aloneTagSection, aloneSweepSection}}
 	lifecycle = &table{"The lifecycle", []string{createSection, listSection, deleteSection}}
@@ -81,7 +83,7 @@ func (c *column) set(section, row, value string) {
 func (c *column) setCalls(section string, calls sim.Counts) {
 	log.Printf("  %v", calls.Calls)
 	c.set(section, "Cloud reads", count(calls.Of(sim.Read)))
-	c.set(section, "Cloud writes", count(calls.Of(sim.TagWrite)))
+	c.set(section, "Cloud writes", count(calls.Of(sim.TagWrite, sim.SettingWrite)))
 	c.set(section, "Operation polls", count(calls.Of(sim.Poll)))
 	c.set(section, "All cloud calls", count(calls.Of()))
 }

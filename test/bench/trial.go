@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -48,6 +49,8 @@ type trial struct {
 	// pools are edited together, and tag is what they ask for.
 	pools []*stack.Pool
 	tag   tag
+	// class, if set, edits each pool's class before it is created.
+	class func(*v1alpha1.MachineClass)
 
 	core     *stack.Process
 	sidecar  *stack.Process
@@ -89,6 +92,7 @@ func (t *trial) start(s settings) (err error) {
 		t.sidecar.Stop(syscall.SIGTERM)
 	}
 	args := []string{shareFlag(s.quotaFactor), "--tag-resync-period=" + s.resync.String(), fmt.Sprintf("--profiling=%t", *profiles != "")}
+	args = append(args, "--settings-trial-period="+trialPeriod.String())
 	if s.hurried {
 		args = append(args, "--kube-api-qps=5000", "--kube-api-burst=5000")
 	}
@@ -173,7 +177,11 @@ func (t *trial) launch(ctx context.Context, size int, pools ...*stack.Pool) erro
 	change{to: t.tag}.apply(&template)
 	for _, pool := range pools {
 		template.Labels[tags.PoolLabel] = pool.Name
-		if err := pool.Create(ctx, pool.Class(classTags()), int32(size), template); err != nil {
+		class := pool.Class(classTags())
+		if t.class != nil {
+			t.class(class)
+		}
+		if err := pool.Create(ctx, class, int32(size), template); err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,7 @@ func admit(pool *Pool, t template, entries []tags.Entry) map[string]string {
 		switch value := t.labels[key]; {
 		case !legalKey(key):
 			refuse(tags.FromLabel, key, illegalKey, keyRefusal(key, value, legalValue(value)))
-		case !legalValue(value) && tags.IsTagKey(key):
+		case !legalValue(value) && (tags.IsTagKey(key) || tags.IsAboutSettings(key)):
 			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses this value in a label; move the entry to the worker's annotations")
 		case !legalValue(value):
 			refuse(tags.FromLabel, key, illegalValue, "Gardener refuses the label value "+tags.Quote(value)+"; for a tag, "+adviseAnnotation(key, value))

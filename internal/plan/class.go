@@ -25,6 +25,9 @@ type class struct {
 	problems []Problem
 	notes    []string
 	used     bool
+	// provider is nil unless it is among Options.Providers.
+	provider driver.Provider
+	spec     []byte
 }
 
 func (b *builder) addClass(object manifest.Object) error {
@@ -61,7 +64,7 @@ func (b *builder) addClass(object manifest.Object) error {
 	if len(c.tags.Disks) > maxDisks {
 		return object.Errorf("providerSpec.disks has more than the limit of %d disks", maxDisks)
 	}
-	for _, problem := range misplaced(object, readInClass, "a pool's nodeTemplate.metadata, or give it without its prefix among the class's tags") {
+	for _, problem := range misplaced(object, readInClass, "a pool's nodeTemplate.metadata, or give it without its prefix among the class's tags", "a pool's nodeTemplate.metadata.annotations") {
 		problem.prefix = object.String()
 		c.problems = append(c.problems, problem)
 	}
@@ -78,6 +81,7 @@ func (b *builder) judgeLaunch(c *class, spec []byte, hasSecret bool) {
 		return
 	}
 	provider := b.Providers[i]
+	c.provider, c.spec = provider, spec
 	refuse := func(why string) {
 		c.problems = append(c.problems, Problem{code: noLaunch, prefix: c.String(), subject: why, why: "no VM can be created from it: " + why})
 	}
@@ -125,6 +129,7 @@ func (b *builder) addIfUnused(c *class) error {
 	if operator.Policy != nil {
 		noteStandIn(&pool, operator.Policy.Spec, "pool", c.Name)
 	}
+	template{}.planSettings(&pool, operator.Policy, c.unfit)
 	if err := b.plan(&pool, c.rules, tags.Request{Pool: c.Name}, c.tags, operator); err != nil {
 		return err
 	}

@@ -9,11 +9,11 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// Change is one tag that an edit adds, changes or removes.
+// Change is one tag or setting that an edit adds, changes or removes.
 type Change struct {
 	Change string `json:"change"`
-	// On lists the kinds of resource that it concerns.
-	On  []tags.Kind `json:"on"`
+	// On lists the kinds of resource that a tag concerns.
+	On  []tags.Kind `json:"on,omitempty"`
 	Key string      `json:"key"`
 	// From is nil for an added tag, and To for a removed one.
 	From *string `json:"from,omitempty"`
@@ -32,8 +32,9 @@ const (
 // Edit is how a pool differs from the same pool in the base.
 type Edit struct {
 	// New says that the base has no such pool.
-	New     bool     `json:"new,omitempty"`
-	Changes []Change `json:"changes"`
+	New      bool     `json:"new,omitempty"`
+	Changes  []Change `json:"changes"`
+	Settings []Change `json:"settings,omitempty"`
 	// Introduced holds the refusals that the base does not have.
 	Introduced []string `json:"introduced,omitempty"`
 	// Policy says what differs in the policy besides its tags, such as a pause.
@@ -91,6 +92,7 @@ func (r *Report) compare(base *Report) {
 func (p *Pool) editOf(old *Pool) *Edit {
 	edit := &Edit{New: old == nil, Changes: []Change{}}
 	old = cmp.Or(old, &Pool{Rules: p.Rules})
+	edit.Settings = p.settingChanges(old)
 	edit.Policy, edit.Extension = policyChanges(old.policy, p.policy), enrolmentChange(old.enrolment, p.enrolment)
 	for _, finding := range Introduced(old.findings(), p.findings()) {
 		edit.Introduced = append(edit.Introduced, finding.Message)

@@ -56,7 +56,7 @@ func requirementsOf(spec tags.PolicySpec) (items []string) {
 
 // Reach is how far an edit of the policy goes, by the objects of the input: Shoots, MachineDeployments and so on.
 type Reach struct {
-	// Changed names the objects for which a tag, a refusal or the policy's other fields differ.
+	// Changed names the objects for which a tag, a setting, a refusal or the policy's other fields differ.
 	Changed   []string `json:"changed"`
 	Unchanged int      `json:"unchanged"`
 }
@@ -72,7 +72,7 @@ func (r *Report) reach() *Reach {
 		if _, seen := changed[o]; !seen {
 			objects = append(objects, o)
 		}
-		changed[o] = changed[o] || len(e.Changes)+len(e.Introduced)+len(e.Policy) > 0 || e.Extension != ""
+		changed[o] = changed[o] || len(e.Changes)+len(e.Settings)+len(e.Introduced)+len(e.Policy) > 0 || e.Extension != ""
 	}
 	reach := &Reach{Changed: []string{}}
 	for _, o := range objects {

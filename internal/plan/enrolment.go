@@ -18,7 +18,10 @@ const (
 	disabled
 )
 
-const withoutDriver = "running VMs keep the tags that they have, and new VMs get only those of their class"
+const (
+	withoutDriver     = "running VMs keep the tags that they have, and new VMs get only those of their class"
+	extensionDisabled = "the extension is disabled"
+)
 
 // enrol finds our extension among a Shoot's, and the one that was probably meant to be ours.
 func (s *workerSet) enrol(extensions []shootExtension) {
@@ -55,8 +58,8 @@ func (b *builder) judgeEnrolment(s workerSet, pools []Pool) {
 	}
 	switch policy := b.policyFor(s.shoot.TechnicalID, s.File); {
 	case s.misspelt != nil:
-		hasTags := s.misspelt.ProviderConfig != nil || slices.ContainsFunc(pools, func(p Pool) bool { return slices.ContainsFunc(p.Entries, Entry.needsDriver) })
-		remark(hasTags || b.isGate(), fmt.Sprintf("the type %s looks misspelt; did you mean %q?", tags.Quote(s.misspelt.Type), shootpolicy.ExtensionType))
+		needsDriver := func(p Pool) bool { return p.asksForSettings || slices.ContainsFunc(p.Entries, Entry.needsDriver) }
+		remark(s.misspelt.ProviderConfig != nil || slices.ContainsFunc(pools, needsDriver) || b.isGate(), fmt.Sprintf("the type %s looks misspelt; did you mean %q?", tags.Quote(s.misspelt.Type), shootpolicy.ExtensionType))
 	case s.enrolment == disabled:
 		remark(b.isGate(), "the extension "+shootpolicy.ExtensionType+" is disabled, so "+withoutDriver)
 	case s.enrolment != unlisted:
@@ -76,7 +79,7 @@ func (e Entry) needsDriver() bool {
 func (p *Pool) deactivate() {
 	for i, e := range p.Entries {
 		if e.Tag != nil && e.needsDriver() {
-			p.Entries[i] = Entry{Source: e.Source, Kind: e.Kind, Key: e.Key, Value: e.Value, Outcome: Inactive, Why: "the extension is disabled"}
+			p.Entries[i] = Entry{Source: e.Source, Kind: e.Kind, Key: e.Key, Value: e.Value, Outcome: Inactive, Why: extensionDisabled}
 		}
 	}
 }

@@ -3,7 +3,9 @@ package plan
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/mcm-driver/mcm-driver/internal/manifest"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -30,12 +32,8 @@ type fault struct {
 // JudgeShoot returns the findings for a Shoot, given as JSON. The policy may be nil. It is taken to be complete, so
 // the Shoot's own providerConfig is not merged into it.
 func JudgeShoot(shoot []byte, clouds Clouds, policy *tags.Policy, allowNetworkTags []string) ([]Finding, error) {
-	object, err := manifest.FromJSON("the request", groupShoot+"/v1beta1", kindShoot, bytes.TrimSpace(shoot))
+	b, err := planRequest(shoot, Options{Clouds: clouds, AllowNetworkTags: allowNetworkTags}, policy)
 	if err != nil {
-		return nil, err
-	}
-	b := &builder{Options: Options{Clouds: clouds, AllowNetworkTags: allowNetworkTags}, webhook: true, finished: policy}
-	if err := b.addShoot(object); err != nil {
 		return nil, err
 	}
 	var findings []Finding
@@ -46,6 +44,32 @@ func JudgeShoot(shoot []byte, clouds Clouds, policy *tags.Policy, allowNetworkTa
 		findings = append(findings, b.Pools[i].findings()...)
 	}
 	return findings, nil
+}
+
+// OptOutWarnings says for each worker which settings its new VMs will lack without the driver. It takes a Shoot and its
+// policy as JudgeShoot does.
+func OptOutWarnings(shoot []byte, clouds Clouds, policy *tags.Policy) (warnings []string, _ error) {
+	b, err := planRequest(shoot, Options{Clouds: clouds}, policy)
+	if err != nil {
+		return nil, err
+	}
+	for _, pool := range b.Pools {
+		applied := pool.appliedSettings()
+		if delete(applied, followClass); len(applied) > 0 {
+			warnings = append(warnings, "worker "+tags.Quote(pool.Worker)+": without the driver, new VMs will lack the settings "+
+				strings.Join(slices.Sorted(maps.Keys(applied)), ", ")+"; running VMs keep them")
+		}
+	}
+	return warnings, nil
+}
+
+func planRequest(shoot []byte, o Options, policy *tags.Policy) (*builder, error) {
+	object, err := manifest.FromJSON("the request", groupShoot+"/v1beta1", kindShoot, bytes.TrimSpace(shoot))
+	if err != nil {
+		return nil, err
+	}
+	b := &builder{Options: o, webhook: true, finished: policy}
+	return b, b.addShoot(object)
 }
 
 // Introduced returns the findings that an edit brings: those that the same worker did not have before it.

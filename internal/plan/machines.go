@@ -88,7 +88,7 @@ func (b *builder) addMachines(object manifest.Object) error {
 	if operator.Policy != nil {
 		request.Pool = poolName(object, outer, t)
 	}
-	strays := misplaced(object, read, t.place.path+".labels or .annotations")
+	strays := misplaced(object, read, t.place.path+".labels or .annotations", t.place.path+".annotations")
 	asks := fingerprint(object.Namespace, className, node, machine.Spec.NodeConditions, own[tags.SyncAnnotation], request.Pool, strays)
 	if first, ok := b.planned[asks]; ok && owned && object.Kind == kindMachine {
 		b.Pools[first].Alike++
@@ -104,6 +104,7 @@ func (b *builder) addMachines(object manifest.Object) error {
 	checkNodeKeys(&pool, t)
 	checkNodeConditions(&pool, spec, machine.Spec.NodeConditions)
 	t.check(&pool, request)
+	t.planSettings(&pool, operator.Policy, c.unfit)
 	if err := b.plan(&pool, c.rules, request, c.tags, operator); err != nil {
 		return err
 	}

@@ -23,8 +23,8 @@ var (
 )
 
 // misplaced returns a problem for each of our keys that stands where nothing reads it, and for each repeated key.
-// right names the place where tags belong.
-func misplaced(object manifest.Object, read *regexp.Regexp, right string) (problems []Problem) {
+// forTags and forSettings name the places where those belong.
+func misplaced(object manifest.Object, read *regexp.Regexp, forTags, forSettings string) (problems []Problem) {
 	for _, path := range object.Repeated {
 		problems = append(problems, repeated(path))
 	}
@@ -32,7 +32,11 @@ func misplaced(object manifest.Object, read *regexp.Regexp, right string) (probl
 	var tree any
 	_ = object.Decode(&tree)
 	search := keySearch{found: func(at place, key string) bool {
-		if !read.MatchString(at.path) && (key != tags.SyncAnnotation || !annotatesMachines(object, at.path)) {
+		right, isRead := forTags, read.MatchString(at.path)
+		if tags.IsAboutSettings(key) {
+			right, isRead = forSettings, isRead && object.Kind != kindClass
+		}
+		if !isRead && (key != tags.SyncAnnotation || !annotatesMachines(object, at.path)) {
 			at.path = cmp.Or(at.path, "the top level")
 			problems = append(problems, Problem{code: misplacedKey, place: at, subject: key, why: tags.Quote(key) + " is not read here; move it to " + right})
 		}

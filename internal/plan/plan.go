@@ -1,4 +1,4 @@
-// Package plan works out from manifests what each pool's tags become on its cloud. It needs no cluster, and
+// Package plan works out from manifests what each pool's tags and settings become on its cloud. It needs no cluster, and
 // decides with the code that the sidecar runs.
 package plan
 
@@ -198,6 +198,9 @@ func (b *builder) addObjects(input manifest.Input) error {
 	b.AllowNetworkTags = b.Policy.AllowNetworkTags(b.AllowNetworkTags)
 	b.planned, b.volumesPlanned = map[[sha256.Size]byte]int{}, map[[2]string]bool{}
 	b.skipUnread(input)
+	if b.Policy != nil {
+		b.refuseSettings(b.Policy)
+	}
 	byKind, err := b.sortByKind(input.Objects)
 	if err != nil {
 		return err

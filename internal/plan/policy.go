@@ -20,6 +20,7 @@ func (b *builder) addSecret(object manifest.Object) error {
 	if err := policy.unreadable(); err != nil {
 		b.Problems = append(b.Problems, Problem{code: unreadablePolicy, subject: policy.origin, why: err.Error()})
 	}
+	b.refuseSettings(policy)
 	b.secrets = append(b.secrets, policy)
 	b.secretIndex.add(object, policy)
 	return nil

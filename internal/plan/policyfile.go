@@ -74,7 +74,10 @@ func policyAlone(file, text string) (*PolicyFile, error) {
 	}
 	spec, err := policyfile.ParseSpec(text, slices.Sorted(maps.Keys(shootpolicy.Shoot{}.Variables()))...)
 	if err == nil {
-		p.landscape = shootpolicy.Unchecked(spec)
+		// Build refuses a bad setting whoever the policy is for, and need not say so twice.
+		if p.landscape = shootpolicy.Unchecked(spec); errors.Is(p.refusedByExtension, shootpolicy.ErrBadSetting) {
+			p.refusedByExtension = nil
+		}
 		return p, nil
 	}
 	// The two errors differ if the text sets a variable such as project, which only a Secret may, or has overrides.

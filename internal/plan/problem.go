@@ -40,6 +40,7 @@ const (
 	tooManyVolumeTags
 	noLaunch
 	notEnrolled
+	badSetting
 )
 
 func (p Problem) String() string {

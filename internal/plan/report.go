@@ -47,6 +47,8 @@ type Pool struct {
 	Alike int `json:"alike,omitempty"`
 
 	Entries []Entry `json:"entries"`
+	// Settings are sorted by name, after follow-class.
+	Settings []Setting `json:"settings,omitempty"`
 	// Slots are the VM's. SlotsByKind has those of the fullest resource of each kind.
 	Slots       Slots            `json:"slots"`
 	SlotsByKind map[string]Slots `json:"slotsByKind,omitempty"`
@@ -64,6 +66,8 @@ type Pool struct {
 	plan      *tags.Plan
 	policy    *tags.Policy
 	enrolment enrolment
+	// asksForSettings says that the pool itself does, if only by mistake.
+	asksForSettings bool
 	// object names the object of the input that the pool comes from.
 	object string
 	// ofObject holds those Problems that are about the object as a whole.
@@ -135,6 +139,8 @@ const (
 	Dropped tags.Outcome = "dropped"
 	// Inactive entries are those of a Shoot that has the extension disabled.
 	Inactive tags.Outcome = "inactive"
+	// Skipped settings are those of the policy that the pool's VMs cannot take.
+	Skipped tags.Outcome = "skipped"
 )
 
 func (e Entry) fails() bool {

@@ -50,6 +50,8 @@ type worker struct {
 	Labels      textMap        `json:"labels"`
 	Annotations textMap        `json:"annotations"`
 	Taints      []corev1.Taint `json:"taints"`
+	Volume      volume         `json:"volume"`
+	DataVolumes []volume       `json:"dataVolumes"`
 	Machine     struct {
 		Architecture string `json:"architecture"`
 	} `json:"machine"`
@@ -65,6 +67,10 @@ type worker struct {
 	MachineControllerManager struct {
 		NodeConditions []string `json:"nodeConditions"`
 	} `json:"machineControllerManager"`
+}
+
+type volume struct {
+	Type string `json:"type"`
 }
 
 // workerSet is the workers of one Shoot, from the Shoot itself or from its Worker.
@@ -120,7 +126,7 @@ func (b *builder) addShoot(object manifest.Object) error {
 }
 
 func (b *builder) addWorkers(s workerSet) error {
-	problems := misplaced(s.Object, readInWorkers, "the labels or annotations of an entry of "+s.list.path)
+	problems := misplaced(s.Object, readInWorkers, "the labels or annotations of an entry of "+s.list.path, "the annotations of an entry of "+s.list.path)
 	if len(s.workers) == 0 {
 		// With "worker:" for "workers:", every tag is misplaced and there is no pool to report that on.
 		for _, problem := range problems {
@@ -148,7 +154,7 @@ func (b *builder) addWorkers(s workerSet) error {
 		if i == 0 {
 			pool.ofObject, pool.Problems = ofShoot, append(pool.Problems, ofShoot...)
 		}
-		generated, request := s.read(&pool, at, w, rules)
+		generated, request := s.read(&pool, at, w, rules, operator.Policy)
 		volumes := len(b.Volumes)
 		if err := b.plan(&pool, rules, request, generated.Class, operator); err != nil {
 			return err
@@ -171,14 +177,15 @@ func (b *builder) addWorkers(s workerSet) error {
 	return nil
 }
 
-// read returns the class and the request that Gardener makes of a worker, and adds the worker's problems to its pool.
-func (s *workerSet) read(pool *Pool, at place, w worker, rules *tags.Rules) (generatedClass, tags.Request) {
+// read returns the class and the request that Gardener makes of a worker, and adds the worker's settings and problems to its pool.
+func (s *workerSet) read(pool *Pool, at place, w worker, rules *tags.Rules, policy *tags.Policy) (generatedClass, tags.Request) {
 	t, problems := readTemplate(at, w.Labels, w.Annotations, w.Taints)
 	pool.Problems = append(pool.Problems, problems...)
 	checkNodeConditions(pool, at.field("machineControllerManager"), strings.Join(w.MachineControllerManager.NodeConditions, ","))
 	request := tags.Read(t.labels, t.annotations)
 	request.Pool = w.Name
 	t.check(pool, request)
+	t.planSettings(pool, policy, w.unfitOn(rules.Provider))
 	users, gardeners := admit(pool, t, request.Entries), gardenerLabels(w, s.nodeLocalDNS)
 	if s.Kind == kindWorker {
 		gardeners = takeGardenersLabels(gardeners, users)

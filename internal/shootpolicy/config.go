@@ -57,6 +57,8 @@ func decode(raw []byte) (c config, problems []Problem) {
 			c.tags = d.tags(fields[name])
 		case "claimKeys":
 			c.claimKeys = d.claimKeys(fields[name])
+		case "settings":
+			d.problems = append(d.problems, Fault{code: unknownField, field: name}.problem("settings are not read here; give each worker the annotation %s<name>", tags.SettingPrefix))
 		default:
 			d.unknown(name)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
@@ -35,6 +36,34 @@ func ParseLandscape(text string) (*Landscape, error) {
 
 // ParseLandscapeAt is ParseLandscape for a text that starts in the given line of a file.
 func ParseLandscapeAt(text string, firstLine int) (*Landscape, error) {
+	landscape, err := parseLandscape(text, firstLine)
+	if err != nil {
+		return nil, err
+	}
+	if mistakes := landscape.SettingMistakes(); len(mistakes) > 0 {
+		return nil, fmt.Errorf("%w: %s", ErrBadSetting, mistakes[0])
+	}
+	return landscape, nil
+}
+
+// ErrBadSetting marks a policy whose only fault is among its SettingMistakes.
+var ErrBadSetting = errors.New("a setting is refused")
+
+// SettingMistakes names each setting that a sidecar would leave out, with the remedy.
+func (l *Landscape) SettingMistakes() (mistakes []string) {
+	add := func(where string, spec tags.PolicySpec) {
+		for _, m := range settings.CheckPolicy(spec.Settings) {
+			mistakes = append(mistakes, where+tags.Printable(tags.Shorten(m.Key))+": "+m.Why)
+		}
+	}
+	add("", l.base.Spec)
+	for _, override := range l.overrides {
+		add(fmt.Sprintf("the override in line %d: ", override.Line), override.Spec)
+	}
+	return mistakes
+}
+
+func parseLandscape(text string, firstLine int) (*Landscape, error) {
 	written, err := policyfile.ParseLandscape(text, firstLine, longestVariables())
 	if err != nil {
 		return nil, err
@@ -122,9 +151,9 @@ func (p OperatorPart) Text() string {
 	return p.Spec.Marshal()
 }
 
-// ReadOperatorPart reads what Text wrote.
+// ReadOperatorPart reads what Text wrote. It takes any setting, since another version may have written it.
 func ReadOperatorPart(text string) (OperatorPart, error) {
-	landscape, err := ParseLandscape(text)
+	landscape, err := parseLandscape(text, 1)
 	if err != nil {
 		return OperatorPart{}, err
 	}

@@ -45,14 +45,17 @@ func Write(w io.Writer, r *plan.Report) error {
 func summary(r *plan.Report) string {
 	line := count(len(r.Pools), "pool") + ", " + count(r.Refusals, "refusal")
 	if r.Pools[0].Edit != nil {
-		changes, introduced := map[string]int{}, 0
+		changes, introduced, settings := map[string]int{}, 0, 0
 		for pool := range r.All {
-			introduced += len(pool.Edit.Introduced)
+			introduced, settings = introduced+len(pool.Edit.Introduced), settings+len(pool.Edit.Settings)
 			for _, c := range pool.Edit.Changes {
 				changes[c.Change]++
 			}
 		}
 		line += fmt.Sprintf(" (%d new); %s added, %d changed, %d removed", introduced, count(changes[plan.Added], "tag"), changes[plan.Changed], changes[plan.Removed])
+		if settings > 0 {
+			line += "; " + count(settings, "change") + " of settings"
+		}
 	}
 	if len(r.Skipped) > 0 {
 		line += fmt.Sprintf("; %d skipped", len(r.Skipped))
@@ -75,6 +78,13 @@ func printPool(page *terminal.Page, p *plan.Pool) {
 		page.Table("  ", rows)
 	}
 	page.Linef("  %s", slotsLine(p, len(p.Entries)-len(shown)))
+	if len(p.Settings) > 0 {
+		rows := [][]string{{"SOURCE", "SETTING", "OUTCOME"}}
+		for _, s := range p.Settings {
+			rows = append(rows, []string{s.Source, s.Name + "=" + s.Value, strings.TrimSuffix(string(s.Outcome)+": "+s.Why, ": ")})
+		}
+		page.Table("  ", rows)
+	}
 	if p.Policy != "" {
 		page.Linef("  policy: %s", p.Policy)
 	}
@@ -131,7 +141,7 @@ func printEdit(page *terminal.Page, e *plan.Edit, rules *tags.Rules) {
 	switch {
 	case e.New:
 		page.Linef("  The base has no such pool.")
-	case len(e.Changes) == 0 && e.Extension == "":
+	case len(e.Changes)+len(e.Settings) == 0 && e.Extension == "":
 		page.Linef("  No tag differs from the base.")
 	default:
 		page.Linef("  Compared with the base:")
@@ -147,6 +157,9 @@ func printEdit(page *terminal.Page, e *plan.Edit, rules *tags.Rules) {
 		}
 		rows = append(rows, []string{c.Change, kinds, changeText(c)})
 	}
+	for _, c := range e.Settings {
+		rows = append(rows, []string{c.Change, "setting", changeText(c)})
+	}
 	page.Table("    ", rows)
 	for _, change := range e.Policy {
 		page.Linef("    in the policy: %s", change)
@@ -159,7 +172,7 @@ func printEdit(page *terminal.Page, e *plan.Edit, rules *tags.Rules) {
 func changeText(c plan.Change) string {
 	text := cell(c.Key)
 	switch {
-	case c.On[0] == tags.Network:
+	case slices.Contains(c.On, tags.Network):
 	case c.To == nil:
 		text += "=" + cell(*c.From)
 	case c.From == nil:

@@ -1,0 +1,153 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
+)
+
+// Setting is one of a pool's effective settings. Those that are refused are among its Problems.
+type Setting struct {
+	// Source is "annotation" or "policy".
+	Source  string       `json:"source"`
+	Name    string       `json:"name"`
+	Value   string       `json:"value"`
+	Outcome tags.Outcome `json:"outcome"`
+	Why     string       `json:"why,omitempty"`
+}
+
+// followClass is listed among the settings.
+const followClass = "follow-class"
+
+// unfitFunc says for each of the settings that a pool's VMs cannot take why not.
+type unfitFunc func(values map[string]string) map[string]string
+
+// planSettings adds a template's settings and their mistakes to its pool.
+func (t template) planSettings(pool *Pool, policy *tags.Policy, unfitOf unfitFunc) {
+	request := settings.Read(pool.Cloud, t.labels, t.annotations, policy)
+	if !request.Asks() {
+		return
+	}
+	unfit := unfitOf(request.Values)
+	for _, m := range settings.NewPlan(request, &settings.Spec{Unfit: unfit}).Mistakes {
+		// The policy's mistakes are reported once, and not for each pool.
+		if m.InPolicy {
+			continue
+		}
+		problem := Problem{code: badSetting, place: t.place.field("annotations").key(m.Key), subject: t.annotations[m.Key], why: m.Why}
+		if m.InLabel {
+			problem.place, problem.subject = t.place.field("labels").key(m.Key), t.labels[m.Key]
+		}
+		pool.Problems, pool.asksForSettings = append(pool.Problems, problem), true
+	}
+	add := func(s Setting) {
+		if pool.enrolment == disabled {
+			s.Outcome, s.Why = Inactive, extensionDisabled
+		}
+		pool.Settings, pool.asksForSettings = append(pool.Settings, s), pool.asksForSettings || !request.ByPolicy[s.Name]
+	}
+	if request.FollowClass {
+		add(Setting{tags.FromAnnotation.String(), followClass, "true", tags.Applied, ""})
+	}
+	for _, name := range slices.Sorted(maps.Keys(request.Values)) {
+		switch value, why := request.Values[name], unfit[name]; {
+		case request.ByPolicy[name] && why != "":
+			add(Setting{"policy", name, value, Skipped, why})
+		case request.ByPolicy[name]:
+			add(Setting{"policy", name, value, tags.Applied, ""})
+		case why == "":
+			add(Setting{tags.FromAnnotation.String(), name, value, tags.Applied, ""})
+		}
+	}
+}
+
+// refuseSettings reports the mistakes in a policy's settings. A sidecar would leave those out and use the rest.
+func (b *builder) refuseSettings(policy *PolicyFile) {
+	for _, m := range policy.landscape.SettingMistakes() {
+		b.Problems = append(b.Problems, Problem{code: badSetting, prefix: policy.origin, why: m})
+	}
+}
+
+// unfit is the unfitFunc of a class. One that is not in the input is taken to fit.
+func (c *class) unfit(values map[string]string) map[string]string {
+	if provider, ok := c.provider.(driver.SettingsProvider); ok {
+		// judgeLaunch has reported a spec that does not decode.
+		if spec, err := provider.EffectiveSpec(c.spec, values); err == nil {
+			return spec.Unfit
+		}
+	}
+	return nil
+}
+
+// unfitOn returns the unfitFunc of a worker. It goes by the types of its volumes alone, since the providers know the
+// rest, and the admission must do without their SDKs.
+func (w worker) unfitOn(cloud string) unfitFunc {
+	return func(values map[string]string) map[string]string {
+		unfit := map[string]string{}
+		for prefix, volumes := range map[string][]volume{settings.RootDisk: {w.Volume}, settings.DataDisk: w.DataVolumes} {
+			for _, suffix := range []string{settings.DiskType, settings.IOPS, settings.Throughput} {
+				typeOf := func(v volume) string { return cmp.Or(values[prefix+settings.DiskType], v.Type) }
+				switch name := prefix + suffix; {
+				case values[name] == "":
+				case len(volumes) == 0:
+					unfit[name] = "the worker has no dataVolumes; remove the setting"
+				case slices.ContainsFunc(volumes, func(v volume) bool { return !lacks(typeOf(v), suffix) }):
+				case cloud == "AWS":
+					unfit[name] = "a volume of the type " + tags.Quote(typeOf(volumes[0])) + " cannot take it; set " + prefix + settings.DiskType + " to gp3"
+				default:
+					unfit[name] = "a running volume of the type " + tags.Quote(typeOf(volumes[0])) + " cannot take it; use a Hyperdisk, or remove the setting"
+				}
+			}
+		}
+		return unfit
+	}
+}
+
+// lacks reports whether a type of volume is known to have no IOPS, or no throughput, that can be changed.
+func lacks(volumeType, suffix string) bool {
+	switch volumeType {
+	case "io1", "io2":
+		return suffix == settings.Throughput
+	case "gp2", "st1", "sc1", "standard":
+		return suffix != settings.DiskType
+	}
+	return strings.HasPrefix(volumeType, "pd-")
+}
+
+// appliedSettings returns the values by name.
+func (p *Pool) appliedSettings() map[string]*string {
+	values := map[string]*string{}
+	for _, s := range p.Settings {
+		if s.Outcome == tags.Applied {
+			values[s.Name] = &s.Value
+		}
+	}
+	return values
+}
+
+// settingChanges says how a pool's settings differ from those of the same pool in the base.
+func (p *Pool) settingChanges(old *Pool) (changes []Change) {
+	was, is := old.appliedSettings(), p.appliedSettings()
+	all := maps.Clone(was)
+	maps.Copy(all, is)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		c := Change{Change: Changed, Key: name, From: was[name], To: is[name]}
+		switch {
+		case c.From == nil:
+			c.Change = Added
+		case c.To == nil && name != followClass && is[followClass] == nil:
+			c.Change, c.HeldBack = Removed, "running VMs keep the value"
+		case c.To == nil:
+			c.Change = Removed
+		case *c.From == *c.To:
+			continue
+		}
+		changes = append(changes, c)
+	}
+	return changes
+}

@@ -23,7 +23,7 @@ func writeCleanup(w io.Writer, r cleanup.Result, heading string, dryRun bool) er
 	}
 	var rows [][]string
 	for _, c := range r.Changes {
-		removed := slices.Concat(each("condition ", c.Conditions), each("label ", c.Labels), each("annotation ", c.Annotations))
+		removed := slices.Concat(each("condition ", c.Conditions), each("label ", c.Labels), each("annotation ", c.Annotations), each("key ", c.Keys))
 		rows = append(rows, []string{c.Kind + "/" + c.Name, strings.Join(removed, ", ")})
 	}
 	page.Table("  ", rows)

@@ -48,6 +48,8 @@ type Result struct {
 type Change struct {
 	Kind, Name                      string
 	Conditions, Labels, Annotations []string
+	// Keys are those of a Secret.
+	Keys []string
 }
 
 type run struct {
@@ -59,8 +61,8 @@ type run struct {
 // Run cleans one namespace. It goes on after a failed write, and its Result is valid with an error too. It can be
 // repeated, and writes only to objects that carry something of ours.
 //
-// In the control cluster it gets the leases, lists Machines, and patches them and their status. In the target cluster
-// it lists and patches Nodes and PersistentVolumes, and patches the Nodes' status.
+// In the control cluster it gets the leases, lists Machines, and patches them and their status, and gets and patches
+// the trials' Secret. In the target cluster it lists and patches Nodes and PersistentVolumes, and patches the Nodes' status.
 func Run(ctx context.Context, o Options) (Result, error) {
 	r := &run{Options: o}
 	var err error
@@ -100,6 +102,9 @@ func (r *run) fromControl(ctx context.Context) error {
 		if err := r.recordFailure(ctx, r.cleanPair(ctx, machine, node)); err != nil {
 			return err
 		}
+	}
+	if err := r.recordFailure(ctx, r.cleanTrials(ctx)); err != nil {
+		return err
 	}
 	if err := r.cleanVolumes(ctx); err != nil {
 		return err

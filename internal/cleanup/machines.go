@@ -16,7 +16,20 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-var machineAnnotations = []string{tags.LedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation}
+var machineAnnotations = []string{tags.LedgerAnnotation, tags.SettingsLedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation}
+
+func isOurs(c corev1.NodeCondition) bool {
+	return slices.Contains(condition.Types, c.Type)
+}
+
+func ourConditions(all []corev1.NodeCondition) (names []string) {
+	for _, c := range all {
+		if isOurs(c) {
+			names = append(names, string(c.Type))
+		}
+	}
+	return names
+}
 
 func (r *run) readMachines(ctx context.Context) (all []v1alpha1.Machine, err error) {
 	err = cluster.Each(ctx, r.Control, cluster.Machines, r.Namespace, r.Selector, func(machine *v1alpha1.Machine) {
@@ -58,7 +71,8 @@ func (r *run) cleanMachineAnnotations(ctx context.Context, machine *v1alpha1.Mac
 // date could show a dead Node as ready, so the patch is conditional.
 func (r *run) cleanMachineCondition(ctx context.Context, machine *v1alpha1.Machine) error {
 	return untilCurrent(ctx, r.Control, cluster.Machines, machine, func() error {
-		if condition.Find(machine.Status.Conditions).Type == "" {
+		change := Change{Kind: "Machine", Name: machine.Name, Conditions: ourConditions(machine.Status.Conditions)}
+		if len(change.Conditions) == 0 {
 			return nil
 		}
 		var patch struct {
@@ -70,8 +84,7 @@ func (r *run) cleanMachineCondition(ctx context.Context, machine *v1alpha1.Machi
 		patch.Metadata.ResourceVersion = machine.ResourceVersion
 		// Without other conditions this is nil, which removes the field.
 		patch.Status.Conditions = append(patch.Status.Conditions,
-			slices.DeleteFunc(slices.Clone(machine.Status.Conditions), func(c corev1.NodeCondition) bool { return c.Type == condition.Type })...)
-		change := Change{Kind: "Machine", Name: machine.Name, Conditions: []string{string(condition.Type)}}
+			slices.DeleteFunc(slices.Clone(machine.Status.Conditions), isOurs)...)
 		if err := r.write(ctx, r.Control, cluster.Machines, machine, change, types.MergePatchType, patch, "status"); err != nil {
 			return fmt.Errorf("remove the condition of Machine %s: %w", machine.Name, err)
 		}

@@ -22,10 +22,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// deleteCondition is a strategic merge patch. It leaves the kubelet's conditions as they are at that moment, and takes
-// the tags that the condition is about with it.
-const deleteCondition = `{"metadata":{"annotations":{"` + tags.SyncedAnnotation + `":null}},` +
-	`"status":{"conditions":[{"type":"` + string(condition.Type) + `","$patch":"delete"}]}}`
+// deleteConditions is a strategic merge patch. It leaves the kubelet's conditions as they are at that moment, and takes
+// the tags that a condition is about with it.
+const deleteConditions = `{"metadata":{"annotations":{"` + tags.SyncedAnnotation + `":null}},` +
+	`"status":{"conditions":[{"type":"` + string(condition.Type) + `","$patch":"delete"},{"type":"` + string(condition.SettingsType) + `","$patch":"delete"}]}}`
 
 func (r *run) readNodes(ctx context.Context, selector labels.Selector) (nodes []*corev1.Node, err error) {
 	err = cluster.Each(ctx, r.Target.Client, cluster.Nodes, "", selector, func(node *corev1.Node) {
@@ -45,12 +45,10 @@ func (r *run) cleanNode(ctx context.Context, node *corev1.Node, machine *v1alpha
 		return r.removeMetadata(ctx, r.Target.Client, cluster.Nodes, node, change)
 	})
 	change := Change{Kind: "Node", Name: node.Name, Annotations: present(node.Annotations, []string{tags.SyncedAnnotation})}
-	if condition.Find(node.Status.Conditions).Type != "" {
-		change.Conditions = []string{string(condition.Type)}
-	} else if len(change.Annotations) == 0 {
+	if change.Conditions = ourConditions(node.Status.Conditions); len(change.Conditions)+len(change.Annotations) == 0 {
 		return err
 	}
-	if failure := r.write(ctx, r.Target.Client, cluster.Nodes, node, change, types.StrategicMergePatchType, json.RawMessage(deleteCondition), "status"); failure != nil {
+	if failure := r.write(ctx, r.Target.Client, cluster.Nodes, node, change, types.StrategicMergePatchType, json.RawMessage(deleteConditions), "status"); failure != nil {
 		return errors.Join(err, fmt.Errorf("remove the condition of Node %s: %w", node.Name, failure))
 	}
 	return err

@@ -17,6 +17,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/check"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/internal/controller/trial"
 	"github.com/mcm-driver/mcm-driver/internal/nodetemplate"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
@@ -101,12 +102,19 @@ func auditVolumesAndNamespaces(e *env) {
 func cleanUpAfterTheSidecar(e *env) {
 	core, err := e.StartMCM()
 	e.must(err)
-	e.startSidecar()
+	e.startSidecar(shortTrial)
 	// The pool sets one of the two labels itself, so that one is not the driver's.
 	template := labels(kv{domainKey + "team": "blue", driver.CapacityTypeLabel: "reserved"})
 	template.Annotations = kv{tags.NodeLabelsAnnotation: "zone-id,capacity-type", tags.InitialTaintsAnnotation: "example.com/cni:NoSchedule"}
+	template.Annotations[tags.SettingPrefix+"http-hop-limit"] = "3"
 	e.createPool(2, template, nil)
 	e.waitForNodeSync()
+	withSettings(e).waitForSettings("http-hop-limit", driver.Synced)
+	trials := func() []byte {
+		secret, err := e.Core.CoreV1().Secrets(e.Namespace).Get(e.ctx, trial.Secret, metav1.GetOptions{})
+		e.must(err)
+		return secret.Data[trial.Key]
+	}
 	e.everyNode(func(node *corev1.Node) error {
 		if node.Labels[driver.ZoneIDLabel] == "" || node.Annotations[nodetemplate.TaintsAppliedAnnotation] == "" ||
 			node.Annotations[tags.SyncedAnnotation] != `{"vm":{"team":"blue"}}` {
@@ -129,7 +137,8 @@ func cleanUpAfterTheSidecar(e *env) {
 		pv.Annotations = kv{tags.LedgerAnnotation: "{}", tags.StatusAnnotation: status.String(), "example.com/keep": "this"}
 	}))
 	first, second := e.pool.Members()[0], e.pool.Members()[1]
-	everything := []string{"Machine/" + first.Name, "Node/" + e.node(second).Name, "PersistentVolume/" + volume.Name, "label " + driver.ZoneIDLabel}
+	everything := []string{"Machine/" + first.Name, "Node/" + e.node(second).Name, "PersistentVolume/" + volume.Name, "label " + driver.ZoneIDLabel,
+		"condition VMSettingsSynced", tags.SettingsLedgerAnnotation, "Secret/" + trial.Secret + " key " + trial.Key}
 	e.Proxy.ResetWrites()
 	preview, _ := e.throughProxy(0, "cleanup", "-n", e.Namespace, "--dry-run")
 	e.wantMentions(preview, append(everything, "would remove")...)
@@ -139,8 +148,10 @@ func cleanUpAfterTheSidecar(e *env) {
 	// A mistyped namespace has no lease that would stop the command.
 	mistyped, _ := e.throughProxy(0, "cleanup", "-n", "wrong", "--target-kubeconfig", e.Kubeconfig)
 	e.wantMentions(mistyped, "removed nothing", "No Machine was found", "tagged them: cleanup, elsewhere.")
+	selected, _ := e.throughProxy(0, "cleanup", "-n", e.Namespace, "-l", "name=other", "--target-kubeconfig", e.Kubeconfig)
+	e.wantMentions(selected, "is about all pools")
 	if writes := e.Proxy.Writes(); len(writes) > 0 {
-		e.t.Fatalf("a dry run or a mistyped namespace wrote %v", writes)
+		e.t.Fatalf("a dry run, a mistyped namespace or a selector that matches nothing wrote %v", writes)
 	}
 
 	// While one Machine refuses writes, its Node must keep the record of the initial taints. The other's Node dies
@@ -169,13 +180,16 @@ func cleanUpAfterTheSidecar(e *env) {
 		machine, err := e.machineClient().Get(e.ctx, member.Name, metav1.GetOptions{})
 		e.must(err)
 		node := e.node(machine)
-		e.must(has(machine.Annotations, nil, tags.LedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation))
+		e.must(has(machine.Annotations, nil, tags.LedgerAnnotation, tags.SettingsLedgerAnnotation, nodetemplate.CreatedWithTaintsAnnotation))
 		e.must(has(node.Annotations, template.Annotations, nodetemplate.TaintsAppliedAnnotation, tags.SyncedAnnotation))
 		e.must(has(node.Labels, template.Labels, driver.ZoneIDLabel))
 		ready := map[bool]corev1.ConditionStatus{true: corev1.ConditionUnknown, false: corev1.ConditionTrue}[member == first]
 		if c := slices.Concat(machine.Status.Conditions, node.Status.Conditions); len(c) != 2 || c[0].Status != ready || c[0].Type != c[1].Type {
 			e.t.Errorf("%s and its Node have the conditions %v, want only Ready, which is %s on the Machine", machine.Name, c, ready)
 		}
+	}
+	if state := trials(); len(state) > 0 {
+		e.t.Errorf("the trials are still %s", state)
 	}
 	pv, err := volume.Get(e.ctx)
 	e.must(err)

@@ -172,8 +172,9 @@ func TestAHaltOutlivesItsMachineAndTheSidecar(t *testing.T) {
 	e.waitForSettings(first.Name, driver.Halted)
 	e.wantChanges(1)
 
+	// The new sidecar cannot know that the old one sent nothing to the other machines, and distrusts its reads for five minutes.
 	e.ask(good)
-	e.waitForSettings(good, driver.Synced)
+	e.waitForSettings("", driver.Synced, driver.Pending)
 	e.wantChanges(1)
 }
 

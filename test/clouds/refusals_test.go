@@ -180,7 +180,7 @@ func TestTheFewMachinesThatMayBeTaggedAreFoundAmongTheDenied(t *testing.T) {
 			allowed := []driver.Member{c.pool.Machines[size/2], c.pool.Machines[size-1]}
 			for _, m := range c.pool.Machines {
 				for _, r := range c.resources(m) {
-					a.World().Deny(r.ID, !slices.Contains(allowed, m) && (r.Kind == sim.VM || denied != "VMs"))
+					a.World().Deny(r.ID, !slices.ContainsFunc(allowed, func(other driver.Member) bool { return other.Name == m.Name }) && (r.Kind == sim.VM || denied != "VMs"))
 				}
 			}
 			c.ask(kv{"team": "blue"})

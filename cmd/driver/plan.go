@@ -28,9 +28,10 @@ func newPlanCommand() *cobra.Command {
 	var f planFlags
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE",
-		Short: "Show what each pool's tags become on its cloud, without a cluster",
+		Short: "Show what each pool's tags and settings become on its cloud, without a cluster",
 		Long: `Read Shoots, Workers, MachineDeployments, Machines and MachineClasses, and show for each pool which tag every
-entry becomes, or why it does not. It needs no cluster and no credentials, and decides as the sidecar does.
+entry becomes, or why it does not, and which settings the pool gets. It needs no cluster and no credentials,
+and decides as the sidecar does.
 
 It exits with 1 if anything would be refused. With --require or a policy, it also exits with 1 if it skipped
 input that may hold pools, such as a subfolder or a Kustomize tree, or if a Shoot has the extension disabled.`,

@@ -33,9 +33,9 @@ func newStatusCommand() *cobra.Command {
 	var f statusFlags
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show each machine's tag state, or wait until an edit has reached every machine",
-		Long: `Show for each machine whether it has the tags that its pool and the operator's policy ask for now. A report
-about earlier tags never counts, so --wait can follow an edit at once.
+		Short: "Show the state of each machine's tags and settings, or wait until an edit has reached every machine",
+		Long: `Show for each machine whether it has the tags and settings that its pool and the operator's policy ask for now.
+A report about earlier ones never counts, so --wait can follow an edit at once.
 
 It reads the Machines in the cluster that runs MCM, which for a Shoot is its seed. In a cluster that has no
 Machines, such as a Shoot, it reads the Nodes, and also lists the tags that they show.

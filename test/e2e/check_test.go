@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/check"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
@@ -51,6 +52,36 @@ func TestCheckNamesAMissingPermissionAndChangesNothing(t *testing.T) {
 			e.t.Errorf("with revoked credentials, got %+v", account)
 		}
 		e.look(2, "audit")
+	})
+}
+
+func TestCheckNeedsTheSettingsPermissionsOnlyIfAPoolOrThePolicyAsks(t *testing.T) {
+	onEveryCloud(t, func(plain *env) {
+		e := withSettings(plain)
+		e.start()
+		e.create(1, nil)
+		e.sidecar.Kill()
+		forSettings := func(p check.Test) bool { return slices.Contains(p.Uses, driver.ForSettings) }
+		if permissions := e.checkJSON(0).Permissions; slices.ContainsFunc(permissions, forSettings) {
+			e.t.Errorf("a pool that asks for nothing needs %+v", permissions)
+		}
+		name := kv{"aws": "ec2:ModifyVolume", "azure": "Microsoft.Compute/virtualMachines/write", "gcp": "compute.disks.update"}[e.cloudName]
+		wantDenied := func() {
+			e.t.Helper()
+			account := e.checkJSON(1)
+			denied := func(p check.Test) bool { return p.Name == name && p.Result == "denied" && p.Needed && forSettings(p) }
+			if !slices.ContainsFunc(account.Permissions, denied) || !strings.Contains(account.Grant, name) {
+				e.t.Errorf("want %s denied for settings, got %+v", name, account)
+			}
+		}
+		e.ask(e.values[0])
+		e.checkJSON(0)
+		e.denyPermission(name, true)
+		wantDenied()
+		e.ask("")
+		e.must(e.SetPolicy(e.ctx, "settings: {"+e.cloudName+": {"+e.setting+": '"+e.values[0]+"'}}"))
+		wantDenied()
+		e.wantChanges(0)
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
@@ -209,6 +210,38 @@ func TestStatusWaitsOnNodesAlone(t *testing.T) {
 	e.wantLanded(waiting)
 	e.wantTags(kv{"team": "r_d"})
 	e.wantStatus(strings.Join(nodes, " "), 0, "NODE POOL STATE", "2/2 vm team=r_d", "read from Nodes, which cannot show")
+}
+
+func TestStatusWaitsForSettings(t *testing.T) {
+	e := withSettings(newEnv(t, "aws"))
+	e.start(shortTrial)
+	e.create(2, nil)
+	e.wantStatus("--wait", 0, "HELD BACK "+e.pool.Name)
+
+	e.ask(e.values[0])
+	e.wantStatus("--wait", 0, "SETTINGS SYNCED "+e.pool.Name+" 2/2 0 0 0 2/2")
+	if having := e.having(e.values[0]); len(having) != 2 {
+		t.Errorf("the wait ended when %d machines had the setting", len(having))
+	}
+	e.ask("none")
+	e.waitForSettings("none", driver.InvalidSetting)
+	e.wantStatus("--wait --timeout 1s", 1, "Blocked InvalidSetting", "tags: 2 of 2 machines synced; settings: 0 of 2 machines synced, 2 InvalidSetting")
+	e.ask("")
+	e.wantStatus("--wait", 0, "HELD BACK "+e.pool.Name)
+}
+
+func TestStatusDoesNotPassDuringATrial(t *testing.T) {
+	e := withSettings(newEnv(t, "gcp"))
+	e.start(endlessTrial)
+	e.create(2, nil)
+	e.edit(func(t *stack.Template) { t.Labels[tags.PoolLabel] = e.pool.Name })
+	e.ask(e.values[0])
+	e.waitHaving(e.values[0], 1)
+	e.waitForSettings("", driver.Synced, driver.Pending)
+	for _, from := range []string{"", "--nodes -l " + tags.PoolLabel + "=" + e.pool.Name} {
+		e.waitLog(e.startWaiting(strings.Fields(from)...), "synced; settings: 1 of 2 ")
+		e.wantStatus(from+" --wait --timeout 1s", 1, "POOL SETTINGS REASON", e.pool.Name+" Pending Pending", "trial")
+	}
 }
 
 func TestStatusSeesTheTagsOfEverySourceOnNodes(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -18,7 +19,7 @@ import (
 type origin struct {
 	Pool
 	template *v1alpha1.MachineTemplateSpec
-	want     asked
+	want     [topics]asked
 	replicas int32
 	// listed says that the selector matches the pool's template, so it is shown even without machines.
 	listed, deleted bool
@@ -29,10 +30,11 @@ type origin struct {
 type lineage struct {
 	*origin
 	// old says that the MachineSet never gets its MachineDeployment's edits, and behind that it lacks the latest one.
-	old, behind bool
+	old    bool
+	behind [topics]bool
 }
 
-// asked identifies what a Machine's spec asks for. It is equal for two specs that give a machine the same tags.
+// asked identifies what a Machine's spec asks for. It is equal for two specs that give a machine the same tags, or the same settings.
 type asked struct {
 	entries, class, poolLabel string
 }
@@ -41,16 +43,16 @@ type asked struct {
 type family struct {
 	*Fleet
 	classes      map[string]*v1alpha1.MachineClass
-	classDigests map[string]string
+	classDigests map[string][topics]string
 	origins      []*origin
 	sets         map[types.UID]lineage
 }
 
 func newFamily(fleet *Fleet) *family {
-	f := &family{Fleet: fleet, classes: map[string]*v1alpha1.MachineClass{}, classDigests: map[string]string{}, sets: map[types.UID]lineage{}}
+	f := &family{Fleet: fleet, classes: map[string]*v1alpha1.MachineClass{}, classDigests: map[string][topics]string{}, sets: map[types.UID]lineage{}}
 	for i := range f.Classes {
 		class := &f.Classes[i]
-		f.classes[class.Name], f.classDigests[class.Name] = class, tags.ClassDigest(class.ProviderSpec.Raw)
+		f.classes[class.Name], f.classDigests[class.Name] = class, classDigests(class.ProviderSpec.Raw)
 	}
 	addPool := func(object metav1.Object, template *v1alpha1.MachineTemplateSpec, replicas int32) *origin {
 		o := f.addOrigin(object, template)
@@ -67,7 +69,11 @@ func newFamily(fleet *Fleet) *family {
 		o := addPool(deployment, &deployment.Spec.Template, deployment.Spec.Replicas)
 		current := currentSet(deployment, setsOf[deployment.UID])
 		for _, set := range setsOf[deployment.UID] {
-			f.sets[set.UID] = lineage{origin: o, old: set != current, behind: f.askedBy(&set.Spec.Template.Spec) != o.want}
+			from := lineage{origin: o, old: set != current}
+			for t, has := range f.askedBy(&set.Spec.Template.Spec) {
+				from.behind[t] = has != o.want[t]
+			}
+			f.sets[set.UID] = from
 		}
 	}
 	for i := range f.Sets {
@@ -96,17 +102,25 @@ func (f *family) addOrigin(object metav1.Object, template *v1alpha1.MachineTempl
 	return o
 }
 
-func (f *family) askedBy(spec *v1alpha1.MachineSpec) asked {
-	request := requestOf(spec)
-	a := asked{entries: request.Digest(), class: f.classDigests[spec.Class.Name]}
-	if a.class == "" {
-		a.class = tags.ClassDigest(nil)
+func classDigests(providerSpec []byte) [topics]string {
+	return [topics]string{tags.ClassDigest(providerSpec), settings.ClassDigest(providerSpec)}
+}
+
+func (f *family) classDigestsOf(spec *v1alpha1.MachineSpec) [topics]string {
+	if digests, exists := f.classDigests[spec.Class.Name]; exists {
+		return digests
 	}
+	return classDigests(nil)
+}
+
+func (f *family) askedBy(spec *v1alpha1.MachineSpec) [topics]asked {
+	request := requestOf(spec)
+	a := asked{entries: request.Digest(), class: f.classDigestsOf(spec)[aboutTags]}
 	// Only a policy can put the pool's name into a tag.
 	if f.Policy != nil || f.PolicyHidden {
 		a.poolLabel = request.Pool
 	}
-	return a
+	return [topics]asked{a, f.settingsAskedBy(spec)}
 }
 
 func requestOf(spec *v1alpha1.MachineSpec) tags.Request {

@@ -40,8 +40,8 @@ func (f *Fleet) Judge(c Criteria) *Report {
 			continue
 		}
 		if from := family.lineageOf(machine); !family.leavesOut(from.origin, c) {
-			row := Machine{Namespace: machine.Namespace, Name: machine.Name, Pool: from.Name, Verdict: family.verdict(machine, from)}
-			from.count(row.State)
+			row := family.row(machine, from)
+			from.add(row)
 			r.Machines = append(r.Machines, row)
 			if row.State != HeldBack {
 				from.members = append(from.members, machine)
@@ -78,44 +78,60 @@ func (f *Fleet) selectsMembers() bool {
 	return slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Matches(labels.Set{}) })
 }
 
-func (f *family) verdict(machine *v1alpha1.Machine, from lineage) Verdict {
+func (f *family) row(machine *v1alpha1.Machine, from lineage) Machine {
 	has := f.askedBy(&machine.Spec)
-	lacksEdit := has != from.want
+	row := Machine{Namespace: machine.Namespace, Name: machine.Name, Pool: from.Name, Verdict: f.verdict(aboutTags, machine, has[aboutTags], from)}
+	if f.settingsOf(&from.template.Spec).Asks() || hasSettings(f.settingsOf(&machine.Spec), machine.Status.Conditions) {
+		row.Settings = new(f.verdict(aboutSettings, machine, has[aboutSettings], from))
+	}
+	return row
+}
+
+func (f *family) verdict(t topic, machine *v1alpha1.Machine, has asked, from lineage) Verdict {
+	lacksEdit := has != from.want[t]
 	switch {
-	case from.old && (lacksEdit || from.behind):
-		return Verdict{HeldBack, OldMachineSet, "MCM passes no edit to an old MachineSet; the tags come with the rollout"}
-	case has.class != from.want.class:
-		return Verdict{HeldBack, OldClass, fmt.Sprintf("the Machine still has MachineClass %s, whose tags differ from those of the pool's %s. "+
+	case from.old && (lacksEdit || from.behind[t]):
+		return Verdict{HeldBack, OldMachineSet, fmt.Sprintf("MCM passes no edit to an old MachineSet; the %s come with the rollout", t)}
+	case has.class != from.want[t].class && machine.Spec.Class.Name != from.template.Spec.Class.Name:
+		return Verdict{HeldBack, OldClass, fmt.Sprintf("the Machine still has MachineClass %s, whose %s differ from those of the pool's %s. "+
 			"MCM before v0.63 leaves a Machine on its class after an in-place update; replace the machine, or set its spec.class.name",
-			tags.Quote(machine.Spec.Class.Name), tags.Quote(from.template.Spec.Class.Name))}
+			tags.Quote(machine.Spec.Class.Name), t, tags.Quote(from.template.Spec.Class.Name))}
 	case lacksEdit && machine.Status.CurrentStatus.Phase == v1alpha1.MachineFailed:
 		return Verdict{HeldBack, MachineFailed, "MCM passes no edit to a failed Machine"}
 	case machine.Spec.ProviderID == "":
 		return Verdict{Pending, NoVM, "the VM has not been created yet"}
-	case lacksEdit || from.behind:
+	case lacksEdit || from.behind[t]:
 		return Verdict{Pending, NotCopied, "MCM has not copied the edit to this Machine yet"}
 	}
-	request, c := requestOf(&machine.Spec), condition.Find(machine.Status.Conditions)
-	request.Pool = fleet.PoolName(machine)
-	// After a reverted edit, only the revision tells the old verdict from the new.
-	want := condition.Request{Digest: tags.NewDigest(request, has.class, f.Policy), Revision: ledger.RevisionOf(machine.Annotations[tags.LedgerAnnotation])}
-	got := condition.RequestOf(c)
+	c := condition.OfType(t.conditionType(), machine.Status.Conditions)
+	got, want := condition.RequestOf(c), f.requestAbout(t, machine)
 	if f.PolicyHidden {
 		got.Digest.Policy = ""
 	}
-	return fromCondition(c, got == want)
+	return fromCondition(t, c, got == want)
 }
 
-// fromCondition reads a condition, which says nothing about the requested tags unless it is current.
-func fromCondition(c corev1.NodeCondition, current bool) Verdict {
+// requestAbout returns what a current condition is about. After a reverted edit, only the revision tells the old verdict from the new.
+func (f *family) requestAbout(t topic, machine *v1alpha1.Machine) condition.Request {
+	if t == aboutSettings {
+		return condition.Request{Settings: true, Digest: f.settingsDigest(&machine.Spec), Revision: ledger.RevisionOf(machine.Annotations[tags.SettingsLedgerAnnotation])}
+	}
+	request := requestOf(&machine.Spec)
+	request.Pool = fleet.PoolName(machine)
+	digest := tags.NewDigest(request, f.classDigestsOf(&machine.Spec)[aboutTags], f.Policy)
+	return condition.Request{Digest: digest, Revision: ledger.RevisionOf(machine.Annotations[tags.LedgerAnnotation])}
+}
+
+// fromCondition reads a condition, which says nothing about what is requested unless it is current.
+func fromCondition(t topic, c corev1.NodeCondition, current bool) Verdict {
 	row := Verdict{State: Pending, Reason: c.Reason, Message: condition.Text(c)}
 	switch {
 	case c.Type == "":
-		row.Reason, row.Message = NotReported, "there is no "+string(condition.Type)+" condition yet; if that lasts, see whether the sidecar runs"
+		row.Reason, row.Message = NotReported, "there is no "+string(t.conditionType())+" condition yet; if that lasts, see whether the sidecar runs"
 	case !current && c.Status == corev1.ConditionFalse:
-		row.Reason, row.Message = Stale, "the last report is about other tags, and was "+c.Reason+": "+row.Message
+		row.Reason, row.Message = Stale, "the last report is about other "+t.String()+", and was "+c.Reason+": "+row.Message
 	case !current:
-		row.Reason, row.Message = Stale, "the last report is about other tags"
+		row.Reason, row.Message = Stale, "the last report is about other "+t.String()
 	case c.Status == corev1.ConditionTrue:
 		row.State = Synced
 	case c.Status == corev1.ConditionFalse:

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -22,7 +23,7 @@ const none = "<none>"
 // pool's present entries, and the driver's annotation has the tags. Nodes that are not MCM's are only named.
 func JudgeNodes(nodes []corev1.Node, c Criteria) *Report {
 	r := newReport(FromNodes)
-	pools, digests := map[string]*Pool{}, map[string]string{}
+	pools, firsts := map[string]*Pool{}, map[string]node{}
 	var unmanaged []string
 	for i := range nodes {
 		if !managed(&nodes[i]) {
@@ -34,15 +35,16 @@ func JudgeNodes(nodes []corev1.Node, c Criteria) *Report {
 		}
 		n := c.readNode(&nodes[i])
 		if pools[n.Pool] == nil {
-			pools[n.Pool] = &Pool{Name: n.Pool}
+			pools[n.Pool], firsts[n.Pool] = &Pool{Name: n.Pool}, n
 		}
-		pool, digest := pools[n.Pool], n.request.Digest()
-		pool.count(n.State)
+		pool := pools[n.Pool]
+		pool.add(n.Machine)
 		r.Machines = append(r.Machines, n.Machine)
-		if other, seen := digests[n.Pool]; seen && other != digest && n.Pool != none && !c.IgnoreHeldBack {
-			pool.Awaiting = []string{"its Nodes ask for different tags, so an edit is under way or some are held back"}
+		for t := range topics {
+			if n.digests[t] != firsts[n.Pool].digests[t] && n.Pool != none && !c.IgnoreHeldBack {
+				pool.Awaiting = union(pool.Awaiting, "its Nodes ask for different "+t.String()+", so an edit is under way or some are held back")
+			}
 		}
-		digests[n.Pool] = digest
 		if c.IsGate() {
 			unmet, unverifiable := c.checkNode(n)
 			pool.unmet(slices.Concat(unverifiable, unmet)...)
@@ -78,6 +80,8 @@ type node struct {
 	labels  map[string]string
 	request tags.Request
 	plan    *tags.Plan
+	// digests are those of the pool's entries.
+	digests [topics]string
 }
 
 func (c Criteria) readNode(object *corev1.Node) node {
@@ -89,9 +93,16 @@ func (c Criteria) readNode(object *corev1.Node) node {
 		reported: condition.Find(object.Status.Conditions), labels: applied.Labels, request: tags.Read(applied.Labels, applied.Annotations),
 	}
 	n.plan = tags.NewPlan(c.rulesOf(object), n.request, tags.Class{}, tags.Operator{})
-	n.Verdict = fromCondition(n.reported, tags.DigestIn(n.reported.Message).Pool == n.request.Digest())
-	if err != nil {
-		n.Verdict = Verdict{Pending, Stale, "the annotation " + machineutils.LastAppliedALTAnnotation + " cannot be read: " + err.Error()}
+	n.digests = [topics]string{n.request.Digest(), settings.PoolDigest(applied.Labels, applied.Annotations)}
+	verdict := func(t topic) Verdict {
+		if err != nil {
+			return Verdict{Pending, Stale, "the annotation " + machineutils.LastAppliedALTAnnotation + " cannot be read: " + err.Error()}
+		}
+		reported := condition.OfType(t.conditionType(), object.Status.Conditions)
+		return fromCondition(t, reported, condition.RequestOf(reported).Digest.Pool == n.digests[t])
+	}
+	if n.Verdict = verdict(aboutTags); hasSettings(settings.Read(n.plan.Rules.Provider, applied.Labels, applied.Annotations, nil), object.Status.Conditions) {
+		n.Settings = new(verdict(aboutSettings))
 	}
 	if synced := tags.ParseSynced(object.Annotations[tags.SyncedAnnotation]); n.State == Synced && hasAll(synced, n.plan) {
 		n.Tags = synced

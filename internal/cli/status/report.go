@@ -1,4 +1,4 @@
-// Package status says how far the current tag edit has got on each machine or volume of a live cluster.
+// Package status says how far the current edit of tags or settings has got on each machine or volume of a live cluster.
 package status
 
 import (
@@ -8,7 +8,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
-// State says whether a machine or a volume has its current tags.
+// State says whether a machine or a volume has its current tags, or a machine its settings.
 type State string
 
 const (
@@ -89,6 +89,8 @@ type Machine struct {
 	Name      string `json:"name"`
 	Pool      string `json:"pool"`
 	Verdict
+	// Settings is nil unless the pool or the policy asks for any.
+	Settings *Verdict `json:"settings,omitempty"`
 	// Tags are those that a synced Node shows.
 	Tags tags.Synced `json:"tags,omitempty"`
 }
@@ -109,22 +111,34 @@ type Volume struct {
 type Pool struct {
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name"`
-	Synced    int    `json:"synced"`
-	Pending   int    `json:"pending"`
-	Blocked   int    `json:"blocked"`
-	HeldBack  int    `json:"heldBack"`
+	Counts
+	Settings Counts `json:"settings,omitzero"`
 	// Unmet says why the pool fails each --require and --absent that it fails.
 	Unmet []string `json:"unmet,omitempty"`
 	// Awaiting lists what else keeps the edit from counting as landed.
 	Awaiting []string `json:"awaiting,omitempty"`
 }
 
-func (p *Pool) count(state State) {
-	*map[State]*int{Synced: &p.Synced, Pending: &p.Pending, Blocked: &p.Blocked, HeldBack: &p.HeldBack}[state]++
+// Counts are numbers of machines.
+type Counts struct {
+	Synced   int `json:"synced"`
+	Pending  int `json:"pending"`
+	Blocked  int `json:"blocked"`
+	HeldBack int `json:"heldBack"`
 }
 
-func (p *Pool) size() int {
-	return p.Synced + p.Pending + p.Blocked + p.HeldBack
+func (c *Counts) count(state State) {
+	*map[State]*int{Synced: &c.Synced, Pending: &c.Pending, Blocked: &c.Blocked, HeldBack: &c.HeldBack}[state]++
+}
+
+func (c *Counts) size() int {
+	return c.Synced + c.Pending + c.Blocked + c.HeldBack
+}
+
+func (p *Pool) add(m Machine) {
+	if p.count(m.State); m.Settings != nil {
+		p.Settings.count(m.Settings.State)
+	}
 }
 
 func (p *Pool) unmet(reasons ...string) {
@@ -152,10 +166,16 @@ func newReport(source string) *Report {
 func (r *Report) addPool(pool Pool, c Criteria) {
 	r.Pools = append(r.Pools, pool)
 	r.seen = r.seen || pool.Synced > 0
-	r.open += pool.Pending + pool.Blocked + len(pool.Unmet) + len(pool.Awaiting)
-	// A pool in which no machine has the edit has not landed it, whatever is ignored.
-	if !c.IgnoreHeldBack || pool.Synced == 0 {
-		r.open += pool.HeldBack
+	r.open += len(pool.Unmet) + len(pool.Awaiting)
+	// A machine that has nothing to do with settings is as its pool wants it.
+	settings := pool.Settings
+	settings.Synced += pool.size() - settings.size()
+	for _, counts := range []Counts{pool.Counts, settings} {
+		r.open += counts.Pending + counts.Blocked
+		// A pool in which no machine has the edit has not landed it, whatever is ignored.
+		if !c.IgnoreHeldBack || counts.Synced == 0 {
+			r.open += counts.HeldBack
+		}
 	}
 }
 

@@ -32,21 +32,31 @@ func (r *Report) tally() string {
 	case r.Empty():
 		return "no " + r.Source + " found" + r.where
 	}
+	var ofTags, ofSettings []Verdict
+	for _, m := range r.Machines {
+		if ofTags = append(ofTags, m.Verdict); m.Settings != nil {
+			ofSettings = append(ofSettings, *m.Settings)
+		}
+	}
+	for _, v := range r.Volumes {
+		ofTags = append(ofTags, v.Verdict)
+	}
+	if len(ofSettings) > 0 {
+		return "tags: " + r.tallyOf(ofTags) + "; settings: " + r.tallyOf(ofSettings)
+	}
+	return r.tallyOf(ofTags)
+}
+
+func (r *Report) tallyOf(verdicts []Verdict) string {
 	synced, others := 0, map[string]int{}
-	count := func(v Verdict) {
+	for _, v := range verdicts {
 		if v.State == Synced {
 			synced++
 		} else {
 			others[v.Reason]++
 		}
 	}
-	for _, m := range r.Machines {
-		count(m.Verdict)
-	}
-	for _, v := range r.Volumes {
-		count(v.Verdict)
-	}
-	tally := fmt.Sprintf("%d of %d %s synced", synced, len(r.Machines)+len(r.Volumes), r.Source)
+	tally := fmt.Sprintf("%d of %d %s synced", synced, len(verdicts), r.Source)
 	for _, reason := range slices.Sorted(maps.Keys(others)) {
 		tally += fmt.Sprintf(", %d %s", others[reason], reason)
 	}

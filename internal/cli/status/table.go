@@ -22,9 +22,14 @@ func (r *Report) WriteTable(w io.Writer, namespaces bool) error {
 		}
 		page.Table("", rows)
 	}
-	if len(r.Machines) > 0 {
-		table(r.machineRows())
-		page.Linef("")
+	for _, rows := range [][][]string{
+		r.machineRows("STATE", func(m *Machine) *Verdict { return &m.Verdict }),
+		r.machineRows("SETTINGS", func(m *Machine) *Verdict { return m.Settings }),
+	} {
+		if len(rows) > 1 {
+			table(rows)
+			page.Linef("")
+		}
 	}
 	if len(r.Pools) > 0 {
 		table(r.poolRows())
@@ -59,20 +64,29 @@ func (r *Report) WriteTable(w io.Writer, namespaces bool) error {
 	return err
 }
 
-func (r *Report) machineRows() [][]string {
-	rows := [][]string{{"NAMESPACE", strings.ToUpper(strings.TrimSuffix(r.Source, "s")), "POOL", "STATE", "REASON", "MESSAGE"}}
+func (r *Report) machineRows(heading string, verdictOf func(*Machine) *Verdict) [][]string {
+	rows := [][]string{{"NAMESPACE", strings.ToUpper(strings.TrimSuffix(r.Source, "s")), "POOL", heading, "REASON", "MESSAGE"}}
 	for _, m := range r.Machines {
-		rows = append(rows, []string{m.Namespace, m.Name, m.Pool, string(m.State), m.Reason, m.Message})
+		if v := verdictOf(&m); v != nil {
+			rows = append(rows, []string{m.Namespace, m.Name, m.Pool, string(v.State), v.Reason, v.Message})
+		}
 	}
 	return rows
 }
 
 func (r *Report) poolRows() [][]string {
 	rows := [][]string{{"NAMESPACE", "POOL", "SYNCED", "PENDING", "BLOCKED", "HELD BACK"}}
+	if slices.ContainsFunc(r.Pools, func(p Pool) bool { return p.Settings.size() > 0 }) {
+		rows[0] = append(rows[0], "SETTINGS SYNCED")
+	}
 	for _, p := range r.Pools {
+		settings := "-"
+		if p.Settings.size() > 0 {
+			settings = fmt.Sprintf("%d/%d", p.Settings.Synced, p.Settings.size())
+		}
 		rows = append(rows, []string{
-			p.Namespace, p.Name, fmt.Sprintf("%d/%d", p.Synced, p.size()), strconv.Itoa(p.Pending), strconv.Itoa(p.Blocked), strconv.Itoa(p.HeldBack),
-		})
+			p.Namespace, p.Name, fmt.Sprintf("%d/%d", p.Synced, p.size()), strconv.Itoa(p.Pending), strconv.Itoa(p.Blocked), strconv.Itoa(p.HeldBack), settings,
+		}[:len(rows[0])])
 	}
 	return rows
 }

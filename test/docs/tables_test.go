@@ -76,11 +76,17 @@ func TestTheTablesOfReasonsAreComplete(t *testing.T) {
 		}
 		return more
 	}
+	// No condition has these two.
+	shown := func(all []string) []string {
+		return slices.DeleteFunc(all, func(name string) bool { return name == string(driver.LedgerNeeded) || name == string(driver.Waiting) })
+	}
 	machines, volumes := TableIn(t, "docs/conditions.md#reasons", "Reason"), TableIn(t, "docs/volumes.md#read-the-outcome", "Reason")
 	WantSame(t, machines.Section, machines.Spans("Reason"), names(driver.Troubles, condition.ListedReason))
 	WantSame(t, volumes.Section, volumes.Spans("Reason"), names(driver.VolumeTroubles))
-	WantSame(t, "one of these tables", slices.Concat(machines.Spans("Reason"), volumes.Spans("Reason")),
-		slices.DeleteFunc(append(constantsOf(t, "Reason", "pkg/driver"), condition.ListedReason), func(name string) bool { return name == string(driver.LedgerNeeded) }))
+	settings := TableIn(t, "docs/settings.md#the-condition", "Reason")
+	WantSame(t, settings.Section, settings.Spans("Reason"), shown(names(driver.SettingsTroubles)))
+	WantSame(t, "one of these tables", slices.Concat(machines.Spans("Reason"), volumes.Spans("Reason"), settings.Spans("Reason")),
+		shown(append(constantsOf(t, "Reason", "pkg/driver"), condition.ListedReason)))
 }
 
 func TestTheTableOfEventsIsComplete(t *testing.T) {

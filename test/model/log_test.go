@@ -21,8 +21,8 @@ func (m *model) logf(format string, args ...any) {
 
 func (m *model) fatalf(format string, args ...any) {
 	m.t.Helper()
-	m.t.Fatalf("step %d: %s\nto repeat: go test ./test/model -run 'TestModel/%s' -model-first-seed %d -model-seeds 1 -model-steps %d -model-log\n%s",
-		m.stepNumber, fmt.Sprintf(format, args...), m.name, m.seed, *steps, m.summary())
+	m.t.Fatalf("step %d: %s\nto repeat: go test ./test/model -run '^%s$' -model-first-seed %d -model-seeds 1 -model-steps %d -model-log\n%s",
+		m.stepNumber, fmt.Sprintf(format, args...), strings.Replace(m.t.Name(), "/", "$/", 1), m.seed, *steps, m.summary())
 }
 
 // summary returns the end of the log, unless the whole is printed anyway.

@@ -25,7 +25,8 @@ type Error struct {
 	Reason Reason
 	// RetryAfter is the earliest useful time to repeat a Postponed request.
 	RetryAfter time.Duration
-	// Culprits names the resources of a Change that caused the refusal, if the cloud says which.
+	// Culprits names the resources of a Change that caused the refusal, if the cloud says which. For a SettingsChange it
+	// holds the paths of fields, and the other fields are then sent without them.
 	Culprits []string
 	// WholeKind says that the missing permission is granted either for all resources of a kind or for none.
 	WholeKind bool

@@ -127,6 +127,7 @@ func (m *Machine) outcomeOf(want Want, have Have, assumed *entry, now time.Time)
 	case have.Changing || m.awaits(want, differs, assumed, now):
 		return UnderWay, ""
 	case !differs:
+		m.History.NoteConfirmed(want)
 		return Matches, ""
 	case impossible:
 		return m.cannotTake(want, cmp.Or(have.Cannot, refused.why))
@@ -165,7 +166,7 @@ func (m *Machine) differs(want Want, have Have, now time.Time) bool {
 	// An entry that is there long after the cloud has confirmed its removal was put back by someone who wants it.
 	last, sent := m.History.sent[want.Field]
 	_, recent := m.History.recent(want.Field, now)
-	returned := sent && !recent && last.value == "" && e.Dropped && !last.at.Before(e.Changed.Add(-time.Second))
+	returned := sent && last.confirmed && !recent && last.value == "" && e.Dropped && !last.at.Before(e.Changed.Add(-time.Second))
 	return !have.Absent && !returned && (value == e.Value || slices.Contains(e.Earlier, value))
 }
 
@@ -218,6 +219,22 @@ func (m *Machine) mayChangeLedger() bool {
 type Change struct {
 	Call
 	Writes []Write
+}
+
+// Split returns the part of a refused request that has the fields with these paths, and the rest if any of that differs.
+func (c Change) Split(paths []string) (blamed Change, rest []Change) {
+	blamed, others := Change{Call: c.Call}, Change{Call: c.Call}
+	for _, w := range c.Writes {
+		if slices.Contains(paths, w.Path) {
+			blamed.Writes = append(blamed.Writes, w)
+		} else {
+			others.Writes = append(others.Writes, w)
+		}
+	}
+	if len(blamed.Writes) == 0 || !slices.ContainsFunc(others.Writes, func(w Write) bool { return w.Differs }) {
+		return c, nil
+	}
+	return blamed, []Change{others}
 }
 
 // Changes returns the requests that are due. One waits for all of its fields, since sending some now and the others

@@ -32,6 +32,8 @@ type sending struct {
 	at    time.Time
 	// unanswered says that the request may still take effect at any moment, even after a later one.
 	unanswered bool
+	// confirmed says that the request is known to have taken effect. One that was accepted can still fail.
+	confirmed bool
 }
 
 type refusal struct {
@@ -75,6 +77,14 @@ func (h *History) NoteSent(writes []Write, unanswered bool, now time.Time) {
 		if w.Differs {
 			h.sent[w.Field] = sending{value: w.target(), at: now, unanswered: unanswered}
 		}
+	}
+}
+
+// NoteConfirmed records that the last request for a field has taken effect.
+func (h *History) NoteConfirmed(want Want) {
+	if last, ok := h.sent[want.Field]; ok && last.value == want.target() {
+		last.confirmed = true
+		h.sent[want.Field] = last
 	}
 }
 

@@ -120,11 +120,8 @@ func newSettingsModel(t *testing.T, name string, seed uint64, cloud simulators.S
 			secret: &corev1.Secret{Data: cloud.Secret()}, class: &v1alpha1.MachineClass{Provider: cloud.Provider()},
 			request: request{policy: readable}, delays: delays{unseenSince: time.Now()},
 		},
+		sim:      cloud.(sim.SettingsCloud),
 		verdicts: verdicts{proven: map[item]bool{}, unneeded: map[item]bool{}, halted: map[item]string{}},
-	}
-	var ok bool
-	if m.sim, ok = cloud.(sim.SettingsCloud); !ok {
-		t.Skip("TEMPORARY")
 	}
 	m.class.Name = "class"
 	m.secret.Data[driver.UserDataKey] = []byte(userData)

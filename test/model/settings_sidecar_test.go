@@ -46,15 +46,11 @@ type memory struct {
 func (m *settingsModel) restart() {
 	m.logf("restart")
 	options := providers.Options{Endpoint: endpoint, Transport: m.model, QuotaShare: 500}
-	var ok bool
-	m.provider, ok = map[string]func() driver.Provider{
-		"aws":   func() driver.Provider { return aws.New(options) },
-		"azure": func() driver.Provider { return azure.New(options) },
-		"gcp":   func() driver.Provider { return gcp.New(options) },
-	}[m.name]().(settingsProvider)
-	if !ok {
-		m.t.Skip("TEMPORARY")
-	}
+	m.provider = map[string]func() settingsProvider{
+		"aws":   func() settingsProvider { return aws.New(options) },
+		"azure": func() settingsProvider { return azure.New(options) },
+		"gcp":   func() settingsProvider { return gcp.New(options) },
+	}[m.name]()
 	m.driver = router.New(nil, gatedSettings{m.provider, m})
 	pools, err := trial.Decode(m.storedTrials)
 	if err != nil {
@@ -292,6 +288,12 @@ func (m *settingsModel) launch() *node {
 	}
 	m.checkLaunch(n, startsSet)
 	n.ProviderID = created.ProviderID
+	m.gate.run(func() {
+		_, err = m.driver.InitializeMachine(ctx, &mcm.InitializeMachineRequest{Machine: pool.Machine(n.Member), MachineClass: m.class, Secret: m.secret})
+	})
+	if err != nil && m.name == "aws" {
+		m.fatalf("initialize %s: %v", n.Name, err)
+	}
 	m.join(n)
 	return n
 }

@@ -1,6 +1,7 @@
 package retag
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -30,8 +31,8 @@ type machine struct {
 
 	steps   []settings.Step
 	changes []settings.Change
-	// failures holds the error of each request that has one, and written lists what the cloud has accepted.
-	failures map[settings.Call]error
+	// failures holds the error of each field whose request has one, and written lists what the cloud has accepted.
+	failures map[settings.Field]error
 	written  []driver.TagChange
 }
 
@@ -112,11 +113,12 @@ func (m *machine) takeReply(change settings.Change, done bool, err error) {
 	}
 	for i := range m.steps {
 		switch step := &m.steps[i]; {
-		case step.Have.Call != change.Call || step.Outcome != settings.Due:
+		case step.Outcome != settings.Due || !slices.ContainsFunc(change.Writes, func(w settings.Write) bool { return w.Field == step.Field }):
 		case err == nil:
 			m.written = append(m.written, changeOfField(*step))
 			if step.Outcome = settings.UnderWay; done {
 				step.Outcome = settings.Matches
+				m.history.NoteConfirmed(step.Want)
 			}
 		case failure.Reason == driver.Waiting:
 			step.Outcome, step.Why = settings.CoolingDown, failure.Message
@@ -124,9 +126,9 @@ func (m *machine) takeReply(change settings.Change, done bool, err error) {
 			m.open().Refuse(step, failure.Message, now)
 		default:
 			if m.failures == nil {
-				m.failures = map[settings.Call]error{}
+				m.failures = map[settings.Field]error{}
 			}
-			if m.failures[change.Call] = err; failure.Reason == "" {
+			if m.failures[step.Field] = err; failure.Reason == "" {
 				step.Outcome = settings.UnderWay
 			}
 		}

@@ -107,8 +107,15 @@ func (p *settingsPlace) read(ctx context.Context) (differing []*machine) {
 // change sends a machine's requests one after another.
 func (p *settingsPlace) change(ctx context.Context, m *machine) {
 	unconfirmed := false
-	for _, change := range m.changes {
+	for i := 0; i < len(m.changes); i++ {
+		change := m.changes[i]
 		done, err := p.send(ctx, m, change)
+		if err != nil {
+			// A field that the cloud refuses by name holds up no other.
+			var rest []settings.Change
+			change, rest = change.Split(driver.AsError(err).Culprits)
+			m.changes = append(m.changes, rest...)
+		}
 		m.takeReply(change, done, err)
 		unconfirmed = unconfirmed || err == nil && !done
 	}

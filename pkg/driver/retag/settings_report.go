@@ -74,7 +74,7 @@ func reportPlan(rep *report, opened *settings.Machine) {
 
 func (m *machine) reportStep(rep *report, step settings.Step) {
 	rep.differs = rep.differs || step.Differs() && step.Outcome != settings.Unread
-	switch held, err := heldSettings[step.Outcome], m.failures[step.Have.Call]; {
+	switch held, err := heldSettings[step.Outcome], m.failures[step.Field]; {
 	case step.Outcome == settings.Unread:
 		failure := driver.AsError(step.Have.Err)
 		rep.dead = rep.dead || failure.Reason == driver.VMNotFound && len(failure.Culprits) > 0

@@ -1,6 +1,7 @@
 package azure_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -55,4 +56,53 @@ func TestAPoolsChangeTakesOneWritePerVM(t *testing.T) {
 		f.equal("identities", f.cloud.Entries("vm0000"), []string{"agent", "new"})
 		f.wantUndisturbed()
 	})
+}
+
+func TestARemovalWhoseUpdateHasFailedIsSentAgain(t *testing.T) {
+	t.Parallel()
+	for _, undo := range []bool{false, true} {
+		t.Run(fmt.Sprint(undo), func(t *testing.T) {
+			inVirtualTime(t, func(f *fixture) {
+				f.cloud.UndoFailedUpdates(undo)
+				f.setIdentity("old")
+				m := f.adopt("vm", nil)
+				f.settingsPass(nil, m)
+				f.set("properties.identityID", "null")
+				f.cloud.Fail(updateVM, failure(200, "InternalExecutionError", "no"))
+				for range 4 {
+					f.equal("Synced while updates fail", f.settingsPass(nil, m).Reason == driver.Synced, false)
+					time.Sleep(6 * time.Minute)
+				}
+				f.cloud.Fail(updateVM, failure(0, "", ""))
+				f.equal("reason", f.settingsPass(nil, m).Reason, driver.Synced)
+				f.equal("identities", f.cloud.Entries("vm"), []string(nil))
+				f.wantUndisturbed()
+			})
+		})
+	}
+}
+
+func TestARefusedReservationHoldsUpNoOtherSetting(t *testing.T) {
+	t.Parallel()
+	for reason, refuse := range map[driver.Reason]func(*fixture){
+		driver.InvalidSetting: func(f *fixture) { f.world.RefuseSetting(reservation, spare) },
+		driver.PermissionDenied: func(f *fixture) {
+			f.cloud.DenyPermission("Microsoft.Compute/capacityReservationGroups/deploy/action", true)
+		},
+		driver.NeedsReplacement: func(f *fixture) {
+			f.cloud.Fail(updateVM, failure(409, "OperationNotAllowed", "Deallocate the VM to join a capacity reservation group."))
+			f.afterCalls(updateVM, 1, func() { f.cloud.Fail(updateVM, failure(0, "", "")) })
+		},
+	} {
+		t.Run(string(reason), func(t *testing.T) {
+			inVirtualTime(t, func(f *fixture) {
+				m := f.adopt("vm", nil)
+				refuse(f)
+				f.settingsPass(bothSettings, m)
+				f.equal("reason", f.settingsPass(bothSettings, m).Reason, reason)
+				f.equal("diagnostics", f.cloud.Setting("vm", diagnostics), "true")
+				f.wantUndisturbed()
+			})
+		})
+	}
 }

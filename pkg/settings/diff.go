@@ -184,10 +184,8 @@ func (m *Machine) awaits(want Want, differs bool, assumed *entry, now time.Time)
 		return false
 	}
 	same := assumed.Dropped == want.Remove && (want.Remove || assumed.Value == want.target())
-	if differs {
-		return same
-	}
-	return !same || now.Sub(assumed.Changed) < tagledger.LateWrites
+	// Until the entry last changed, any other value may have been sent.
+	return same == differs || now.Sub(assumed.Changed) < tagledger.LateWrites
 }
 
 // holdOf returns why a field must not be changed whatever its trial says, or "".

@@ -44,6 +44,9 @@ type settingsModel struct {
 	refusals []func()
 	// meanwhile, if set, runs between a pass's read and each of its changes.
 	meanwhile func(*node)
+	// throttles says that some changes meet a rate limit. The gate plays that, since the pacer's pause after the cloud's own
+	// throttle is random, and no run would repeat itself.
+	throttles bool
 }
 
 // node is a Machine with its VM and its Node.
@@ -169,6 +172,9 @@ func (m *settingsModel) heal() {
 	m.storeFails, m.policy, m.policyPaused = false, readable, false
 	m.edit(func(t *template) { t.paused, t.mistyped = false, "" })
 	m.copyToAll()
+	if len(m.nodes) == 0 {
+		m.launch()
+	}
 	for _, n := range m.running() {
 		if n.health == "" {
 			m.recover(n)

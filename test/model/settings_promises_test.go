@@ -66,8 +66,9 @@ type verdicts struct {
 	// machine was left to try.
 	proven, unneeded map[item]bool
 	// halted holds the machine that has failed with each item, for as long as the request stays haltedRequest.
-	halted        map[item]string
-	haltedRequest string
+	halted            map[item]string
+	haltedRequest     string
+	haltedUnderPolicy bool
 	// changesSeen counts the cloud's accepted requests that have been checked.
 	changesSeen int
 }
@@ -112,12 +113,13 @@ func (m *settingsModel) lacks(n *node) []item {
 	return slices.DeleteFunc(m.itemsOf(n), func(i item) bool { return n.has(i) || i.value == gone && !n.mustGo[i.name] })
 }
 
-// requestOf is the same for as long as a machine's request is. A policy that is missing has not changed.
+// requestOf is the same for as long as a machine's request is. A policy that has gone missing since a halt has not changed.
 func (m *settingsModel) requestOf(t template) string {
+	expected := m.expectedUnder(t, m.policy != missing || m.haltedUnderPolicy)
 	if t.follow {
-		return fmt.Sprint(m.expectedUnder(t, true), m.classWish.entries)
+		return fmt.Sprint(expected, m.classWish.entries)
 	}
-	return fmt.Sprint(m.expectedUnder(t, true))
+	return fmt.Sprint(expected)
 }
 
 // observe looks at the cloud, and checks all that has changed there.
@@ -266,10 +268,15 @@ func (m *settingsModel) noteReply(n *node, items []item, err error) {
 
 // noteFailure halts the items that were having their trial on a machine.
 func (m *settingsModel) noteFailure(n *node) {
-	m.observe()
+	if m.observe(); len(m.halted) == 0 {
+		m.haltedUnderPolicy = m.policy != missing
+	}
+	request := m.requestOf(m.template)
+	// An edit that MCM has copied to no machine yet is still to come.
+	copied := slices.IndexFunc(m.running(), func(other *node) bool { return m.requestOf(other.template) == request })
 	for i, given := range n.given {
-		if given && n.has(i) && !m.proven[i] && m.requestOf(n.template) == m.requestOf(m.template) {
-			m.halted[i], m.haltedRequest = n.Name, m.requestOf(m.template)
+		if given && n.has(i) && !m.proven[i] && copied >= 0 && slices.Contains(m.itemsOf(m.running()[copied]), i) {
+			m.halted[i], m.haltedRequest = n.Name, request
 		}
 	}
 	clear(n.given)

@@ -350,8 +350,13 @@ func (a gatedSettingsAccount) ChangeSettings(ctx context.Context, change driver.
 		if items = a.m.checkChange(n, change); a.m.meanwhile != nil {
 			a.m.meanwhile(n)
 		}
+		if a.m.throttles && a.m.oneIn(6) {
+			err = driver.Postponed(time.Second, "the rate limit")
+		}
 	})
-	done, err = a.SettingsAccount.ChangeSettings(ctx, change)
+	if err == nil {
+		done, err = a.SettingsAccount.ChangeSettings(ctx, change)
+	}
 	a.m.gate.pass("changed "+name, func() {
 		a.m.logf("    changed %s: done %t, %v", name, done, err)
 		a.m.noteReply(n, items, err)

@@ -221,12 +221,14 @@ func (m *settingsModel) troubledPass() {
 	blind, late := m.oneIn(5), m.world.Late()
 	m.logf("troubled pass, reads fail: %t", blind)
 	start := time.Now()
+	m.throttles = true
+	defer func() { m.throttles = false }()
 	m.passWith(m.t.Context(), func(call sim.Call) sim.Fault {
 		switch {
 		case call.Kind == sim.SettingWrite:
-			return pick(m.model, sim.LostReply, sim.LateWrite, sim.LateWrite, sim.ServerError, sim.Throttle, sim.Denied, sim.None)
+			return pick(m.model, sim.LostReply, sim.LateWrite, sim.LateWrite, sim.ServerError, sim.Denied, sim.None)
 		case blind:
-			return pick(m.model, sim.ServerError, sim.Throttle, sim.Denied, sim.None, sim.None)
+			return pick(m.model, sim.ServerError, sim.Denied, sim.None, sim.None)
 		}
 		return sim.None
 	})

@@ -52,12 +52,14 @@ type Moment struct {
 // time even if nothing changes.
 func (p *Pool) Advance(machines []Machine, at Moment) (again time.Duration) {
 	if p.First != nil {
-		again = p.follow(find(machines, p.First.UID), at)
+		again = p.follow(machines, at)
 	}
+	p.spreadHalts(machines, at)
 	if !slices.ContainsFunc(machines, func(m Machine) bool { return m.runs() && !m.Answered }) {
 		p.forget(machines, at)
 		p.acceptUnneeded(machines)
 	}
+	p.noteMovedOn(machines)
 	if p.First == nil {
 		again = p.choose(machines, at)
 	}
@@ -81,9 +83,10 @@ func (p *Pool) Awaits(machines []Machine) bool {
 	return slices.ContainsFunc(machines, func(m Machine) bool { return len(p.untried(&m)) > 0 && p.HaltOf(m.Request) == nil })
 }
 
-// follow goes on with the trial. m is nil if its machine is gone.
-func (p *Pool) follow(m *Machine, at Moment) (again time.Duration) {
-	first := p.First
+// follow goes on with the trial.
+func (p *Pool) follow(machines []Machine, at Moment) (again time.Duration) {
+	// m is nil if the machine is gone.
+	first, m := p.First, find(machines, p.First.UID)
 	watched := !first.since.IsZero()
 	if !watched {
 		first.since = at.Now
@@ -97,8 +100,7 @@ func (p *Pool) follow(m *Machine, at Moment) (again time.Duration) {
 	case failed && undecided:
 		return 0
 	case failed && !first.untouched && len(first.Items) > 0:
-		p.Halts = append(p.Halts, Halt{Request: first.Request, Items: first.Items, Machine: first.Machine, Unseen: m == nil, UnderPolicy: !at.PolicyMissing})
-		p.Good, p.Failed, p.First = without(p.Good, first.Items), first.UID, nil
+		p.halt(machines, m == nil, at)
 		return 0
 	case failed || m == nil || m.Leaving || len(first.Items) == 0:
 		p.endTrial()
@@ -106,7 +108,7 @@ func (p *Pool) follow(m *Machine, at Moment) (again time.Duration) {
 	case first.Health == "" && m.Health != "":
 		first.Health, first.since = m.Health, at.Now
 	}
-	return p.wait(m, at)
+	return p.wait(m, machines, at)
 }
 
 // update keeps the trial on its machine through an edit, since that machine may have some of the change already.
@@ -123,7 +125,7 @@ func (p *Pool) update(m *Machine, now time.Time) {
 }
 
 // wait ends the trial of the items whose time is up.
-func (p *Pool) wait(m *Machine, at Moment) (again time.Duration) {
+func (p *Pool) wait(m *Machine, machines []Machine, at Moment) (again time.Duration) {
 	first, limit := p.First, at.Period
 	switch paused := len(without(first.Items, m.with(settings.Held))) == 0; {
 	case !m.Answered || len(without(first.Items, first.cleared)) > 0:
@@ -148,7 +150,7 @@ func (p *Pool) wait(m *Machine, at Moment) (again time.Duration) {
 		p.endTrial()
 		return 0
 	}
-	return p.follow(m, at)
+	return p.follow(machines, at)
 }
 
 func (p *Pool) endTrial() {

@@ -38,6 +38,8 @@ type Pool struct {
 	turns map[string]time.Time
 	// awaitedSince is since when the pool has been waiting for an edit to reach the Failed machine.
 	awaitedSince time.Time
+	// movedOn holds, while there are Halts, the UIDs of the machines that are known to ask for something else.
+	movedOn map[string]bool
 }
 
 // First is the trial that is under way.
@@ -67,6 +69,9 @@ type Halt struct {
 	Unseen bool `json:"unseen,omitempty"`
 	// UnderPolicy says that a policy was in force. While that is missing, the request only seems to have changed.
 	UnderPolicy bool `json:"underPolicy,omitempty"`
+
+	// unheard holds the UIDs of the machines whose request at the time of the failure is not known yet.
+	unheard []string
 }
 
 type stored struct {
@@ -126,12 +131,17 @@ func (p *Pool) Storing() (stored func()) {
 	return func() { first.cleared = items }
 }
 
-// Cleared returns the items that may be changed on a machine.
+// Cleared returns the items that may be changed on a machine. An item that has failed may have passed since, with the help of
+// a correction. A machine that still has the halted request lacks that correction, so it does not get the item.
 func (p *Pool) Cleared(uid string) []settings.Item {
-	if p.First == nil || p.First.UID != uid {
-		return p.Passed
+	cleared := p.Passed
+	if p.First != nil && p.First.UID == uid {
+		cleared = slices.Concat(cleared, where(p.First.cleared, among(p.First.Items)))
 	}
-	return slices.Concat(p.Passed, where(p.First.cleared, among(p.First.Items)))
+	if len(p.Halts) == 0 || p.movedOn[uid] {
+		return cleared
+	}
+	return where(cleared, func(item settings.Item) bool { return !p.hasFailed(item) })
 }
 
 // RequestOf identifies what a machine asks for. It leaves out removals, which differ between machines that ask for the same.
@@ -178,7 +188,11 @@ func (p *Pool) Withheld(values map[string]string, startsSet bool) map[string]str
 
 // suspects reports whether an item is on trial, or has failed one.
 func (p *Pool) suspects(item settings.Item) bool {
-	return p.First != nil && slices.Contains(p.First.Items, item) || slices.ContainsFunc(p.Halts, func(h Halt) bool { return slices.Contains(h.Items, item) })
+	return p.First != nil && slices.Contains(p.First.Items, item) || p.hasFailed(item)
+}
+
+func (p *Pool) hasFailed(item settings.Item) bool {
+	return slices.ContainsFunc(p.Halts, func(h Halt) bool { return slices.Contains(h.Items, item) })
 }
 
 // where returns a new list, since the old one may be part of a request that is under way.

@@ -105,10 +105,10 @@ func (m *machine) takeReply(change settings.Change, done bool, err error) {
 	if err != nil {
 		failure = driver.AsError(err)
 	}
-	switch {
-	case failure.Reason == "":
+	switch failure.Reason {
+	case "":
 		m.history.NoteSent(change.Writes, err != nil, now)
-	case failure.Reason == driver.Waiting:
+	case driver.Waiting:
 		m.history.NoteCoolDown(change.Call, now.Add(failure.RetryAfter), failure.Message)
 	}
 	for i := range m.steps {

@@ -183,9 +183,8 @@ func (m *Machine) awaits(want Want, differs bool, assumed *entry, now time.Time)
 	case assumed == nil:
 		return false
 	}
-	same := assumed.Dropped == want.Remove && (want.Remove || assumed.Value == want.target())
 	// Until the entry last changed, any other value may have been sent.
-	return same == differs || now.Sub(assumed.Changed) < tagledger.LateWrites
+	return assumed.asksFor(want) == differs || now.Sub(assumed.Changed) < tagledger.LateWrites
 }
 
 // holdOf returns why a field must not be changed whatever its trial says, or "".

@@ -41,6 +41,11 @@ type entry struct {
 	Changed time.Time `json:"changed,omitzero"`
 }
 
+// asksFor reports whether the entry, which may be nil, has the same aim as a Want.
+func (e *entry) asksFor(want Want) bool {
+	return e != nil && e.Dropped == want.Remove && (want.Remove || e.Value == want.target())
+}
+
 func (f Field) key() string {
 	return strings.TrimSuffix(f.Path+" "+f.Item, " ")
 }
@@ -148,13 +153,14 @@ func (m *Machine) Settle(steps []Step, now time.Time) (changed bool) {
 	if !m.mayChangeLedger() {
 		return false
 	}
-	outcomes := map[string]Outcome{}
+	// In a pause the plan can have a value that the ledger lacks, and its match says nothing about the ledger's.
+	inPlace := map[string]bool{}
 	for _, step := range steps {
-		outcomes[step.key()] = step.Outcome
+		inPlace[step.key()] = step.Outcome == Matches && m.ledger.Fields[step.key()].asksFor(step.Want)
 	}
 	for key, e := range m.ledger.Fields {
 		_, recent := m.History.recent(fieldOf(key), now)
-		switch atRest := !recent && now.Sub(e.Changed) >= tagledger.LateWrites && (!e.Shared || outcomes[key] == Matches); {
+		switch atRest := !recent && now.Sub(e.Changed) >= tagledger.LateWrites && (!e.Shared || inPlace[key]); {
 		case atRest && e.Dropped:
 			delete(m.ledger.Fields, key)
 			delete(m.History.sent, fieldOf(key))

@@ -31,6 +31,8 @@ type Config struct {
 	Secret *corev1.Secret
 	// Volumes maps IDs to persistent volumes for which GetVolumeIDs must return them. They need not exist.
 	Volumes map[string]*corev1.PersistentVolumeSpec
+	// Setting, if it has a Name, adds the checks of settings, which take four more VMs.
+	Setting Setting
 	// Repeats is how often a call is made to show that it is idempotent. The default is 3, the least 2.
 	Repeats int
 	// Patience is how long the cloud may take to show a change. The default is five minutes.
@@ -72,6 +74,9 @@ func Check(ctx context.Context, config Config) ([]Result, error) {
 	if config.Class == nil || config.Secret == nil {
 		return nil, errors.New("the conformance suite needs a Class and a Secret")
 	}
+	if s := config.Setting; s != (Setting{}) && (s.Name == "" || s.Values[0] == s.Values[1] || slices.Contains(s.Values[:], "")) {
+		return nil, errors.New("the conformance suite's Setting needs a name and two different values")
+	}
 	config.Repeats, config.Patience = max(2, cmp.Or(config.Repeats, 3)), cmp.Or(config.Patience, 5*time.Minute)
 	client, err := rpc.Dial(config.Address)
 	if err != nil {
@@ -81,6 +86,9 @@ func Check(ctx context.Context, config Config) ([]Result, error) {
 
 	updates := slices.Concat(ledgerChecks, tagChecks, optionalChecks)
 	checks := slices.Concat(lifecycleChecks, requestChecks, updates, singleChecks, inPasses(updates), passChecks)
+	if config.Setting.Name != "" {
+		checks = slices.Concat(checks, settingsChecks, inPasses(settingsChecks))
+	}
 	checks = slices.DeleteFunc(checks, func(c check) bool { return config.Only != "" && c.name != config.Only })
 	if len(checks) == 0 {
 		return nil, fmt.Errorf("the conformance suite has no check named %q", config.Only)

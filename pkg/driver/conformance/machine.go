@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
@@ -29,6 +30,9 @@ type machine struct {
 	// usesPass says that its tags are updated with UpdateMachines.
 	usesPass bool
 	policy   *tags.Policy
+	// aboutSettings says that its updates are about settings, of which cleared may be changed.
+	aboutSettings bool
+	cleared       []settings.Item
 }
 
 func newMachine(d driver.FleetDriver, config Config) *machine {

@@ -30,6 +30,7 @@ func (m *machine) pool() driver.Pool {
 	return driver.Pool{MachineClass: m.Class, Annotations: o.Spec.NodeTemplateSpec.Annotations, Machines: []driver.Member{{
 		Name: o.Name, UID: string(o.UID), ProviderID: o.Spec.ProviderID,
 		Ledger: o.Annotations[tags.LedgerAnnotation], Paused: o.Annotations[tags.SyncAnnotation] != "",
+		SettingsLedger: o.Annotations[tags.SettingsLedgerAnnotation], Cleared: m.cleared,
 	}}}
 }
 
@@ -43,7 +44,8 @@ func (m *machine) pass(ctx context.Context, dryRun bool, pools ...driver.Pool) (
 	}
 	var errs []error
 	results := map[string]*driver.UpdateMachineResponse{}
-	err := m.driver.UpdateMachines(ctx, &driver.UpdateMachinesRequest{Secret: m.Secret, Policy: m.policy, Pools: pools, DryRun: dryRun}, func(r driver.Result) {
+	req := &driver.UpdateMachinesRequest{Secret: m.Secret, Policy: m.policy, Pools: pools, DryRun: dryRun, Settings: m.aboutSettings}
+	err := m.driver.UpdateMachines(ctx, req, func(r driver.Result) {
 		switch {
 		case !waiting[r.Subject]:
 			errs = append(errs, fmt.Errorf("UpdateMachines reported %q, which has its result already or is not in the request", r.Subject))

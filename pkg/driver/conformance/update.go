@@ -41,6 +41,7 @@ func (m *machine) call(ctx context.Context, options request) (*driver.UpdateMach
 		return results[m.object.Name], err
 	}
 	options.Machine, options.MachineClass, options.Secret, options.Policy = m.object, m.Class, m.Secret, m.policy
+	options.Settings, options.Cleared = m.aboutSettings, m.cleared
 	resp, err := m.driver.UpdateMachine(ctx, &options)
 	if err != nil {
 		return nil, fmt.Errorf("UpdateMachine: %w", err)
@@ -49,7 +50,11 @@ func (m *machine) call(ctx context.Context, options request) (*driver.UpdateMach
 }
 
 func (m *machine) store(resp *driver.UpdateMachineResponse) {
-	if resp.Ledger != "" {
+	switch {
+	case resp.Ledger == "":
+	case m.aboutSettings:
+		m.object.Annotations[tags.SettingsLedgerAnnotation] = resp.Ledger
+	default:
 		m.object.Annotations[tags.LedgerAnnotation] = resp.Ledger
 	}
 }

@@ -234,19 +234,23 @@ func (c Change) Split(paths []string) (blamed Change, rest []Change) {
 	return blamed, []Change{others}
 }
 
-// Changes returns the requests that are due. One waits for all of its fields, since sending some now and the others
-// later would take two of a resource's few changes.
+// Changes returns the requests that are due. One waits for any of its fields that is under way. It does not wait for a field's
+// trial, which may never pass. But a shared set changes as a whole, or an entry could go long before its successor comes.
 func Changes(steps []Step) (changes []Change) {
+	isDue := func(step Step) bool {
+		return step.Outcome == Due && !slices.ContainsFunc(steps, func(s Step) bool {
+			return s.Have.Call == step.Have.Call && (s.Outcome == UnderWay || s.Outcome == Untried && s.Shared && s.Path == step.Path)
+		})
+	}
 	for _, first := range steps {
 		call := first.Have.Call
-		if first.Outcome != Due || slices.ContainsFunc(changes, func(c Change) bool { return c.Call == call }) ||
-			slices.ContainsFunc(steps, func(s Step) bool { return s.Have.Call == call && (s.Outcome == UnderWay || s.Outcome == Untried) }) {
+		if slices.ContainsFunc(changes, func(c Change) bool { return c.Call == call }) || !isDue(first) {
 			continue
 		}
 		change := Change{Call: call}
 		for _, s := range steps {
 			// A removal that needs no write may be of an entry that is someone else's by now.
-			if s.Have.Call == call && (s.Outcome == Due || s.Outcome == Matches && (!s.Remove || s.Have.Absent)) {
+			if s.Have.Call == call && (isDue(s) || s.Outcome == Matches && (!s.Remove || s.Have.Absent)) {
 				change.Writes = append(change.Writes, Write{Want: s.Want, Old: s.Have.Value, Differs: s.Outcome == Due})
 			}
 		}

@@ -17,6 +17,53 @@ type Plan struct {
 	Skipped []string
 }
 
+// Plan returns the request's plan and its effective providerSpec. overlay lays settings over the class, and knows no authors.
+// So a pool's setting is left out here if the class could take one of the policy's without it, as with a disk type that has no IOPS.
+func (r Request) Plan(overlay func(values map[string]string) (*Spec, error)) (_ *Plan, raw []byte, _ error) {
+	spec, err := overlay(r.Values)
+	if err != nil {
+		return nil, nil, err
+	}
+	if r.displaced(spec, nil) == "" {
+		return NewPlan(r, spec), spec.Raw, nil
+	}
+	all := r.Values
+	r.Values, r.Mistakes = r.ofPolicy(all), slices.Clone(r.Mistakes)
+	if spec, err = overlay(r.Values); err != nil {
+		return nil, nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		r.Values[name] = all[name]
+		next, err := overlay(r.Values)
+		if err != nil {
+			return nil, nil, err
+		}
+		if displaced := r.displaced(next, spec.Unfit); displaced != "" {
+			delete(r.Values, name)
+			r.Mistakes = append(r.Mistakes, Mistake{Key: tags.SettingPrefix + name, Overruled: true, Why: "the policy's " + displaced + " would not fit with it; remove the entry"})
+		} else {
+			spec = next
+		}
+	}
+	return NewPlan(r, spec), spec.Raw, nil
+}
+
+// displaced returns a setting of the policy that is unfit in a spec and was not before, or "".
+func (r Request) displaced(spec *Spec, before map[string]string) string {
+	for _, name := range slices.Sorted(maps.Keys(spec.Unfit)) {
+		if r.ByPolicy[name] && before[name] == "" {
+			return name
+		}
+	}
+	return ""
+}
+
+func (r Request) ofPolicy(values map[string]string) map[string]string {
+	values = maps.Clone(values)
+	maps.DeleteFunc(values, func(name, _ string) bool { return !r.ByPolicy[name] })
+	return values
+}
+
 // NewPlan returns the plan for a request and the effective spec that its Values give.
 func NewPlan(request Request, spec *Spec) *Plan {
 	p := &Plan{Request: request}
@@ -105,7 +152,7 @@ func (p *Plan) itemOf(want Want) Item {
 }
 
 // LaunchValues returns the settings to launch with, followed by fewer of them in case the cloud refuses: the policy's
-// alone, and then none. instead replaces the values of some, and leaves out those for which it is empty.
+// alone, those of them that need no quota or capacity, and then none. instead replaces the values of some, and leaves out those for which it is empty.
 func (r Request) LaunchValues(provider string, instead map[string]string) []map[string]string {
 	all := maps.Clone(r.Values)
 	for name, text := range instead {
@@ -115,7 +162,9 @@ func (r Request) LaunchValues(provider string, instead map[string]string) []map[
 			delete(all, name)
 		}
 	}
-	ofPolicy := maps.Clone(all)
-	maps.DeleteFunc(ofPolicy, func(name, _ string) bool { return !r.ByPolicy[name] })
-	return slices.CompactFunc([]map[string]string{all, ofPolicy, nil}, maps.Equal)
+	free := r.ofPolicy(all)
+	maps.DeleteFunc(free, func(name, _ string) bool {
+		return strings.HasPrefix(name, RootDisk) || strings.HasPrefix(name, DataDisk) || name == CapacityReservationGroup
+	})
+	return slices.CompactFunc([]map[string]string{all, r.ofPolicy(all), free, nil}, maps.Equal)
 }

@@ -253,3 +253,20 @@ func TestAWrongTagStopsNoSetting(t *testing.T) {
 		c.wantChanged(2)
 	})
 }
+
+func TestAPoolCannotMakeASettingOfThePolicyUnfit(t *testing.T) {
+	c := newAccount(t, "aws", 1000).newSettingsCluster(t, 1)
+	c.pool.Annotations = kv{tags.SettingPrefix + "root-disk-type": "gp2", tags.SettingPrefix + c.other: c.otherValue}
+	c.enforce("root-disk-iops", "4000")
+	c.want(c.settleSettings(), driver.PolicyDenied, "root-disk-type", "the policy's root-disk-iops would not fit")
+	want := kv{"root-disk-type": "gp3", "root-disk-iops": "4000", c.other: c.otherValue}
+	c.wantSettings(want, c.pool.Machines...)
+	c.wantBorn(nil, want)
+}
+
+func TestALaunchKeepsThePolicysMetadataOptionsWhenItsDisksAreRefused(t *testing.T) {
+	c := newAccount(t, "aws", 1000).newSettingsCluster(t, 1)
+	c.policy = policyfile.Read(`settings: {aws: {root-disk-iops: "4000", http-hop-limit: "5"}}`)
+	c.World().RefuseSetting("root-disk-iops", "4000")
+	c.wantBorn(nil, kv{"root-disk-iops": "3000", "http-hop-limit": "5"})
+}

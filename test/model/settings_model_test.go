@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -180,6 +181,9 @@ func (m *settingsModel) heal() {
 			m.recover(n)
 		}
 	}
+	if m.oneIn(2) {
+		m.convergeDespiteARefusal()
+	}
 	m.comeToRest()
 	if n := m.launch(); n != nil && m.asks(n) {
 		m.checkBornComplete(n)
@@ -192,25 +196,55 @@ func (m *settingsModel) heal() {
 	m.checkLedgersAreTrimmed()
 }
 
-// comeToRest sweeps until every machine has its last result, and then checks that nothing more is written.
-func (m *settingsModel) comeToRest() {
-	// Each machine can wait for a day's cool-down before the trial, and again after it.
-	pause := driftPeriod
+// sweepUntilNot sweeps for as long as there is a complaint.
+func (m *settingsModel) sweepUntilNot(complaint func() string) {
 	for sweep := 1; ; sweep++ {
 		m.sweep()
 		m.retryIfHalted()
-		restless := m.restless()
-		if restless == "" {
-			break
+		text := complaint()
+		if text == "" {
+			return
 		}
 		if sweep == 16 {
-			m.fatalf("after %d sweeps %s", sweep, restless)
+			m.fatalf("after %d sweeps %s", sweep, text)
 		}
-		if m.times.CoolDowns && sweep > 3 {
-			pause = 9 * time.Hour
+		// A machine can wait for a day's cool-down before the trial, and again after it.
+		if m.wait(driftPeriod); m.times.CoolDowns && sweep > 3 {
+			m.wait(9 * time.Hour)
 		}
-		m.wait(pause)
 	}
+}
+
+// convergeDespiteARefusal checks that a value which the cloud refuses holds up no other.
+func (m *settingsModel) convergeDespiteARefusal() {
+	defer m.stopRefusing()
+	name := pick(m.model, m.names...)
+	value := m.anyValue(name)
+	if value == m.classValues[name] {
+		return
+	}
+	m.edit(func(t *template) {
+		t.values = m.changed(t.values, 100)
+		t.values[name] = value
+	})
+	m.copyToAll()
+	m.refuseValue(name, value)
+	m.sweepUntilNot(func() string {
+		for _, n := range m.running() {
+			for _, i := range m.lacks(n) {
+				// EC2 does not say which of a disk's values it refuses.
+				if i.name != name && (m.name != "aws" || !strings.HasPrefix(i.name, name[:len("root-disk")])) {
+					return fmt.Sprintf("%s lacks %v, and the cloud refuses only %s", n.Name, i, name)
+				}
+			}
+		}
+		return ""
+	})
+}
+
+// comeToRest sweeps until every machine has its last result, and then checks that nothing more is written.
+func (m *settingsModel) comeToRest() {
+	m.sweepUntilNot(m.restless)
 	m.world.ResetCounts()
 	for sweep := range 3 {
 		stored := m.storedText()

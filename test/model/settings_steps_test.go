@@ -188,9 +188,13 @@ func (m *settingsModel) refuse() {
 	m.stopRefusing()
 	expected := m.expected(m.anyNode())
 	if name := pick(m.model, m.names...); expected[name].by != byClass && expected[name].value != m.classValues[name] {
-		m.logf("the cloud refuses %s=%s", name, expected[name].value)
-		m.refusals = append(m.refusals, m.world.RefuseSetting(name, expected[name].value))
+		m.refuseValue(name, expected[name].value)
 	}
+}
+
+func (m *settingsModel) refuseValue(name, value string) {
+	m.logf("the cloud refuses %s=%s", name, value)
+	m.refusals = append(m.refusals, m.world.RefuseSetting(name, value))
 }
 
 func (m *settingsModel) stopRefusing() {

@@ -116,12 +116,12 @@ func (p *Pool) update(m *Machine, now time.Time) {
 	first := p.First
 	items := where(first.Items, among(m.with()))
 	first.Items, first.Request = append(items, without(p.untried(m), items)...), m.Request
-	done := where(first.Items, among(m.with(settings.Done)))
-	if len(without(done, first.done)) > 0 {
+	done, unsure := where(first.Items, among(m.with(settings.Done))), where(first.Items, among(m.with(settings.Unknown, settings.Started)))
+	// An item that keeps being tried must not hold up those that are done.
+	if len(without(done, first.done)) > 0 || len(done) == 0 && len(without(unsure, first.unsure)) > 0 {
 		first.since = now
 	}
-	first.done = done
-	first.untouched = m.Idle && len(where(first.Items, among(m.with(settings.Unknown, settings.Started, settings.Done)))) == 0
+	first.done, first.unsure, first.untouched = done, unsure, m.Idle && len(done)+len(unsure) == 0
 }
 
 // wait ends the trial of the items whose time is up.
@@ -135,8 +135,11 @@ func (p *Pool) wait(m *Machine, machines []Machine, at Moment) (again time.Durat
 	// Nothing has been written, and the cause may lie with this one machine.
 	case first.untouched, first.Health == "" && !m.Idle:
 		limit = at.Patience
-	case first.Health != "" && len(first.done) == 0:
+	case first.Health != "" && len(first.done) == 0 && !m.Idle:
 		return 0
+	// The cloud confirms nothing, and may never. Whatever the machine has, it has survived it for a whole period by then.
+	case first.Health != "" && len(first.done) == 0:
+		limit = max(at.Patience, at.Period)
 	}
 	if left := limit - at.Now.Sub(first.since); left > 0 {
 		return left
@@ -146,7 +149,7 @@ func (p *Pool) wait(m *Machine, machines []Machine, at Moment) (again time.Durat
 		return 0
 	}
 	p.Passed, p.Good = slices.Concat(p.Passed, first.done), slices.Concat(without(p.Good, first.done), first.done)
-	if first.Items, first.done = without(first.Items, first.done), nil; len(first.Items) == 0 {
+	if first.Items, first.done, first.unsure = without(first.Items, first.done), nil, nil; len(first.Items) == 0 {
 		p.endTrial()
 		return 0
 	}

@@ -53,9 +53,10 @@ type First struct {
 
 	// cleared holds the Items that are stored. Only those may be written, or a restart could forget the trial.
 	cleared []settings.Item
-	// done holds those that the cloud has confirmed. since is when that, or anything else that restarts the wait, last changed.
-	done  []settings.Item
-	since time.Time
+	// done holds those that the cloud has confirmed, and unsure those that the machine may have, or has in part. since is when
+	// either last grew, or anything else restarted the wait.
+	done, unsure []settings.Item
+	since        time.Time
 	// untouched says that the machine is known to have nothing of the Items.
 	untouched bool
 }

@@ -154,7 +154,7 @@ func (p *settingsPlace) send(ctx context.Context, m *machine, change settings.Ch
 		return done, nil
 	}
 	// The other refusals are about one VM.
-	if refusal := driver.AsError(err); slices.Contains([]driver.Reason{driver.PermissionDenied, driver.PolicyDenied, driver.InvalidSetting}, refusal.Reason) {
+	if refusal := driver.AsError(err); slices.Contains([]driver.Reason{driver.PermissionDenied, driver.PolicyDenied, driver.InvalidSetting, driver.CloudError}, refusal.Reason) {
 		said.denials, said.denial, m.history.RefusedAt = said.denials+1, m.withoutNames(refusal, change), p.clock.Now()
 		return false, said.denial
 	}

@@ -41,13 +41,13 @@ func compileSettings(p driver.Provider, pool driver.Pool, secret *corev1.Secret,
 
 // planSettings returns a class with its effective spec, and the plan.
 func planSettings(p driver.SettingsProvider, class *v1alpha1.MachineClass, request settings.Request) (*v1alpha1.MachineClass, *settings.Plan, error) {
-	spec, err := p.EffectiveSpec(class.ProviderSpec.Raw, request.Values)
+	plan, raw, err := request.Plan(func(values map[string]string) (*settings.Spec, error) { return p.EffectiveSpec(class.ProviderSpec.Raw, values) })
 	if err != nil {
 		return nil, nil, err
 	}
 	effective := *class
-	effective.ProviderSpec.Raw = spec.Raw
-	return &effective, settings.NewPlan(request, spec), nil
+	effective.ProviderSpec.Raw = raw
+	return &effective, plan, nil
 }
 
 // launchWithSettings launches with the effective spec. A setting that the cloud refuses must not stop the pool from scaling,

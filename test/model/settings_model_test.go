@@ -48,6 +48,8 @@ type settingsModel struct {
 	// throttles says that some changes meet a rate limit. The gate plays that, since the pacer's pause after the cloud's own
 	// throttle is random, and no run would repeat itself.
 	throttles bool
+	// changesFailed says that the cloud has failed to make a change, after which it may need hours to take another.
+	changesFailed bool
 }
 
 // node is a Machine with its VM and its Node.
@@ -209,7 +211,7 @@ func (m *settingsModel) sweepUntilNot(complaint func() string) {
 			m.fatalf("after %d sweeps %s", sweep, text)
 		}
 		// A machine can wait for a day's cool-down before the trial, and again after it.
-		if m.wait(driftPeriod); m.times.CoolDowns && sweep > 3 {
+		if m.wait(driftPeriod); (m.times.CoolDowns || m.changesFailed) && sweep > 3 {
 			m.wait(9 * time.Hour)
 		}
 	}

@@ -4,11 +4,15 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/test/sim/awssim"
+	"github.com/mcm-driver/mcm-driver/test/sim/azuresim"
 )
 
 func (m *settingsModel) step() {
@@ -19,7 +23,7 @@ func (m *settingsModel) step() {
 	}{
 		{8, m.editValues}, {3, m.revert}, {2, m.mistype}, {2, m.pause}, {3, m.follow}, {7, m.editClass}, {3, m.editPolicy}, {3, m.changePolicyState},
 		{4, m.copyToAll}, {2, m.editTag}, {6, func() { m.writeAsOther(m.anyNode()) }}, {2, m.refuse},
-		{20, m.work}, {5, m.sweep}, {8, m.troubledPass}, {3, m.killedPass}, {2, m.cancelledPass}, {3, m.eventfulPass},
+		{20, m.work}, {5, m.sweep}, {8, m.troubledPass}, {3, m.killedPass}, {2, m.cancelledPass}, {3, m.eventfulPass}, {2, m.failingPass}, {2, m.takeOver},
 		{16, m.letTimePass}, {2, m.land}, {2, m.restart}, {2, m.outage}, {1, m.failStore},
 		{4, func() { m.launch() }}, {2, m.scaleDown}, {4, m.failFirst}, {1, func() { m.fail(m.anyNode()) }}, {4, m.mendNodes},
 	} {
@@ -172,6 +176,25 @@ func (m *settingsModel) writeAsOther(n *node) {
 	n.values, n.entries = m.valuesOf(n), m.sim.Entries(n.Name)
 }
 
+// takeOver lets another writer put back an entry that was once ours, and that the driver has since let go of.
+func (m *settingsModel) takeOver() {
+	n := m.anyNode()
+	m.observe()
+	for _, entry := range slices.Sorted(maps.Keys(n.mustGo)) {
+		if slices.Contains(slices.Concat(n.entries, m.classWish.entries, m.formerClass.entries), entry) || strings.Contains(n.SettingsLedger, entry+`"`) {
+			continue
+		}
+		m.logf("another writer puts %s back on %s", entry, n.Name)
+		m.sim.PutEntry(n.Name, entry, true)
+		delete(n.mayGo, entry)
+		delete(n.mustGo, entry)
+		delete(n.carried, item{entry, gone})
+		n.atRisk[entry] = m.world.Late() > 0 && m.name == "aws"
+		n.meddledAt, n.entries = time.Now(), m.sim.Entries(n.Name)
+		return
+	}
+}
+
 // addAsOther is told whether a write that was prepared earlier has yet to arrive. EC2 replaces an interface's groups whole
 // and takes no precondition, so that write alone may lose the entry.
 func (m *settingsModel) addAsOther(n *node, writeOnItsWay bool) {
@@ -240,6 +263,24 @@ func (m *settingsModel) troubledPass() {
 	if late == 0 {
 		m.lateSince = start.Add(-m.times.Lag - time.Second)
 	}
+}
+
+// failingPass is a pass whose changes the cloud accepts, and then fails to make.
+func (m *settingsModel) failingPass() {
+	m.land()
+	m.logf("failing pass")
+	switch cloud := m.cloud.(type) {
+	case *awssim.Server:
+		cloud.FailModifications(true)
+		defer cloud.FailModifications(false)
+	case *azuresim.Server:
+		cloud.Fail("VirtualMachines.Update", azuresim.Failure{Status: http.StatusOK, Code: "InternalExecutionError", Message: "The update failed."})
+		defer cloud.Fail("VirtualMachines.Update", azuresim.Failure{})
+	}
+	m.passWith(m.t.Context(), func(call sim.Call) sim.Fault {
+		m.changesFailed = m.changesFailed || call.Kind == sim.SettingWrite
+		return sim.None
+	})
 }
 
 // cancelledPass is a pass whose answers are lost. The writes that are under way arrive.

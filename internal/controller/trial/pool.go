@@ -6,13 +6,16 @@
 package trial
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mcm-driver/mcm-driver/pkg/settings"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // The pools' state is this key of this Secret, in the Machines' namespace. It cannot be on the Machines, since a halt has to
@@ -34,6 +37,8 @@ type Pool struct {
 	// Failed is the UID of the machine that has caused the last halt. The next request reaches it first.
 	Failed string `json:"failed,omitempty"`
 
+	// read is the whole text from which it was decoded, if that has fields which this version does not know.
+	read string
 	// turns holds when each machine last went first, by its UID.
 	turns map[string]time.Time
 	// awaitedSince is since when the pool has been waiting for an edit to reach the Failed machine.
@@ -82,20 +87,25 @@ type stored struct {
 
 // Decode reads what Encode has written, or empty text.
 func Decode(text string) (map[string]*Pool, error) {
-	all := stored{Version: version, Pools: map[string]*Pool{}}
 	if text == "" {
-		return all.Pools, nil
+		return map[string]*Pool{}, nil
 	}
+	var all stored
 	if err := json.Unmarshal([]byte(text), &all); err != nil {
 		return nil, err
 	}
 	if all.Version != version || all.Pools == nil {
 		return nil, fmt.Errorf("it has version %d, and this driver reads version %d with a map of pools", all.Version, version)
 	}
+	strict := json.NewDecoder(strings.NewReader(text))
+	if strict.DisallowUnknownFields(); strict.Decode(&stored{}) == nil {
+		text = ""
+	}
 	for name, p := range all.Pools {
 		if p == nil {
 			return nil, fmt.Errorf("the pool %q holds nothing", name)
 		}
+		p.read = text
 		p.Storing()()
 	}
 	return all.Pools, nil
@@ -103,18 +113,16 @@ func Decode(text string) (map[string]*Pool, error) {
 
 // Encode returns the stored form of pools, by their names. It is empty if none has anything to store.
 func Encode(pools map[string]*Pool) string {
-	all := stored{Version: version, Pools: map[string]*Pool{}}
+	all, read := stored{Version: version, Pools: map[string]*Pool{}}, ""
 	for name, p := range pools {
 		if !p.Empty() {
-			all.Pools[name] = p
+			all.Pools[name], read = p, cmp.Or(read, p.read)
 		}
 	}
 	if len(all.Pools) == 0 {
 		return ""
 	}
-	// These types always encode.
-	text, _ := json.Marshal(all)
-	return string(text)
+	return ledger.Encode(&all, read)
 }
 
 // Empty reports whether the pool has nothing to store.

@@ -25,8 +25,7 @@ func newCleanupCommand() *cobra.Command {
 		Use:   "cleanup",
 		Short: "Remove the driver's conditions, labels and annotations after a switch back",
 		Long: `Remove what the driver has put on Machines, Nodes and PersistentVolumes, and the state of its trials, after you
-have switched back to an upstream sidecar. The tags and settings in the cloud stay,
-and so do the entries in your pools.
+have switched back to an upstream sidecar. The tags and settings in the cloud stay, and so do the entries in your pools.
 
 It refuses while the driver is running, and it can be repeated. It exits with 1 if something could not be removed.`,
 		Example: `  # See what would be removed

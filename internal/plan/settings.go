@@ -140,12 +140,17 @@ func (p *Pool) settingChanges(old *Pool) (changes []Change) {
 		switch {
 		case c.From == nil:
 			c.Change = Added
-		case c.To == nil && name != followClass && is[followClass] == nil:
-			c.Change, c.HeldBack = Removed, "running VMs keep the value"
-		case c.To == nil:
-			c.Change = Removed
-		case *c.From == *c.To:
+		case c.To != nil && *c.From == *c.To:
 			continue
+		case c.To != nil:
+		case name == followClass:
+			c.Change = Removed
+		case is[followClass] == nil:
+			c.Change, c.HeldBack = Removed, "running VMs keep the value, and new ones get the class's"
+		case slices.ContainsFunc(p.Problems, func(problem Problem) bool { return problem.code == badSetting }):
+			c.Change, c.HeldBack = Removed, "running VMs may keep the value while another is refused"
+		default:
+			c.Change = Removed
 		}
 		changes = append(changes, c)
 	}

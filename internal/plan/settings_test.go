@@ -120,12 +120,16 @@ func TestPlanShowsSettingsAndTheirChanges(t *testing.T) {
 	after := withExtension(shoot("aws", moreIOPS), "")
 	report := build(t, against(t, plan.Options{Policy: readPolicy(t, imdsV2), BasePolicy: readPolicy(t, "{}")}, before), after)
 	wantTable(t, report, 0, "policy http-tokens=required applied annotation root-disk-iops=6000 applied", "3 changes of settings", "The edit changes 1 of 1",
-		`removed setting http-hop-limit=2 (held back: running VMs keep the value) added setting http-tokens=required changed setting root-disk-iops=6000, was "4000"`)
+		`removed setting http-hop-limit=2 (held back: running VMs keep the value, and new ones get the class's) added setting http-tokens=required changed setting root-disk-iops=6000, was "4000"`)
 	got, _ := json.Marshal([]any{report.Pools[0].Settings[1], report.Pools[0].Edit.Settings[2]})
 	want := `[{"source":"annotation","name":"root-disk-iops","value":"6000","outcome":"applied"},{"change":"changed","key":"root-disk-iops","from":"4000","to":"6000"}]`
 	if diff := cmp.Diff(want, string(got)); diff != "" {
 		t.Error(diff)
 	}
+	following := func(iops string) string {
+		return shoot("aws", "annotations: {"+tags.FollowClassAnnotation+": 'true', "+setting+"root-disk-iops: '"+iops+"'}")
+	}
+	wantTable(t, build(t, against(t, plan.Options{}, following("6000")), following("6k")), 1, "root-disk-iops=6000 (held back: running VMs may keep")
 	optedOut := withExtension(shoot("aws", moreIOPS), "disabled: true")
 	wantTable(t, build(t, against(t, plan.Options{}, after), optedOut), 0, "root-disk-iops=6000 inactive", "removed setting root-disk-iops=6000")
 	if text := table(t, build(t, against(t, plan.Options{}, shoot("aws", "")), shoot("aws", ""))); strings.Contains(strings.ToLower(text), "setting") {

@@ -165,6 +165,10 @@ func (s *Subject) noteFound(spots []spot, e *Entry, complete bool) (changed bool
 		case !toRecord:
 			delete(e.Found, k.target.Name)
 			changed = true
+			// Its owner has left a gap. Until the policy has filled that, the next value there is found too, and is no drift.
+			if winner.By.IsPolicy() && k.have == nil && s.Ledger.reached(e, k.target.Name) {
+				e.Behind = append(e.Behind, k.target.Name)
+			}
 		case s.makeRoom(winner.By, k.target.Name, found.Value):
 			e.Found, changed = withEntry(e.Found, k.target.Name, found), true
 		default:

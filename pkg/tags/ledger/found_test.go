@@ -182,3 +182,21 @@ func TestAStaleReadDoesNotMakeOurValueItsOwners(t *testing.T) {
 	h.write()
 	equal(t, "tags", h.have, kv{"a": "x"})
 }
+
+func TestAValueThatComesBeforeADefaultHasFilledTheGapIsFound(t *testing.T) {
+	h := newHistory(aws, pool{policy: "{}"}, kv{"a": "first"})
+	h.ask(pool{policy: "defaults: {vm: {a: ours}}"})
+	h.write()
+	h.rest()
+	h.have = kv{}
+	h.look()
+	h.have = kv{"a": "second"}
+	h.write()
+	equal(t, "before the default was written", h.have, kv{"a": "second"})
+
+	h.have = kv{}
+	h.write()
+	h.have = kv{"a": "third"}
+	h.write()
+	equal(t, "afterwards", h.have, kv{"a": "ours"})
+}

@@ -17,4 +17,4 @@ var Dashboard string
 
 // KeptMetrics is a regular expression for the metrics that the alerts and the dashboard need, and that Gardener's own
 // ServiceMonitor for machine-controller-manager drops.
-const KeptMetrics = "mcm_tag_sync_.+|mcm_driver_build_info"
+const KeptMetrics = "mcm_tag_sync_.+|mcm_settings_sync_.+|mcm_driver_build_info"

@@ -32,6 +32,14 @@ spec:
             description: >-
               Machines whose tags differ from the requested ones: {{ $value }}. Remove the pool's annotation
               provider.gardener.cloud/tag-sync or "paused" from the operator's policy, or end the dry run.
+        # NeedsReplacement is no error: the pool's next roll ends it.
+        - alert: VMSettingsBlocked
+          expr: sum by (namespace) (mcm_settings_sync_machines{reason!~"Synced|Pending|Paused|PolicyInvalid|NeedsReplacement"}) > 0
+          for: 30m
+          labels: {service: mcm-driver, severity: warning, type: seed, visibility: all}
+          annotations:
+            summary: A change of VM settings is halted, or keeps failing.
+            description: 'Machines that are halted or report an error: {{ $value }}. "driver status" names each cause and its remedy.'
         # NotOurs is no error: the driver leaves a volume alone on purpose if this cluster did not create it.
         - alert: VolumeTagsBlocked
           expr: sum by (namespace) (mcm_tag_sync_volumes{reason!~"Synced|Pending|Paused|PolicyInvalid|NotOurs"}) > 0

@@ -1,6 +1,6 @@
 # MCM's CRDs store anything under nodeTemplate.metadata. One value that is not text stops MCM for the whole
-# namespace, and oversized annotations stop its sync of a pool's Nodes. With VMTagsSynced among its nodeConditions,
-# a pool under an upstream sidecar has its healthy machines replaced.
+# namespace, and oversized annotations stop its sync of a pool's Nodes. With one of the driver's conditions
+# among its nodeConditions, a pool under an upstream sidecar has its healthy machines replaced.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -38,11 +38,14 @@ spec:
         variables.maps.map(f, variables.versions[0][f].map(k, string(k) + string(variables.versions[0][f][k])).map(text,
           6 + size(bytes(text)) * (f == 'annotations' ? 2 : 1) +
           5 * size(text.findAll(r'[<>&]')) + size(text.findAll(r'["\\\n\t]'))).sum()).sum()
-    # Whether nodeConditions lists the condition, after and before the request.
-    - name: listed
+    # The nodeConditions after and before the request.
+    - name: lists
       expression: >-
-        [object, oldObject].map(o, o != null && 'VMTagsSynced' in
-          string(dyn(o).?spec.?template.?spec.?nodeConditions.or(dyn(o).?spec.?nodeConditions).orValue('')).split(','))
+        [object, oldObject].map(o, (o == null ? '' :
+          string(dyn(o).?spec.?template.?spec.?nodeConditions.or(dyn(o).?spec.?nodeConditions).orValue(''))).split(','))
+    - name: newlyListed
+      expression: >-
+        ['VMTagsSynced', 'VMSettingsSynced'].filter(c, c in variables.lists[0] && !(c in variables.lists[1]))
     # MCM's copies are let through, so that a pool from before this policy can still grow.
     - name: copied
       expression: has(object.metadata.ownerReferences) && object.kind != 'MachineDeployment'
@@ -56,10 +59,10 @@ spec:
       message: >-
         the nodeTemplate would take more than 245760 bytes of each Node's annotations, since MCM keeps a copy there,
         and stop MCM's sync of labels and taints; shorten its annotations
-    - expression: variables.copied || variables.listed[1] || !variables.listed[0]
-      message: >-
-        MCM takes a condition in nodeConditions for a fault unless it is False, and would replace the healthy machines;
-        remove VMTagsSynced from the list
+    - expression: variables.copied || size(variables.newlyListed) == 0
+      messageExpression: >-
+        'MCM takes a condition in nodeConditions for a fault unless it is False, and would replace the healthy machines; ' +
+        'remove ' + variables.newlyListed.join(' and ') + ' from the list'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -22,7 +22,7 @@ rules:
   - apiGroups: [machine.sapcloud.io]
     resources: [machinesets/status, machinedeployments/status, machinesets/finalizers, machinedeployments/finalizers]
     verbs: [update]
-  # MCM puts a finalizer on each Secret that a class names.
+  # MCM puts a finalizer on each Secret that a class names, and the sidecar writes mcm-driver-trials.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, update]

@@ -4,4 +4,5 @@ kind: Kustomization
 resources:
   - control-rbac.yaml
   - target-rbac.yaml
+  - trials.yaml
   - deployment.yaml

@@ -68,6 +68,28 @@ tests:
                 Machines whose tags differ from the requested ones: 5. Remove the pool's annotation
                 provider.gardener.cloud/tag-sync or "paused" from the operator's policy, or end the dry run.
 
+  - name: settings that are refused and then halted fire, and those that wait for a roll do not
+    interval: 1m
+    input_series:
+      - {series: 'mcm_settings_sync_machines{namespace="a", reason="InvalidSetting"}', values: 1x19 0x40}
+      - {series: 'mcm_settings_sync_machines{namespace="a", reason="Halted"}', values: 0x19 3x20 0x19}
+      - {series: 'mcm_settings_sync_machines{namespace="b", reason="Synced"}', values: 9x60}
+      - {series: 'mcm_settings_sync_machines{namespace="b", reason="Pending"}', values: 9x60}
+      - {series: 'mcm_settings_sync_machines{namespace="b", reason="Paused"}', values: 9x60}
+      - {series: 'mcm_settings_sync_machines{namespace="b", reason="PolicyInvalid"}', values: 9x60}
+      - {series: 'mcm_settings_sync_machines{namespace="b", reason="NeedsReplacement"}', values: 9x60}
+      - {series: 'mcm_settings_sync_machines{namespace="b", reason="Halted"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: VMSettingsBlocked, eval_time: 29m}
+      - alertname: VMSettingsBlocked
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: *warning-for-all
+            exp_annotations:
+              summary: A change of VM settings is halted, or keeps failing.
+              description: 'Machines that are halted or report an error: 3. "driver status" names each cause and its remedy.'
+      - {alertname: VMSettingsBlocked, eval_time: 45m}
+
   - name: a volume's error fires, and a volume of another cluster does not
     interval: 1m
     input_series:

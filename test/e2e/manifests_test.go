@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"github.com/mcm-driver/mcm-driver/internal/controller/trial"
 	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/test/sim"
@@ -68,12 +69,18 @@ func (e *env) manifests(folder, extra string, uncomment ...string) string {
 	return filepath.Join(root, folder)
 }
 
-// deploy applies a kustomization under the restricted Pod Security Standard, and returns its pod. The names get a
-// suffix, since the tests share the cluster-wide ones.
+// render gives the names a suffix, since the tests share the cluster-wide ones. The trials' Secret must keep its name.
+func (e *env) render(folder, extra string, uncomment ...string) string {
+	e.t.Helper()
+	objects := e.kubectl("", "kustomize", e.manifests(folder, extra+"nameSuffix: -"+e.Namespace+"\n", uncomment...))
+	return strings.ReplaceAll(objects, trial.Secret+"-"+e.Namespace, trial.Secret)
+}
+
+// deploy applies a kustomization under the restricted Pod Security Standard, and returns its pod.
 func (e *env) deploy(folder, extra string, uncomment ...string) corev1.PodSpec {
 	e.t.Helper()
 	e.kubectl("", "label", "namespace", e.Namespace, "pod-security.kubernetes.io/warn=restricted")
-	e.kubectl("", "apply", "--warnings-as-errors", "-k", e.manifests(folder, extra+"nameSuffix: -"+e.Namespace+"\n", uncomment...))
+	e.kubectl(e.render(folder, extra, uncomment...), "apply", "--warnings-as-errors", "-f", "-")
 	list, err := e.Core.AppsV1().Deployments(e.Namespace).List(e.ctx, listAll)
 	e.must(err)
 	if len(list.Items) != 1 {
@@ -174,14 +181,51 @@ func (e *env) wantNothingForbidden() {
 	}
 }
 
+// shortTrialVariable is shortTrial for a container.
+const shortTrialVariable = "MCM_DRIVER_SETTINGS_TRIAL_PERIOD=1s"
+
+// landSetting changes the running VMs, which the sidecar does only once it has stored their trial.
+func (e *env) landSetting() {
+	e.t.Helper()
+	s := withSettings(e)
+	s.ask(s.values[0])
+	s.waitForSettings(s.setting, driver.Synced)
+	s.waitHaving(s.values[0], len(e.pool.Members()))
+}
+
+// wantApplyToKeepTheTrials uses a dry run, which shows what an apply leaves before the sidecar could mend it.
+func (e *env) wantApplyToKeepTheTrials(folder string) {
+	e.t.Helper()
+	objects := e.render(folder, "")
+	for _, mode := range []string{"", "--server-side --force-conflicts --field-manager=pipeline"} {
+		args := strings.Fields("apply --dry-run=server -f - " + mode + ` -o jsonpath={.items[?(@.kind=="Secret")].data}`)
+		if data := e.kubectl(objects, args...); !regexp.MustCompile(trial.Key + `":"\w`).MatchString(data) {
+			e.t.Errorf("apply %s leaves the data %q", mode, data)
+		}
+	}
+}
+
+func (e *env) wantDenied(pod corev1.PodSpec, actions ...string) {
+	e.t.Helper()
+	user := "system:serviceaccount:" + e.Namespace + ":" + pod.ServiceAccountName
+	for _, action := range actions {
+		if answer, _ := e.tryKubectl("", append([]string{"auth", "can-i", "-n", e.Namespace, "--as", user}, strings.Fields(action)...)...); !strings.HasSuffix(answer, "no\n") {
+			e.t.Errorf("can it %s? %s", action, answer)
+		}
+	}
+}
+
 func TestManifestsRunTheMainScenario(t *testing.T) {
 	e := newEnv(t, "aws")
 	pod := e.deploy("standalone", "")
 	e.startContainer(pod, "machine-controller-manager")
-	e.sidecar = e.startContainer(pod, "driver")
+	e.sidecar = e.startContainer(pod, "driver", shortTrialVariable)
 	mainScenario(e)
+	e.landSetting()
+	e.wantApplyToKeepTheTrials("standalone")
 	e.drainAndDelete()
 	e.wantNothingForbidden()
+	e.wantDenied(pod, "create secrets")
 }
 
 func TestGardenersRBACIsEnough(t *testing.T) {
@@ -190,8 +234,9 @@ func TestGardenersRBACIsEnough(t *testing.T) {
 	e.must(err)
 	e.kubectl(strings.ReplaceAll(string(roles), "SHOOT", e.Namespace), "apply", "-f", "-")
 	e.User = e.Namespace
-	e.start()
+	e.start(shortTrial)
 	mainScenario(e)
+	e.landSetting()
 	e.drainAndDelete()
 	e.wantNothingForbidden()
 }
@@ -224,9 +269,10 @@ func TestTagsOnlyManifestsRetagUnderTheirRBAC(t *testing.T) {
 	dryRun.Kill()
 	e.wantNoCalls(sim.TagWrite)
 
-	e.startContainer(pod, "driver", "MCM_DRIVER_DRY_RUN=false")
+	e.startContainer(pod, "driver", "MCM_DRIVER_DRY_RUN=false", shortTrialVariable)
 	e.waitFor(driver.Synced)
 	e.wantTags(kv{"team": "blue"})
+	e.landSetting()
 	e.eventually(func() error {
 		lease, err := e.Core.CoordinationV1().Leases(e.Namespace).Get(e.ctx, "mcm-driver-tags", metav1.GetOptions{})
 		if err == nil && !lease.Spec.RenewTime.After(lease.Spec.AcquireTime.Time) {
@@ -235,13 +281,19 @@ func TestTagsOnlyManifestsRetagUnderTheirRBAC(t *testing.T) {
 		return err
 	})
 	e.wantNothingForbidden()
+	e.wantDenied(pod, "create machines", "delete machines", "patch nodes", "create secrets", "update secrets/"+stack.CredentialsSecret, "update leases/machine-controller")
+	e.wantApplyToKeepTheTrials("tags-only/standalone")
 
-	user := "system:serviceaccount:" + e.Namespace + ":" + pod.ServiceAccountName
-	for _, action := range []string{"create machines", "delete machines", "patch nodes", "update secrets", "update leases/machine-controller"} {
-		if answer, _ := e.tryKubectl("", append([]string{"auth", "can-i", "-n", e.Namespace, "--as", user}, strings.Fields(action)...)...); !strings.HasSuffix(answer, "no\n") {
-			t.Errorf("can it %s? %s", action, answer)
+	t.Log("the sidecar fills a Secret that was deleted and applied again")
+	e.kubectl("", "delete", "-n", e.Namespace, "secret", trial.Secret)
+	e.kubectl(e.render("tags-only/standalone", ""), "apply", "-f", "-")
+	e.eventually(func() error {
+		secret, err := e.Core.CoreV1().Secrets(e.Namespace).Get(e.ctx, trial.Secret, metav1.GetOptions{})
+		if err == nil && len(secret.Data[trial.Key]) == 0 {
+			err = errors.New("the trials' Secret is empty")
 		}
-	}
+		return err
+	})
 }
 
 func TestTagsOnlyOnGardenerTargetsTheShoot(t *testing.T) {
@@ -387,15 +439,21 @@ func TestAdmissionPolicyRefusesWhatStopsMCM(t *testing.T) {
 		t.Errorf("an update to a number gave %v", err)
 	}
 
-	const listed = "remove VMTagsSynced from the list"
 	for _, kind := range []string{"MachineDeployment", "MachineSet", "Machine"} {
 		e.must(tryCreate(strings.Replace(listing(kind, "DiskPressure"), "listing", "harmless", 1)))
-		if err := tryCreate(listing(kind, "DiskPressure,VMTagsSynced")); !strings.Contains(fmt.Sprint(err), listed) {
-			t.Errorf("a %s that lists our condition gave %v", kind, err)
+		for _, ours := range []string{"VMTagsSynced", "VMSettingsSynced"} {
+			if err := tryCreate(listing(kind, "DiskPressure,"+ours)); !strings.Contains(fmt.Sprint(err), "remove "+ours+" from the list") {
+				t.Errorf("a %s that lists %s gave %v", kind, ours, err)
+			}
 		}
 	}
-	if err := patch(`{"template": {"spec": {"nodeConditions": "VMTagsSynced"}}}`); !strings.Contains(fmt.Sprint(err), listed) {
-		t.Errorf("an update that lists our condition gave %v", err)
+	const both = `{"template": {"spec": {"nodeConditions": "VMTagsSynced,VMSettingsSynced"}}}`
+	if err := patch(both); !strings.Contains(fmt.Sprint(err), "remove VMTagsSynced and VMSettingsSynced from the list") {
+		t.Errorf("an update that lists our conditions gave %v", err)
+	}
+	_, err := e.tryKubectl("", "patch", "-n", e.Namespace, "machinedeployment/listing", "--type=merge", "--patch", `{"spec": `+both+`}`)
+	if !strings.Contains(fmt.Sprint(err), "remove VMSettingsSynced from the list") {
+		t.Errorf("listing the second condition beside the first gave %v", err)
 	}
 	e.kubectl("", "patch", "-n", e.Namespace, "machinedeployment/listing", "--type=merge", "--patch", `{"spec": {"replicas": 2}}`)
 }

@@ -118,7 +118,7 @@ func TestEveryDashboardQueryShowsWhatHappened(t *testing.T) {
 		e.must(pool.Edit(e.ctx, func(t *stack.Template) { t.Annotations, t.Labels[pathKey+"team"] = annotations, "red" }))
 	}
 
-	e.setPolicy("defaults: {volume: {team: blue}}")
+	e.setPolicy("{defaults: {volume: {team: blue}}, settings: {aws: {http-hop-limit: 3}}}")
 	volume, err := e.CreateVolume(e.ctx, e.cloud, "data", nil)
 	e.must(err)
 	e.waitAboveZero(prometheus, `mcm_tag_sync_volumes{reason="Synced"}`)

@@ -18,4 +18,4 @@ spec:
       metricRelabelings:
         - action: keep
           sourceLabels: [__name__]
-          regex: mcm_tag_sync_.+|mcm_driver_build_info
+          regex: mcm_tag_sync_.+|mcm_settings_sync_.+|mcm_driver_build_info

@@ -26,6 +26,10 @@ rules:
     resources: [secrets]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [mcm-driver-trials]
+    verbs: [update]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
   # A create cannot be limited by name.

@@ -1,4 +1,4 @@
-# Of a Node it writes only the condition.
+# Of a Node it writes only the conditions.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,4 @@
-// Command demo retags a pool of running machines, with real MCM and a simulated cloud.
+// Command demo changes the tags and a setting of running machines, with real MCM and a simulated cloud.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/simulators"
 	"github.com/mcm-driver/mcm-driver/test/stack"
 )
@@ -59,18 +60,18 @@ func run(ctx context.Context, cloudName string, keep bool) (err error) {
 	if _, err := shoot.StartMCM(); err != nil {
 		return err
 	}
-	sidecar, err := shoot.StartSidecar()
+	sidecar, err := shoot.StartSidecar("--settings-trial-period=" + trialPeriod.String())
 	if err != nil {
 		return err
 	}
 
-	s := &story{pool: shoot.Pool("web"), world: cloud.World()}
+	s := &story{pool: shoot.Pool("web"), cloud: cloud.(sim.SettingsCloud), world: cloud.World()}
 	if err := s.tell(ctx); err != nil {
 		log := sidecar.Log()
 		return fmt.Errorf("%w\nThe driver's log ends:\n%s", err, log[max(0, len(log)-2000):])
 	}
 	if keep {
-		s.stayUp(ctx, sidecar, cloud)
+		s.stayUp(ctx, sidecar)
 	}
 	return nil
 }

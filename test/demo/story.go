@@ -31,6 +31,7 @@ enforced:
 
 type story struct {
 	pool  *stack.Pool
+	cloud sim.SettingsCloud
 	world *sim.World
 	// identity holds the keys that the resources were born with and that the pool did not ask for.
 	identity map[string]bool
@@ -47,13 +48,15 @@ func (s *story) tell(ctx context.Context) error {
 	}
 	var first stack.Template
 	first.Labels = map[string]string{owner: "platform"}
+	class := s.pool.Class(nil)
+	class.ProviderSpec.Raw = s.cloud.SettingsSpec(s.pool.Namespace)
 	steps := []struct {
 		title string
 		do    func() error
 		// The step is over once every machine reports this.
 		reason driver.Reason
 	}{
-		{"Create a pool of three with the label " + owner + "=platform", func() error { return s.pool.Create(ctx, s.pool.Class(nil), 3, first) }, driver.Synced},
+		{"Create a pool of three with the label " + owner + "=platform", func() error { return s.pool.Create(ctx, class, 3, first) }, driver.Synced},
 		{"Add " + costCenter + "=4712", edit(func(labels map[string]string) { labels[costCenter] = "4712" }), driver.Synced},
 		{"The operator's policy enforces cost-center=4711 on everything, and backup=daily on disks", setPolicy(enforcing), driver.PolicyDenied},
 		{"The pool gives up its own cost-center", edit(func(labels map[string]string) { delete(labels, costCenter) }), driver.Synced},
@@ -72,12 +75,15 @@ func (s *story) tell(ctx context.Context) error {
 		}
 		fmt.Print(s.table())
 	}
+	if err := s.changeSetting(ctx, len(steps)+1); err != nil {
+		return err
+	}
 	launches := 0
 	for _, machine := range s.pool.Members() {
 		launches += s.world.Launches(machine.Name)
 	}
-	fmt.Printf("\nThe cloud launched %d VMs and received %d delete calls. Not shown above: the identity tags %s.\n",
-		launches, s.world.Counts().Of(sim.Delete), strings.Join(slices.Sorted(maps.Keys(s.identity)), ", "))
+	fmt.Printf("\nThe cloud launched %d VMs and received %d delete calls. It stopped or restarted %d.\nNot shown above: the identity tags %s.\n",
+		launches, s.world.Counts().Of(sim.Delete), len(s.world.Disruptions()), strings.Join(slices.Sorted(maps.Keys(s.identity)), ", "))
 	return nil
 }
 
@@ -114,9 +120,9 @@ func (s *story) table() string {
 }
 
 // stayUp shows the pool again whenever it has changed, until ctx ends.
-func (s *story) stayUp(ctx context.Context, sidecar *stack.Process, cloud sim.Cloud) {
+func (s *story) stayUp(ctx context.Context, sidecar *stack.Process) {
 	inCloud := func(command string) string {
-		return strings.Join(slices.Concat(cloud.Env(), []string{s.pool.Driver, command, "-n", s.pool.Namespace}, cloud.Args()), " ")
+		return strings.Join(slices.Concat(s.cloud.Env(), []string{s.pool.Driver, command, "-n", s.pool.Namespace}, s.cloud.Args()), " ")
 	}
 	_, err := fmt.Printf(`
 The stack stays up until Ctrl-C, and shows the cloud here when it changes. In another terminal:

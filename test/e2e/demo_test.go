@@ -32,7 +32,11 @@ func TestTheDemoStaysUpAndCleansUpOnCtrlC(t *testing.T) {
 	t.Parallel()
 
 	e.waitLog(demo, `"cost-center"="4712" "owner"="platform"`, `"backup"="daily" "cost-center"="4711" "owner"="platform"`, "False PolicyDenied",
-		"launched 3 VMs and received 0 delete calls", "stays up", " check -n ")
+		"launched 3 VMs and received 0 delete calls. It stopped or restarted 0.", "stays up", " check -n ")
+	const changed = `s  \S+  root-disk-iops 3000 -> 6000  Running  VMSettingsSynced=True\n`
+	if !regexp.MustCompile(`\n\n +\+0` + changed + `( +\+[1-9]\d*` + changed + `){2}\n`).MatchString(demo.Log()) {
+		t.Errorf("the demo does not show one machine going first:\n%s", demo.Log())
+	}
 	// A write to a closed connection raises this signal, which must not end the demo.
 	e.must(syscall.Kill(demo.PID(), syscall.SIGPIPE))
 	blocks := docs.Blocks(t)

@@ -32,13 +32,14 @@ type Driver struct {
 // Settings are the driver's flags that make sense under Gardener. One that is not set keeps the driver's default.
 // --tags-only, --dry-run and --driver-endpoint are missing on purpose: each would stop the VM lifecycle.
 type Settings struct {
-	TagResyncPeriod  string   `json:"tagResyncPeriod,omitempty"`
-	TagQuotaShare    *float64 `json:"tagQuotaShare,omitempty"`
-	AllowNetworkTags []string `json:"allowNetworkTags,omitempty"`
-	AllowTokenFiles  []string `json:"allowTokenFiles,omitempty"`
-	AllowTokenHosts  []string `json:"allowTokenHosts,omitempty"`
-	AzureEndpoint    string   `json:"azureEndpoint,omitempty"`
-	GCPEndpoint      string   `json:"gcpEndpoint,omitempty"`
+	TagResyncPeriod     string   `json:"tagResyncPeriod,omitempty"`
+	TagQuotaShare       *float64 `json:"tagQuotaShare,omitempty"`
+	SettingsTrialPeriod string   `json:"settingsTrialPeriod,omitempty"`
+	AllowNetworkTags    []string `json:"allowNetworkTags,omitempty"`
+	AllowTokenFiles     []string `json:"allowTokenFiles,omitempty"`
+	AllowTokenHosts     []string `json:"allowTokenHosts,omitempty"`
+	AzureEndpoint       string   `json:"azureEndpoint,omitempty"`
+	GCPEndpoint         string   `json:"gcpEndpoint,omitempty"`
 }
 
 // ParseDriver reads the value "driver" as the charts pass it on, with the image as one text.
@@ -58,12 +59,13 @@ func ParseDriver(text string) (*Driver, error) {
 func (d Driver) Variables() []corev1.EnvVar {
 	s := d.Settings
 	values := map[string]string{
-		settings.Variable("tag-resync-period"):  s.TagResyncPeriod,
-		settings.Variable("allow-network-tags"): strings.Join(s.AllowNetworkTags, ","),
-		settings.Variable("allow-token-files"):  strings.Join(s.AllowTokenFiles, ","),
-		settings.Variable("allow-token-hosts"):  strings.Join(s.AllowTokenHosts, ","),
-		settings.Variable("azure-endpoint"):     s.AzureEndpoint,
-		settings.Variable("gcp-endpoint"):       s.GCPEndpoint,
+		settings.Variable("tag-resync-period"):     s.TagResyncPeriod,
+		settings.Variable("settings-trial-period"): s.SettingsTrialPeriod,
+		settings.Variable("allow-network-tags"):    strings.Join(s.AllowNetworkTags, ","),
+		settings.Variable("allow-token-files"):     strings.Join(s.AllowTokenFiles, ","),
+		settings.Variable("allow-token-hosts"):     strings.Join(s.AllowTokenHosts, ","),
+		settings.Variable("azure-endpoint"):        s.AzureEndpoint,
+		settings.Variable("gcp-endpoint"):          s.GCPEndpoint,
 	}
 	if s.TagQuotaShare != nil {
 		values[settings.Variable("tag-quota-share")] = strconv.FormatFloat(*s.TagQuotaShare, 'f', -1, 64)
@@ -101,11 +103,15 @@ func (d Driver) validate() error {
 
 func (s Settings) validate() (errs []error) {
 	check := func(name string, err error) { errs = append(errs, settings.Named("driver.settings."+name, err)) }
-	if period, err := time.ParseDuration(s.TagResyncPeriod); err == nil {
-		check("tagResyncPeriod", settings.CheckResyncPeriod(period))
-	} else if s.TagResyncPeriod != "" {
-		check("tagResyncPeriod", errors.New("must be a duration with a unit, such as 10m"))
+	checkPeriod := func(name, text string, checkValue func(time.Duration) error) {
+		if period, err := time.ParseDuration(text); err == nil {
+			check(name, checkValue(period))
+		} else if text != "" {
+			check(name, errors.New("must be a duration with a unit, such as 10m"))
+		}
 	}
+	checkPeriod("tagResyncPeriod", s.TagResyncPeriod, settings.CheckResyncPeriod)
+	checkPeriod("settingsTrialPeriod", s.SettingsTrialPeriod, settings.CheckTrialPeriod)
 	if s.TagQuotaShare != nil {
 		check("tagQuotaShare", settings.CheckQuotaShare(*s.TagQuotaShare))
 	}

@@ -11,7 +11,7 @@ import (
 func TestSettingsBecomeSortedVariablesAndUnsetOnesAreLeftOut(t *testing.T) {
 	driver, err := ParseDriver(`
   image: registry.example.com/mcm-driver:v1
-  settings: {tagQuotaShare: 0.25, allowNetworkTags: [team-*, web], allowTokenFiles: []}
+  settings: {tagQuotaShare: 0.25, settingsTrialPeriod: 5m, allowNetworkTags: [team-*, web], allowTokenFiles: []}
   env: {NO_PROXY: "", HTTPS_PROXY: "http://proxy.example.com"}
 `)
 	if err != nil {
@@ -20,6 +20,7 @@ func TestSettingsBecomeSortedVariablesAndUnsetOnesAreLeftOut(t *testing.T) {
 	if diff := cmp.Diff([]corev1.EnvVar{
 		{Name: "HTTPS_PROXY", Value: "http://proxy.example.com"},
 		{Name: "MCM_DRIVER_ALLOW_NETWORK_TAGS", Value: "team-*,web"},
+		{Name: "MCM_DRIVER_SETTINGS_TRIAL_PERIOD", Value: "5m"},
 		{Name: "MCM_DRIVER_TAG_QUOTA_SHARE", Value: "0.25"},
 		{Name: "NO_PROXY"},
 	}, driver.Variables()); diff != "" {
@@ -34,6 +35,8 @@ func TestWhatWouldEndTheSidecarIsRefused(t *testing.T) {
 		`settings: {dryRun: true}`:                            `unknown field "dryRun"`,
 		`settings: {tagResyncPeriod: 0s}`:                     "driver.settings.tagResyncPeriod",
 		`settings: {tagResyncPeriod: 600}`:                    "such as 10m",
+		`settings: {settingsTrialPeriod: 0s}`:                 "driver.settings.settingsTrialPeriod must be above zero",
+		`settings: {settingsTrialPeriod: 120}`:                "driver.settings.settingsTrialPeriod must be a duration",
 		`settings: {tagQuotaShare: 0}`:                        "driver.settings.tagQuotaShare",
 		`settings: {tagQuotaShare: 1001}`:                     "driver.settings.tagQuotaShare",
 		`settings: {allowNetworkTags: [a, "[b"]}`:             "driver.settings.allowNetworkTags[1]",

@@ -13,8 +13,8 @@ driver:
   image:
     repository: ""
     tag: ""
-  # The driver's flags: tagResyncPeriod, tagQuotaShare, allowNetworkTags, allowTokenFiles, allowTokenHosts,
-  # azureEndpoint and gcpEndpoint.
+  # The driver's flags: tagResyncPeriod, tagQuotaShare, settingsTrialPeriod, allowNetworkTags, allowTokenFiles,
+  # allowTokenHosts, azureEndpoint and gcpEndpoint.
   settings: {}
   # Other variables for the sidecar, such as HTTPS_PROXY.
   env: {}

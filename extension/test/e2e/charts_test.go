@@ -109,7 +109,7 @@ func TestTheDriverReadsEachSettingAndRefusesNoneThatTheExtensionTakes(t *testing
 	const endpoint = "https://api.example.com"
 	variables := chartvalues.Driver{Settings: chartvalues.Settings{
 		TagResyncPeriod: "1ns", TagQuotaShare: new(1000.0), AllowNetworkTags: []string{"team-*", "a b"}, AllowTokenFiles: []string{"/var/run/*/token"},
-		AllowTokenHosts: []string{"sts.example.com"}, AzureEndpoint: endpoint, GCPEndpoint: endpoint,
+		AllowTokenHosts: []string{"sts.example.com"}, SettingsTrialPeriod: "1ns", AzureEndpoint: endpoint, GCPEndpoint: endpoint,
 	}}.Variables()
 	if output := start(variables...); !strings.Contains(output, kubeconfig) {
 		t.Errorf("the driver refused %v: %s", variables, output)

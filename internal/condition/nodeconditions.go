@@ -25,7 +25,18 @@ const (
 
 // Listed reports whether a comma-separated list names one of our conditions.
 func Listed(list string) bool {
-	return Lists(list, Type) || Lists(list, SettingsType)
+	return ListedIn(list) != ""
+}
+
+// ListedIn names those of our conditions that a list has, for a message.
+func ListedIn(list string) string {
+	var names []string
+	for _, kind := range Types {
+		if Lists(list, kind) {
+			names = append(names, string(kind))
+		}
+	}
+	return strings.Join(names, " and ")
 }
 
 // Lists reports whether it names this one, masked or not. Like MCM, it trims no spaces.

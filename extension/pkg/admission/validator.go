@@ -47,7 +47,7 @@ func (v *validator) judge(shoot, old *gardencorev1beta1.Shoot) (result verdict, 
 	}
 	// The API server also calls for the edit that takes the label off.
 	if shoot.Labels[enabledLabel] != "true" {
-		return judgeOptOut(shoot, old), nil
+		return v.judgeOptOut(shoot, old)
 	}
 	entry, listed := extensionOf(shoot)
 	oldEntry, wasListed := extensionOf(old)
@@ -80,20 +80,28 @@ func (v *validator) judge(shoot, old *gardencorev1beta1.Shoot) (result verdict, 
 }
 
 // judgeOptOut refuses to hand machines to the upstream sidecar if it would take them for unhealthy. The old workers
-// count too, because Gardener changes the sidecar before it changes the Machines.
-func judgeOptOut(shoot, old *gardencorev1beta1.Shoot) (result verdict) {
+// count too, because Gardener changes the sidecar before it changes the Machines. Otherwise it warns of the settings
+// that new VMs will lack.
+func (v *validator) judgeOptOut(shoot, old *gardencorev1beta1.Shoot) (result verdict, _ error) {
 	if reason, _ := policy.Unsupported(old); reason != "" || old.Labels[enabledLabel] != "true" {
-		return result
+		return result, nil
 	}
 	for _, worker := range slices.Concat(old.Spec.Provider.Workers, shoot.Spec.Provider.Workers) {
-		if settings := worker.MachineControllerManagerSettings; settings != nil && condition.Listed(strings.Join(settings.NodeConditions, ",")) {
+		list := ptr.Deref(worker.MachineControllerManagerSettings, gardencorev1beta1.MachineControllerManagerSettings{}).NodeConditions
+		if listed := condition.ListedIn(strings.Join(list, ",")); listed != "" {
 			result.add(true, fmt.Sprintf("worker %s: machineControllerManager.nodeConditions lists %s, so without %s its healthy machines could be replaced; "+
 				"remove that entry first, wait until the Shoot is reconciled, and then remove or disable the extension",
-				tags.Quote(worker.Name), condition.Type, v1alpha1.ExtensionType))
-			break
+				tags.Quote(worker.Name), listed, v1alpha1.ExtensionType))
+			return result, nil
 		}
 	}
-	return result
+	merged, err := policy.Merge(v.operatorPart(&result, old), old, shootpolicy.Owner{})
+	if err != nil {
+		return result, err
+	}
+	warnings, err := policy.OptOutWarnings(shoot, merged)
+	result.existing = append(result.existing, warnings...)
+	return result, err
 }
 
 func (v *validator) judgeWorkers(result *verdict, shoot, old *gardencorev1beta1.Shoot, current, previous *tags.Policy) error {

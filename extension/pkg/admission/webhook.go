@@ -1,4 +1,4 @@
-// Package admission refuses, in the garden, a Shoot edit that brings a bad tag or a bad providerConfig.
+// Package admission refuses, in the garden, a Shoot edit that brings a bad tag, setting or providerConfig.
 package admission
 
 import (

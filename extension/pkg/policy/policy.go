@@ -2,6 +2,7 @@
 package policy
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -56,6 +57,19 @@ func Resolve(landscape *Landscape, shoot *gardencorev1beta1.Shoot) (shootpolicy.
 // Merge returns a Shoot's policy.
 func Merge(operator shootpolicy.OperatorPart, shoot *gardencorev1beta1.Shoot, owner shootpolicy.Owner) (*tags.Policy, error) {
 	return shootpolicy.Merge(Rules(shoot), operator, factsOf(shoot), owner)
+}
+
+// OptOutWarnings says which settings, its own or the policy's, each worker's new VMs will lack without the driver. The
+// policy may be nil.
+func OptOutWarnings(shoot *gardencorev1beta1.Shoot, merged *tags.Policy) ([]string, error) {
+	// With the extension disabled, no setting would count.
+	enabled := *shoot
+	enabled.Spec.Extensions = nil
+	text, err := json.Marshal(&enabled)
+	if err != nil {
+		return nil, err
+	}
+	return plan.OptOutWarnings(text, Clouds, merged)
 }
 
 func factsOf(shoot *gardencorev1beta1.Shoot) shootpolicy.Shoot {

@@ -24,8 +24,9 @@ import (
 type shootEdit = func(*gardencorev1beta1.Shoot)
 
 const (
-	tag  = "vm.tag.provider.gardener.cloud/"
-	typo = "vm.tags.provider.gardener.cloud/team"
+	tag     = "vm.tag.provider.gardener.cloud/"
+	setting = "setting.provider.gardener.cloud/"
+	typo    = "vm.tags.provider.gardener.cloud/team"
 )
 
 // annotate sets an annotation of the worker "web", or removes it if the value is empty.
@@ -84,6 +85,7 @@ func TestTheGardenRefusesWhatAnEditBringsAndNothingThatWasThere(t *testing.T) {
 				s.Spec.Provider.Workers[0].MachineControllerManagerSettings = &gardencorev1beta1.MachineControllerManagerSettings{NodeConditions: conditions}
 			}
 		}
+		iops   = annotate(setting+"root-disk-iops", "6000")
 		listed = watch("DiskPressure", "VMTagsSynced")
 		many   []string
 	)
@@ -124,7 +126,18 @@ func TestTheGardenRefusesWhatAnEditBringsAndNothingThatWasThere(t *testing.T) {
 		{"opting out with our condition in nodeConditions", edits{in, listed}, edits{optOut}, "remove that entry first", ""},
 		{"disabling in the edit that removes it", edits{in, listed}, edits{disable, watch()}, "remove that entry first", ""},
 		{"opting out with other nodeConditions", edits{in, watch("DiskPressure")}, edits{optOut}, "", ""},
+		{"opting out with the settings' condition there", edits{in, watch("VMSettingsSynced")}, edits{optOut}, "nodeConditions lists VMSettingsSynced, so", ""},
 		{"another edit with it", edits{in, owned, listed}, edits{scale}, "", "nodeConditions"},
+
+		{"a good setting", edits{in, owned}, edits{iops}, "", ""},
+		{"a misspelt setting", edits{in, owned}, edits{annotate(setting+"root-disk-iop", "6000")}, `did you mean "root-disk-iops"?`, ""},
+		{"a setting out of range", edits{in, owned}, edits{annotate(setting+"root-disk-iops", "9")}, "must be a whole number from 100", ""},
+		{"a setting of another cloud", edits{in, owned}, edits{annotate(setting+"boot-diagnostics", "true")}, "the settings on aws are root-disk-type", ""},
+		{"a setting against the policy", edits{onCloud("azure"), in, owned}, edits{annotate(setting+"boot-diagnostics", "false")}, `the policy sets it to "true"; remove`, ""},
+		{"an old bad setting", edits{in, owned, annotate(setting+"root-disk-iops", "9")}, edits{scale}, "", "must be a whole number"},
+		{"opting out with a setting", edits{in, iops}, edits{optOut}, "", "new VMs will lack the settings root-disk-iops;"},
+		{"disabling with a setting", edits{in, iops}, edits{disable}, "", "new VMs will lack the settings root-disk-iops;"},
+		{"opting out under the policy's setting", edits{onCloud("azure"), in}, edits{optOut}, "", "new VMs will lack the settings boot-diagnostics;"},
 
 		{"a required tag that was never there", edits{in}, edits{scale}, "", `requires the tag "owner"`},
 		{"a new worker without it", edits{in, owned}, edits{addWorker(nil)}, `worker "batch": the operator's policy requires`, ""},
@@ -155,7 +168,8 @@ func TestTheGardenRefusesWhatAnEditBringsAndNothingThatWasThere(t *testing.T) {
 	e.must(world.Client.Create(e.ctx, deleted))
 	e.install(landscape.Values{
 		"driver": landscape.Values{"settings": landscape.Values{"allowNetworkTags": []string{"team-*"}}},
-		"policy": `{enforced: {vm: {cost-center: 4711}}, defaults: {vm: {"aws:note": a}}, required: {owner: '.+@example\.com'}, ignored: ["corp:*"]}`,
+		"policy": `{enforced: {vm: {cost-center: 4711}}, defaults: {vm: {"aws:note": a}}, required: {owner: '.+@example\.com'}, ignored: ["corp:*"],
+  settings: {azure: {boot-diagnostics: true}}}`,
 	})
 
 	var warned warnings

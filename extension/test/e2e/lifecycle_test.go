@@ -56,12 +56,12 @@ func (s shoot) loseAPIServer(ctx context.Context) error {
 	return world.Client.Delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: v1beta1constants.SecretNameGardenerInternal}})
 }
 
-func (s shoot) wantEvents(want int) {
+func (s shoot) wantEvents(reason string, want int) {
 	s.e.Helper()
 	s.e.eventually(func() error {
 		var events eventsv1.EventList
-		if err := world.Client.List(s.e.ctx, &events, client.InNamespace(s.Namespace), client.MatchingFields{"reason": "CleanupSkipped"}); err != nil || len(events.Items) != want {
-			return errors.Join(fmt.Errorf("there are %d CleanupSkipped events, want %d", len(events.Items), want), err)
+		if err := world.Client.List(s.e.ctx, &events, client.InNamespace(s.Namespace), client.MatchingFields{"reason": reason}); err != nil || len(events.Items) != want {
+			return errors.Join(fmt.Errorf("there are %d %s events, want %d", len(events.Items), reason, want), err)
 		}
 		return nil
 	})
@@ -91,7 +91,7 @@ func TestOptingOutCleansUpOnlyAfterTheUpstreamSidecarRuns(t *testing.T) {
 	s.steps(s.Extensions().WaitCleanupStaleResources)
 	s.wantObjects(0)
 	e.must(s.Reports(e.ctx, "", map[string]string{"cost-center": "4711"}))
-	s.wantEvents(0)
+	s.wantEvents("CleanupSkipped", 0)
 }
 
 func TestOptingOutGivesWayToGardenersFlowInTheEnd(t *testing.T) {
@@ -111,7 +111,7 @@ func TestOptingOutGivesWayToGardenersFlowInTheEnd(t *testing.T) {
 			s.reconcile()
 			s.wantImage(landscape.UpstreamImage)
 			s.wantObjects(0)
-			s.wantEvents(1)
+			s.wantEvents("CleanupSkipped", 1)
 		})
 	}
 }
@@ -161,7 +161,7 @@ func TestAHibernatedShootCanOptInAndOutWithoutItsAPIServer(t *testing.T) {
 	s.steps(s.Extensions().WaitCleanupStaleResources)
 	s.wantImage(landscape.UpstreamImage)
 	s.wantObjects(0)
-	s.wantEvents(0)
+	s.wantEvents("CleanupSkipped", 0)
 	if replicas := *s.deployment().Spec.Replicas; replicas != 0 {
 		t.Errorf("MCM has %d replicas", replicas)
 	}
@@ -172,7 +172,7 @@ func TestOptingOutWhileHibernatedSaysIfVolumesCouldNotBeCleaned(t *testing.T) {
 	s.edit(optOut)
 	s.steps(s.Extensions().WaitCleanupStaleResources)
 	s.wantObjects(0)
-	s.wantEvents(1)
+	s.wantEvents("CleanupSkipped", 1)
 }
 
 func TestDeletingAShootNeedsNeitherItsAPIServerNorARollout(t *testing.T) {
@@ -192,7 +192,7 @@ func TestDeletingAShootNeedsNeitherItsAPIServerNorARollout(t *testing.T) {
 
 			s.steps(s.loseAPIServer, s.Extensions().DestroyBeforeKubeAPIServer, s.Extensions().WaitCleanupBeforeKubeAPIServer)
 			s.wantObjects(0)
-			s.wantEvents(0)
+			s.wantEvents("CleanupSkipped", 0)
 			if s.deployment().Generation != generation {
 				t.Error("MCM was restarted")
 			}

@@ -65,17 +65,18 @@ var extensionEdits = map[string][]string{
 	"spec.deployment.admission.virtualCluster":      {"null", "{}"},
 	"spec.deployment.admission.runtimeCluster.helm": {"null", "{ociRepository: {repository: a}}"},
 
-	"values.policy":                           {"null", "''", "{}", "{paused: true}", "7", "'# later'", "'{{ .resources.proxy.data.policy }}'"},
-	"values.polciy":                           {"'{}'"},
-	"values.replicas":                         {"3", "'3'", "-1"},
-	"values.image":                            {"null", "a", "{repository: ''}", "{repository: a, tag: 1.10}", "{repository: 'a}}'}"},
-	"values.driver":                           {"null", "{}", "[]"},
-	"values.driver.image":                     {"null", "{repository: a b}", "{repository: a, tag: 'sha256:0'}", "{repository: a, tag: 'b c'}"},
-	"values.driver.env":                       {"{A: b}", "{A: 7}", "{A=B: c}", "{MCM_DRIVER_DRY_RUN: 'true'}", "{A: '{{ .resources.proxy.data.url }}'}", "{A: '{{ .Values.a }}'}", "{A: '{{{ .resources.proxy.data.url }}}'}"},
-	"values.driver.settings":                  {"null", "{dryRun: true}"},
-	"values.driver.settings.tagResyncPeriod":  {"1h", "600", "0s"},
-	"values.driver.settings.tagQuotaShare":    {"0.5", "0", "'0.5'"},
-	"values.driver.settings.allowNetworkTags": {"[web]", "web", "['[a']", "[7]"},
+	"values.policy":                              {"null", "''", "{}", "{paused: true}", "7", "'# later'", "'{{ .resources.proxy.data.policy }}'"},
+	"values.polciy":                              {"'{}'"},
+	"values.replicas":                            {"3", "'3'", "-1"},
+	"values.image":                               {"null", "a", "{repository: ''}", "{repository: a, tag: 1.10}", "{repository: 'a}}'}"},
+	"values.driver":                              {"null", "{}", "[]"},
+	"values.driver.image":                        {"null", "{repository: a b}", "{repository: a, tag: 'sha256:0'}", "{repository: a, tag: 'b c'}"},
+	"values.driver.env":                          {"{A: b}", "{A: 7}", "{A=B: c}", "{MCM_DRIVER_DRY_RUN: 'true'}", "{A: '{{ .resources.proxy.data.url }}'}", "{A: '{{ .Values.a }}'}", "{A: '{{{ .resources.proxy.data.url }}}'}"},
+	"values.driver.settings":                     {"null", "{dryRun: true}"},
+	"values.driver.settings.tagResyncPeriod":     {"1h", "600", "0s"},
+	"values.driver.settings.settingsTrialPeriod": {"5m", "120", "0s"},
+	"values.driver.settings.tagQuotaShare":       {"0.5", "0", "'0.5'"},
+	"values.driver.settings.allowNetworkTags":    {"[web]", "web", "['[a']", "[7]"},
 }
 
 // policyFields holds fields for a policy or an override, one of each group at most.
@@ -86,6 +87,7 @@ var policyFields = [][]string{
 	},
 	{"defaults: {vm: {env: dev} }", "defaults: {volume: {of: '${claim}'} }", "defaults: {nic: {" + manyKeys("a") + "} }", "defaults: {nic: {" + manyKeys("b") + "} }"},
 	{"ignored: ['a*', 'b*']", "ignored: ['a*', 'b*', cost]"},
+	{"settings: {aws: {http-tokens: required} }", "settings: {gcp: {root-disk-iops: 6000} }", "settings: {aws: {http-token: required} }"},
 	{"paused: true", "paused: false", "paused: true # {{"},
 	{"claimKeys: [app]", "claimKeys: [" + strings.ReplaceAll(manyKeys("a"), ": v", "") + "]", "claimKeys: [" + strings.ReplaceAll(manyKeys("b"), ": v", "") + "]"},
 }

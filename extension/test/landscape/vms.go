@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	machinev1alpha1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/mcm-driver/mcm-driver/internal/condition"
@@ -19,6 +20,8 @@ type VM struct {
 	Machine *machinev1alpha1.Machine
 	// Reason is that of the Node's VMTagsSynced condition, or empty if it has none.
 	Reason driver.Reason
+	// Settings is the Node's VMSettingsSynced condition, or the zero condition.
+	Settings corev1.NodeCondition
 	// SyncedTags is the Node's annotation with the tags that the condition is about.
 	SyncedTags string
 	// Resources are the VM, its disks and its NIC. Launches counts the VMs that were ever made for the machine.
@@ -46,6 +49,7 @@ func (s *Shoot) VMs(ctx context.Context) ([]VM, error) {
 		}
 		vms = append(vms, VM{
 			Machine: machine, Reason: driver.Reason(condition.Find(node.Status.Conditions).Reason), SyncedTags: node.Annotations[tags.SyncedAnnotation],
+			Settings:  condition.OfType(condition.SettingsType, node.Status.Conditions),
 			Resources: world.Resources(machine.Name), Launches: world.Launches(machine.Name),
 		})
 	}

@@ -1,5 +1,5 @@
 // Package healthcheck makes a Shoot's control plane unhealthy if it opted in and does not run the driver. It
-// does not look at tags: a False condition hides Gardener's own checks, which a typo must not do.
+// does not look at tags or settings: a False condition hides Gardener's own checks, which a typo must not do.
 package healthcheck
 
 import (
@@ -78,7 +78,7 @@ func (r runsDriver) Check(ctx context.Context, extension types.NamespacedName) (
 		return &healthcheck.SingleCheckResult{
 			Status: gardencorev1beta1.ConditionFalse,
 			Detail: "the Shoot has the extension " + v1alpha1.ExtensionType + ", but machine-controller-manager does not run mcm-driver, " +
-				"so tags are not kept in sync; reconcile the Shoot",
+				"so tags and settings are not kept in sync; reconcile the Shoot",
 		}, nil
 	}
 	// If the image cannot be pulled, the previous pod keeps running and the Deployment stays available.

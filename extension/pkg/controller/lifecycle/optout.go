@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	extensionsconfigv1alpha1 "github.com/gardener/gardener/extensions/pkg/apis/config/v1alpha1"
@@ -75,7 +76,18 @@ func (a *actuator) Delete(ctx context.Context, log logr.Logger, ex *extensionsv1
 		a.events.Eventf(ex, nil, corev1.EventTypeWarning, "CleanupSkipped", "OptOut",
 			`The Shoot is hibernated, so its PersistentVolumes keep the driver's annotations; run "driver cleanup" once it is awake.`)
 	}
+	a.warnOfLostSettings(log, ex, shoot)
 	return a.remove(ctx, ex.Namespace)
+}
+
+// warnOfLostSettings repeats the admission's warning for the operator. If autoEnable is turned off, there is no other.
+func (a *actuator) warnOfLostSettings(log logr.Logger, ex *extensionsv1alpha1.Extension, shoot *gardencorev1beta1.Shoot) {
+	merged, _, _ := policyOf(shoot, v1alpha1.StateOf(ex))
+	if warnings, err := policy.OptOutWarnings(shoot, merged); err != nil {
+		log.Error(err, "Cannot tell which settings new VMs will lack")
+	} else if len(warnings) > 0 {
+		a.events.Eventf(ex, nil, corev1.EventTypeWarning, "SettingsDropped", "OptOut", "%.900s", strings.Join(warnings, ". "))
+	}
 }
 
 // checkConditionIsHarmless returns an error if the upstream sidecar would replace a Machine whose Node keeps our condition.
@@ -86,7 +98,7 @@ func (a *actuator) checkConditionIsHarmless(ctx context.Context, namespace strin
 	}
 	for i := range machines.Items {
 		if list := condition.OwnList(&machines.Items[i]); list != nil && condition.Listed(*list) {
-			return fmt.Errorf("the Machine %s lists %s in its nodeConditions, and would be replaced if its Node kept that condition", machines.Items[i].Name, condition.Type)
+			return fmt.Errorf("the Machine %s lists %s in its nodeConditions, and would be replaced if its Node kept that condition", machines.Items[i].Name, condition.ListedIn(*list))
 		}
 	}
 	return nil

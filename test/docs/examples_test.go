@@ -22,6 +22,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/providers/aws/awstags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/azure/azuretags"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/gcp/gcptags"
+	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 	"github.com/mcm-driver/mcm-driver/pkg/tags/policyfile"
 )
@@ -57,14 +58,14 @@ func check(t *testing.T, block Block) {
 	case example.Policy != "":
 		checkPolicy(t, block)
 	case example.Shoot != nil:
-		for _, cloud := range clouds.Names() {
+		for _, cloud := range cloudsOf(t, block) {
 			wantPlanned(t, block, block.Example(t, cloud).Shoot, plan.Options{})
 		}
 	case example.NodeTemplate != nil:
 		must(t, yaml.UnmarshalStrict(example.NodeTemplate, &v1alpha1.NodeTemplateSpec{}))
 		pool := fmt.Appendf(nil, `{"apiVersion": "machine.sapcloud.io/v1alpha1", "kind": "MachineDeployment", "metadata": {"name": "web"},
 			"spec": {"template": {"spec": {"class": {"name": "web"}, "nodeTemplate": %s}}}}`, example.NodeTemplate)
-		for _, cloud := range clouds.Names() {
+		for _, cloud := range cloudsOf(t, block) {
 			wantPlanned(t, block, pool, plan.Options{Cloud: cloud})
 		}
 	case block.Language == "json" && strings.HasPrefix(block.Section, "docs/ledger.md"):
@@ -81,6 +82,21 @@ func check(t *testing.T, block Block) {
 	default:
 		t.Errorf("no test checks this block, and blocksNotRun does not list it:\n%s", block.Text)
 	}
+}
+
+var settingEntry = regexp.MustCompile(`(setting\.provider\.gardener\.cloud/[\w-]+): "(.*?)"`)
+
+// cloudsOf returns the clouds that have all of a block's settings.
+func cloudsOf(t *testing.T, block Block) []string {
+	annotations := map[string]string{}
+	for _, match := range settingEntry.FindAllStringSubmatch(block.Text, -1) {
+		annotations[match[1]] = match[2]
+	}
+	names := slices.DeleteFunc(clouds.Names(), func(cloud string) bool { return len(settings.Read(cloud, nil, annotations, nil).Mistakes) > 0 })
+	if len(names) == 0 {
+		t.Errorf("no cloud takes %v", annotations)
+	}
+	return names
 }
 
 // checkPolicy wants each policy to suit the extension. Only one with overrides may depend on the extension.

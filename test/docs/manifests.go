@@ -33,7 +33,7 @@ func (b Block) Example(t testing.TB, cloud string) Example {
 		}
 		return text
 	}
-	if top["enforced"] != nil || top["defaults"] != nil {
+	if top["enforced"] != nil || top["defaults"] != nil || top["settings"] != nil {
 		return Example{Policy: b.Text}
 	}
 	spec, isSpec := top["spec"].(map[string]any)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -64,6 +65,39 @@ var situations = map[string]func(*reader) func(){
 		r.everyNode(func(node *corev1.Node) error { return has(node.Annotations, kv{domainKey + "team": "red"}) })
 		return nil
 	},
+	"docs/shoot-owners.md#change-a-disks-iops": func(r *reader) func() {
+		withSettings(r.env).waitForSettings("root-disk-iops=6000", driver.Synced)
+		return nil
+	},
+	"docs/deploying.md#editing-a-class": func(r *reader) func() {
+		old, s := r.providerIDs(), withSettings(r.env)
+		r.edit(func(t *stack.Template) { t.Annotations[tags.FollowClassAnnotation] = "true" })
+		r.must(r.pool.EditClass(r.ctx, func(class *v1alpha1.MachineClass) {
+			class.ProviderSpec.Raw = bytes.Replace(class.ProviderSpec.Raw, []byte(".large"), []byte(".xlarge"), 1)
+		}))
+		s.waitForSettings("xlarge", driver.NeedsReplacement)
+		return func() {
+			r.eventually(func() error {
+				if now := r.providerIDs(); slices.ContainsFunc(now, func(id string) bool { return slices.Contains(old, id) }) {
+					return fmt.Errorf("the VMs were %v and are %v", old, now)
+				}
+				return nil
+			})
+			r.waitFor(driver.Synced)
+			s.waitForSettings("matches its class", driver.Synced)
+		}
+	},
+	"docs/deploying.md#rotating-credentials": func(r *reader) func() {
+		r.cloud.RotateCredentials()
+		r.write("secret.yaml", r.encode(corev1.Secret{
+			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Name: stack.CredentialsSecret}, Data: r.Credentials(),
+		}))
+		return func() {
+			r.setLabel(domainKey+"key", "new")
+			r.waitFor(driver.Synced)
+			r.wantTags(kv{"key": "new"})
+		}
+	},
 	"docs/policy.md#a-first-policy": func(r *reader) func() {
 		r.must(r.Core.CoreV1().Secrets(r.Namespace).Delete(r.ctx, tags.PolicySecret, metav1.DeleteOptions{}))
 		return nil
@@ -115,7 +149,7 @@ func TestTheDocsCanBeFollowed(t *testing.T) {
 func newReader(t *testing.T) *reader {
 	r := &reader{env: newEnvOnOwnCluster(t, "aws"), folder: t.TempDir()}
 	r.pool = &stack.Pool{Shoot: r.Shoot, Name: "web"}
-	r.start()
+	r.start(shortTrial)
 	r.createPool(2, stack.Template{}, nil)
 	var err error
 	r.volume, err = r.CreateVolume(r.ctx, r.cloud, "data", nil)

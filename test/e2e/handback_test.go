@@ -64,10 +64,13 @@ func TestSwitchingBack(t *testing.T) {
 		t.Run(fmt.Sprintf("noTarget=%t", noTarget), func(t *testing.T) {
 			e := newEnv(t, "aws")
 			e.NoTarget = noTarget
-			e.start()
+			e.start(shortTrial)
 			e.createPool(1, labels(kv{pathKey + "team": "blue"}), nil)
+			s := withSettings(e)
+			s.ask(s.values[0])
+			s.waitHaving(s.values[0], 1)
 			ids := e.providerIDs()
-			e.edit(func(t *stack.Template) { t.Labels, t.Annotations = nil, kv{tags.SyncAnnotation: "paused"} })
+			e.edit(func(t *stack.Template) { t.Labels, t.Annotations[tags.SyncAnnotation] = nil, "paused" })
 			e.waitFor(driver.Paused)
 			cleanUp := func() (string, error) {
 				// The selector keeps the command off the volumes of other tests.
@@ -95,15 +98,18 @@ func TestSwitchingBack(t *testing.T) {
 			e.edit(func(t *stack.Template) { t.Labels, t.Annotations = kv{"lane": "fast"}, nil })
 
 			e.everyMachine(func(machine *v1alpha1.Machine) error {
-				if c := condition.Find(slices.Concat(machine.Status.Conditions, e.node(machine).Status.Conditions)); c.Type != "" {
-					return fmt.Errorf("the condition is still there: %v", c)
+				for _, kind := range condition.Types {
+					if c := condition.OfType(kind, slices.Concat(machine.Status.Conditions, e.node(machine).Status.Conditions)); c.Type != "" {
+						return fmt.Errorf("the condition is still there: %v", c)
+					}
 				}
-				return has(machine.Annotations, nil, tags.LedgerAnnotation)
+				return has(machine.Annotations, nil, tags.LedgerAnnotation, tags.SettingsLedgerAnnotation)
 			})
 			if !noTarget {
 				e.everyNode(func(node *corev1.Node) error { return has(node.Labels, kv{"lane": "fast"}) })
 			}
 			e.wantTags(kv{"team": "blue"})
+			s.waitHaving(s.values[0], 1)
 			if !slices.Equal(ids, e.providerIDs()) {
 				t.Errorf("the VM was %v and is now %v", ids, e.providerIDs())
 			}

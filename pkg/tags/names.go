@@ -43,7 +43,8 @@ const (
 	InitialTaintsAnnotation = "provider.gardener.cloud/initial-taints"
 )
 
-// The operator's policy is this key of this Secret, in the Machines' namespace.
+// The operator's policy is this key of this Secret, in the Machines' namespace. It is a Secret because Gardener lets
+// the sidecar watch Secrets but not ConfigMaps.
 const (
 	PolicySecret = "mcm-driver-policy"
 	PolicyKey    = "policy.yaml"

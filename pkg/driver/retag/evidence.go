@@ -17,7 +17,7 @@ const (
 	resourcesToDenyKind = 3
 )
 
-// evidence is what the cloud has answered in one trial.
+// evidence is what the cloud has answered in one probe.
 type evidence struct {
 	// accepted says that it has taken some value. values holds what it said to each.
 	accepted bool
@@ -50,69 +50,69 @@ func (e *evidence) deniesKind() bool {
 
 // accept takes in an acknowledged step. A precaution proves nothing, since a provider may find it needless and send
 // nothing.
-func (ts *trials) accept(r *resource, step ledger.Step) {
-	key := ts.of(keyScope(r, step))
+func (ps *probes) accept(r *resource, step ledger.Step) {
+	key := ps.of(keyScope(r, step))
 	if key.state = open; step.Precaution {
 		return
 	}
 	key.accepted, key.to(step.Value).accepted = true, true
-	if ts.expectedDenial(r, step) != nil {
-		kind := ts.of(kindScope(r, step))
+	if ps.expectedDenial(r, step) != nil {
+		kind := ps.of(kindScope(r, step))
 		kind.state, kind.accepted = open, true
 	}
-	ts.refusals.forget(keyScope(r, step), tagScope(r, step), resourceScope(r, step.Remove))
+	ps.refusals.forget(keyScope(r, step), tagScope(r, step), resourceScope(r, step.Remove))
 }
 
 // learnFrom takes in the refusals of a resource that is done. Only then does it show what a missing permission is about:
 // the tag if the cloud took another write of the same sort, here or earlier, and otherwise the resource.
-func (ts *trials) learnFrom(r *resource) {
+func (ps *probes) learnFrom(r *resource) {
 	denied := map[bool]bool{}
 	for i, a := range r.attempts {
 		if a.fate != refused && a.fate != refusedAfterRoom && a.fate != rewritten {
 			continue
 		}
 		err := driver.AsError(a.err)
-		_ = ts.refusals.add(subjectScope(r.subject), r.subject, err)
-		_ = ts.refusals.add(turnScope(r), r.subject, err)
+		_ = ps.refusals.add(subjectScope(r.subject), r.subject, err)
+		_ = ps.refusals.add(turnScope(r), r.subject, err)
 		tookAnother := slices.ContainsFunc(r.attempts, func(b attempt) bool { return b.fate == acknowledged && b.Remove == a.Remove && !b.Precaution })
-		if err.TagRefusal && (err.Reason != driver.PermissionDenied || tookAnother || ts.refusals.get(tagScope(r, a.Step)).err != nil) {
-			r.attempts[i].err = ts.learnTagRefusal(r, a, err)
+		if err.TagRefusal && (err.Reason != driver.PermissionDenied || tookAnother || ps.refusals.get(tagScope(r, a.Step)).err != nil) {
+			r.attempts[i].err = ps.learnTagRefusal(r, a, err)
 			continue
 		}
-		r.attempts[i].err = ts.refusals.add(resourceScope(r, a.Remove), r.subject, err)
-		if kind := ts.of(kindScope(r, a.Step)); !denied[a.Remove] {
+		r.attempts[i].err = ps.refusals.add(resourceScope(r, a.Remove), r.subject, err)
+		if kind := ps.of(kindScope(r, a.Step)); !denied[a.Remove] {
 			denied[a.Remove], kind.denials, kind.denial = true, kind.denials+1, err
 		}
 	}
 }
 
-func (ts *trials) learnTagRefusal(r *resource, a attempt, err *driver.Error) error {
-	said := ts.of(keyScope(r, a.Step)).to(a.Value)
+func (ps *probes) learnTagRefusal(r *resource, a attempt, err *driver.Error) error {
+	said := ps.of(keyScope(r, a.Step)).to(a.Value)
 	said.refused, said.afterRoom = true, said.afterRoom || a.fate == refusedAfterRoom
-	_ = ts.refusals.add(keyScope(r, a.Step), r.subject, err)
-	ts.refusals.forget(resourceScope(r, a.Remove))
-	return ts.refusals.add(tagScope(r, a.Step), r.subject, err)
+	_ = ps.refusals.add(keyScope(r, a.Step), r.subject, err)
+	ps.refusals.forget(resourceScope(r, a.Remove))
+	return ps.refusals.add(tagScope(r, a.Step), r.subject, err)
 }
 
 // expectedDenial returns the error that a resource got earlier, or that it is likely to get as others of its kind did. A
 // machine whose VM is denied reports PermissionDenied whatever happens to its disks, so those need not all be tried.
-func (ts *trials) expectedDenial(r *resource, step ledger.Step) *driver.Error {
-	if own := ts.refusals.get(resourceScope(r, step.Remove)).err; own != nil {
+func (ps *probes) expectedDenial(r *resource, step ledger.Step) *driver.Error {
+	if own := ps.refusals.get(resourceScope(r, step.Remove)).err; own != nil {
 		return own
 	}
-	kind := ts.of(kindScope(r, step))
-	if kind.denial != nil && (kind.denial.WholeKind || ts.refusals.get(resourceScope(r.subject.resources[0], step.Remove)).err != nil) {
+	kind := ps.of(kindScope(r, step))
+	if kind.denial != nil && (kind.denial.WholeKind || ps.refusals.get(resourceScope(r.subject.resources[0], step.Remove)).err != nil) {
 		return kind.denial
 	}
 	return nil
 }
 
 // presume gives up a step if the pass has seen enough to know that the cloud would refuse it, and reports whether it did.
-func (ts *trials) presume(r *resource, step ledger.Step) bool {
+func (ps *probes) presume(r *resource, step ledger.Step) bool {
 	// A removal as a precaution guards against a value that we have just set, and a resource that denies that has none.
-	err := ts.refusals.get(resourceScope(r, false)).err
+	err := ps.refusals.get(resourceScope(r, false)).err
 	if !step.Precaution || !step.Remove || err == nil {
-		err = cmp.Or(ts.presumedDenial(r, step), ts.presumedTagRefusal(r, step))
+		err = cmp.Or(ps.presumedDenial(r, step), ps.presumedTagRefusal(r, step))
 	}
 	if err != nil {
 		r.end([]ledger.Step{step}, skipped, err)
@@ -120,16 +120,16 @@ func (ts *trials) presume(r *resource, step ledger.Step) bool {
 	return err != nil
 }
 
-func (ts *trials) presumedDenial(r *resource, step ledger.Step) *driver.Error {
-	if err := ts.expectedDenial(r, step); err != nil && ts.of(kindScope(r, step)).deniesKind() {
-		return ts.refusals.add(resourceScope(r, step.Remove), r.subject, err)
+func (ps *probes) presumedDenial(r *resource, step ledger.Step) *driver.Error {
+	if err := ps.expectedDenial(r, step); err != nil && ps.of(kindScope(r, step)).deniesKind() {
+		return ps.refusals.add(resourceScope(r, step.Remove), r.subject, err)
 	}
 	return nil
 }
 
-func (ts *trials) presumedTagRefusal(r *resource, step ledger.Step) *driver.Error {
-	key, known := ts.of(keyScope(r, step)), ts.refusals.get(keyScope(r, step))
-	said, tag := cmp.Or(key.values[step.Value], &answers{}), ts.refusals.get(tagScope(r, step))
+func (ps *probes) presumedTagRefusal(r *resource, step ledger.Step) *driver.Error {
+	key, known := ps.of(keyScope(r, step)), ps.refusals.get(keyScope(r, step))
+	said, tag := cmp.Or(key.values[step.Value], &answers{}), ps.refusals.get(tagScope(r, step))
 	tagRefused := said.refused && !said.accepted && len(tag.witnesses) >= subjectsToRefuseTag
 	keyRefused := !key.accepted && len(key.values) >= valuesToRefuseKey
 	if !tagRefused && !keyRefused || !slices.Contains(known.witnesses, r.subject.pool.Class.Name) {
@@ -141,18 +141,18 @@ func (ts *trials) presumedTagRefusal(r *resource, step ledger.Step) *driver.Erro
 	}
 	// Otherwise each pass would let further full resources give up a key to find out the same.
 	if said.afterRoom && step.Old == nil && r.target.Rules.Slots(r.Tags) >= r.target.Rules.MaxTags {
-		r.giveUpSwap(step, err, ts.refusals)
+		r.giveUpSwap(step, err, ps.refusals)
 	}
 	return err
 }
 
 // suspects reports whether the cloud has refused a step's key, so that it might make other steps fail.
-func (ts *trials) suspects(r *resource, step ledger.Step) bool {
-	return ts.refusals.get(keyScope(r, step)).err != nil
+func (ps *probes) suspects(r *resource, step ledger.Step) bool {
+	return ps.refusals.get(keyScope(r, step)).err != nil
 }
 
 // deniesMany reports whether enough resources of a kind have been denied that one more denial is not worth trying key by
 // key.
-func (ts *trials) deniesMany(r *resource, step ledger.Step, err *driver.Error) bool {
-	return err.Reason == driver.PermissionDenied && ts.of(kindScope(r, step)).deniesKind()
+func (ps *probes) deniesMany(r *resource, step ledger.Step, err *driver.Error) bool {
+	return err.Reason == driver.PermissionDenied && ps.of(kindScope(r, step)).deniesKind()
 }

@@ -53,7 +53,7 @@ func (w write) signature() string {
 
 // next returns what to send to a resource now, or no steps if it is done. New keys go before removals, so that a
 // rename never leaves neither key.
-func (r *resource) next(known *trials) write {
+func (r *resource) next(known *probes) write {
 	if r.halted != nil {
 		return write{}
 	}
@@ -84,7 +84,7 @@ func (r *resource) next(known *trials) write {
 }
 
 // open returns the steps that are still to be sent. It gives up those that would be sent in vain.
-func (r *resource) open(steps []ledger.Step, known *trials) (open []ledger.Step) {
+func (r *resource) open(steps []ledger.Step, known *probes) (open []ledger.Step) {
 	for _, step := range unheld(steps) {
 		tries := len(r.attemptsAt(step))
 		switch {
@@ -110,7 +110,7 @@ func (r *resource) failed(sets []ledger.Step) []ledger.Step {
 
 // together returns the steps to send in one request. A step that the cloud may refuse is sent alone, so that it cannot make
 // the others fail.
-func (r *resource) together(steps []ledger.Step, known *trials) []ledger.Step {
+func (r *resource) together(steps []ledger.Step, known *probes) []ledger.Step {
 	if i := slices.IndexFunc(steps, func(step ledger.Step) bool { return r.oneKeyAtATime || known.suspects(r, step) }); i >= 0 {
 		return steps[i : i+1]
 	}

@@ -94,10 +94,10 @@ func (w *writer) takeReply(q *request) {
 			r.stopLeading()
 		case half > 0 && aboutSome && !culpritsKnown:
 			r.batchSize = half
-			w.trials.doubt(r, next.steps)
+			w.probes.doubt(r, next.steps)
 			r.stopLeading()
 		case !culpritsKnown || named(r):
-			r.takeReply(next, q.after, q.err, &w.trials)
+			r.takeReply(next, q.after, q.err, &w.probes)
 		}
 	}
 }
@@ -112,7 +112,7 @@ func (w *writer) halve(half int) bool {
 	return true
 }
 
-func (r *resource) takeReply(w write, after *driver.TagSet, err error, known *trials) {
+func (r *resource) takeReply(w write, after *driver.TagSet, err error, known *probes) {
 	switch {
 	case err == nil:
 		r.acknowledge(w, after, known)
@@ -131,7 +131,7 @@ func (r *resource) takeReply(w write, after *driver.TagSet, err error, known *tr
 	}
 }
 
-func (r *resource) acknowledge(w write, after *driver.TagSet, known *trials) {
+func (r *resource) acknowledge(w write, after *driver.TagSet, known *probes) {
 	set, remove := map[string]string{}, map[string]string{}
 	for _, step := range w.steps {
 		if step.Remove {
@@ -168,7 +168,7 @@ func (r *resource) rewriteOf(step ledger.Step) *driver.Error {
 	return driver.Refusal(driver.PolicyDenied, "the cloud stored "+tags.Quote(stored)+" in place of "+tags.Quote(step.Value))
 }
 
-func (r *resource) refuse(w write, refusal *driver.Error, known *trials) {
+func (r *resource) refuse(w write, refusal *driver.Error, known *probes) {
 	if refusal.Reason == driver.VMNotFound {
 		for _, other := range r.subject.resources {
 			other.halted = refusal

@@ -85,7 +85,7 @@ func (r *resource) noteRoom() bool {
 }
 
 // nextOfSwap returns the next write for the tags that have no slot.
-func (r *resource) nextOfSwap(withoutSlot []ledger.Step, e exchange, known *trials) write {
+func (r *resource) nextOfSwap(withoutSlot []ledger.Step, e exchange, known *probes) write {
 	unasked := where(e.in, func(step ledger.Step) bool {
 		return !slices.ContainsFunc(r.lacksOnlyRoom, func(asked ledger.Step) bool { return asked.Key == step.Key })
 	})
@@ -111,7 +111,7 @@ func (r *resource) nextOfSwap(withoutSlot []ledger.Step, e exchange, known *tria
 }
 
 // obstacleTo returns why an exchange is not tried, or nil.
-func (r *resource) obstacleTo(e exchange, known *trials) error {
+func (r *resource) obstacleTo(e exchange, known *probes) error {
 	r.open(e.out, known)
 	for _, removal := range e.out {
 		// Evicting another tag instead would only be refused as well.
@@ -139,7 +139,7 @@ func (r *resource) swapRefusal() error {
 }
 
 // nextPutBack restores the keys that made room in vain.
-func (r *resource) nextPutBack(d ledger.Delta, failed []ledger.Step, known *trials) write {
+func (r *resource) nextPutBack(d ledger.Delta, failed []ledger.Step, known *probes) write {
 	steps := r.putBack(d, failed)
 	if len(steps) == 0 {
 		return write{}

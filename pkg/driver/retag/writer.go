@@ -20,14 +20,14 @@ const (
 
 // writer takes a place's differing resources through their requests. Only the requests themselves run in other goroutines.
 //
-// A resource is ready, or waits for a trial, or is in a request, or is done. Each reply makes its resources ready again.
+// A resource is ready, or waits for a probe, or is in a request, or is done. Each reply makes its resources ready again.
 type writer struct {
 	*place
 	// groups have yet to be started. load is the weight of those that have.
 	groups []*group
 	load   int
 	ready  []*resource
-	trials trials
+	probes probes
 
 	// filling holds the requests that further resources can join, by their signatures. They are sent in the order of unsent.
 	filling map[string]*request
@@ -46,8 +46,8 @@ type turn struct {
 	lastRequest *request
 	// batchSize, if not zero, is smaller than the writer's, because a request with this resource in it was refused.
 	batchSize int
-	// leads holds the trials in which others wait for this resource.
-	leads []*trial
+	// leads holds the probes in which others wait for this resource.
+	leads []*probe
 	// awaitedBy holds, for a VM, the disks and NICs that wait until it is done.
 	awaitedBy []*resource
 }
@@ -67,7 +67,7 @@ func (g *group) weight() int {
 // subjects with problems of their own cannot keep a refusal alive for all.
 func newWriter(p *place, subjects []*subject) *writer {
 	w := &writer{
-		place: p, trials: trials{refusals: p.refusals, all: map[scope]*trial{}},
+		place: p, probes: probes{refusals: p.refusals, all: map[scope]*probe{}},
 		filling: map[string]*request{}, replies: make(chan *request), batchSize: p.account.BatchSize(),
 	}
 	p.refusals.forgetOld()
@@ -96,7 +96,7 @@ func (w *writer) run(ctx context.Context) {
 			<-w.replies
 		}
 	}()
-	patience := time.NewTicker(longestTrial / 2)
+	patience := time.NewTicker(longestProbe / 2)
 	defer patience.Stop()
 	for w.dispatch(ctx); w.running > 0; w.dispatch(ctx) {
 		select {
@@ -108,7 +108,7 @@ func (w *writer) run(ctx context.Context) {
 			w.takeReply(req)
 			w.ready = append(w.ready, req.resources...)
 		case <-patience.C:
-			w.trials.stopWaiting()
+			w.probes.stopWaiting()
 		}
 	}
 }
@@ -132,7 +132,7 @@ func (w *writer) dispatch(ctx context.Context) {
 
 func (w *writer) nextResource() (r *resource) {
 	for len(w.ready) == 0 {
-		if w.ready = w.trials.release(); len(w.ready) > 0 {
+		if w.ready = w.probes.release(); len(w.ready) > 0 {
 			break
 		}
 		if len(w.groups) == 0 || w.load+w.groups[0].weight() > subjectsInFlight {
@@ -164,19 +164,19 @@ func (w *writer) start(g *group) {
 
 // advance puts a resource's next write into a request, or lets it wait, or ends its turn.
 func (w *writer) advance(r *resource) {
-	next := r.next(&w.trials)
+	next := r.next(&w.probes)
 	if len(next.steps) == 0 {
 		w.finish(r)
 		return
 	}
-	signature, gates := next.signature(), w.trials.gatesOf(r, next)
+	signature, gates := next.signature(), w.probes.gatesOf(r, next)
 	most := min(w.batchSize, cmp.Or(r.batchSize, w.batchSize))
 	if goesAlone(next, gates) {
 		most = 1
 	}
 	req := w.filling[signature]
 	if req == nil || len(req.resources) >= min(req.most, most) {
-		if w.trials.makeWait(r, next, gates) {
+		if w.probes.makeWait(r, next, gates) {
 			return
 		}
 		req = &request{most: most, err: driver.ErrPanic}
@@ -190,7 +190,7 @@ func (w *writer) advance(r *resource) {
 
 // finish ends a resource's turn, and reports its subject after the last one.
 func (w *writer) finish(r *resource) {
-	w.trials.learnFrom(r)
+	w.probes.learnFrom(r)
 	r.stopLeading()
 	r.done, w.ready = true, append(w.ready, r.awaitedBy...)
 	if slices.ContainsFunc(r.subject.resources, func(other *resource) bool { return !other.done }) {

@@ -16,6 +16,9 @@ import (
 // wait, and any other error if the outcome is unknown. The first two promise that nothing was written. Users see the
 // error's text in a condition, which is rewritten whenever the text changes, so it must hold no request ID or
 // timestamp.
+//
+// A Refusal is reported with its reason, and tried again at each drift check. Postponed gives Pending and a retry after
+// its delay. Any other error gives CloudError and a prompt retry.
 type Account interface {
 	// Place identifies the region, zone or resource group. Accounts with the same Secret and Place can read and write
 	// each other's machines, so a pass uses only one of them.
@@ -38,7 +41,8 @@ type Account interface {
 	Check(context.Context, Change) error
 }
 
-// ErrStale says that nothing was written, because the resource's tags have changed since they were read.
+// ErrStale says that nothing was written, because the resource's tags have changed since they were read. The pass
+// then compares them again.
 var ErrStale = errors.New("another writer changed the tags since they were read")
 
 // Subject is a machine whose resources are to be found, or a persistent volume.

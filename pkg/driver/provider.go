@@ -14,10 +14,13 @@ import (
 // Provider is one cloud. The router has checked that requests are complete and name this provider, and
 // counts the call; the gRPC server has set a deadline. Lifecycle calls return an *Error.
 type Provider interface {
+	// Rules describes the cloud's tags: their limits and characters, the keys that identify a VM, and where a
+	// providerSpec keeps them.
 	Rules() *tags.Rules
 
 	// CreateMachine launches a VM with exactly the given tags. Repeating it, with other tags or user data
-	// too, never leaves two VMs.
+	// too, never leaves two VMs. If the cloud definitely created nothing and a tag may be the cause, the error has
+	// TagRefusal.
 	CreateMachine(context.Context, *mcm.CreateMachineRequest, tags.Launch) (*mcm.CreateMachineResponse, error)
 	InitializeMachine(context.Context, *mcm.InitializeMachineRequest) (*mcm.InitializeMachineResponse, error)
 	DeleteMachine(context.Context, *mcm.DeleteMachineRequest) (*mcm.DeleteMachineResponse, error)

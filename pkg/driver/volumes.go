@@ -44,7 +44,8 @@ func (v *PersistentVolume) Subject() Subject {
 	return Subject{Name: v.Name, Volume: v.Source, VolumeUID: v.UID}
 }
 
-// VolumeProvider is a Provider that can tag the volumes of its cloud's block storage.
+// VolumeProvider is a Provider that can tag the volumes of its cloud's block storage. Its Rules must reserve
+// tags.VolumeUIDKey.
 type VolumeProvider interface {
 	// IsBlockVolume reports whether a source, CSI or in-tree, is of this cloud's block storage.
 	IsBlockVolume(*corev1.PersistentVolumeSource) bool

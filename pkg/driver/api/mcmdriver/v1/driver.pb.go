@@ -7,13 +7,12 @@
 package driverv1
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -30,7 +29,7 @@ type Machine struct {
 	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Uid       string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
 	Labels    map[string]string      `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The annotations include the ledger.
+	// The annotations include the records: provider.gardener.cloud/owned-tags and owned-settings.
 	Annotations             map[string]string `protobuf:"bytes,5,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	ProviderId              string            `protobuf:"bytes,6,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	NodeTemplateLabels      map[string]string `protobuf:"bytes,7,rep,name=node_template_labels,json=nodeTemplateLabels,proto3" json:"node_template_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -252,7 +251,7 @@ func (x *Secret) GetData() map[string][]byte {
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The content of policy.yaml, readable or not. Its variable pool is the nodeTemplate label
-	// worker.gardener.cloud/pool, and its variable namespace is the MachineClass's.
+	// worker.gardener.cloud/pool, which the sidecar fills in, and its variable namespace is the MachineClass's.
 	Text          []byte `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1258,9 +1257,10 @@ type UpdateMachineRequest struct {
 	MachineClass *MachineClass          `protobuf:"bytes,2,opt,name=machine_class,json=machineClass,proto3" json:"machine_class,omitempty"`
 	// Without user data.
 	Secret *Secret `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
-	// Compare, and write nothing.
+	// Compare, and write nothing. A difference gives the reason Paused. The record is neither needed nor changed.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	// Cloud keys that another writer keeps reverting. They are compared but not written.
+	// Keys, as the cloud spells them, that another writer keeps reverting. They are compared but not written. The driver
+	// also finds such keys by itself.
 	Contended []string `protobuf:"bytes,5,rep,name=contended,proto3" json:"contended,omitempty"`
 	// Only say whether a record must be stored first: RecordNeeded or Pending. The cloud is not called.
 	RecordOnly bool    `protobuf:"varint,6,opt,name=record_only,json=recordOnly,proto3" json:"record_only,omitempty"`
@@ -1371,7 +1371,7 @@ type UpdateMachinesRequest struct {
 	// Without user data.
 	Secret *Secret `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
 	Pools  []*Pool `protobuf:"bytes,2,rep,name=pools,proto3" json:"pools,omitempty"`
-	// Compare, and write nothing.
+	// As in UpdateMachineRequest.
 	DryRun bool    `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	Policy *Policy `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Reconcile the settings in place of the tags.
@@ -1454,7 +1454,7 @@ type UpdateVolumesRequest struct {
 	// Required: without a policy, volumes are left as they are.
 	Policy  *Policy             `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	Volumes []*PersistentVolume `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	// Compare, and write nothing.
+	// As in UpdateMachineRequest.
 	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1919,19 +1919,19 @@ type UpdateMachineResponse struct {
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// If not empty, the machine's new ledger, to be stored and sent with the next request.
 	Record string `protobuf:"bytes,3,opt,name=record,proto3" json:"record,omitempty"`
-	// The fault may pass by itself and deserves a prompt retry.
+	// The fault may pass by itself and deserves a prompt retry. Otherwise one will not help.
 	Transient bool `protobuf:"varint,4,opt,name=transient,proto3" json:"transient,omitempty"`
 	// The earliest useful time for the next call.
 	RetryAfter *durationpb.Duration `protobuf:"bytes,5,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	// What was written, or would have been but for a dry run or a pause.
 	Changes []*TagChange `protobuf:"bytes,6,rep,name=changes,proto3" json:"changes,omitempty"`
-	// What the cloud knows about the VM, for its Node.
+	// What the cloud knows about the VM, such as its capacity type. A Node gets those that its pool opts in to.
 	NodeLabels map[string]string `protobuf:"bytes,7,rep,name=node_labels,json=nodeLabels,proto3" json:"node_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Remarks about the class that do not affect the result.
+	// Remarks about the class that do not affect the result, such as unknown providerSpec fields.
 	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The record only notes progress. The caller may keep it in memory instead of storing it.
 	RecordCanWait bool `protobuf:"varint,9,opt,name=record_can_wait,json=recordCanWait,proto3" json:"record_can_wait,omitempty"`
-	// Some resource is known not to have its tags.
+	// Some resource is known not to have its tags. With VMNotFound: the cloud shows the VM as dead.
 	Differs bool `protobuf:"varint,10,opt,name=differs,proto3" json:"differs,omitempty"`
 	// Tags that nothing asks for any more and that stay, because their values are someone else's.
 	Released []*TagChange `protobuf:"bytes,11,rep,name=released,proto3" json:"released,omitempty"`
@@ -1941,7 +1941,8 @@ type UpdateMachineResponse struct {
 	// For the Node annotation provider.gardener.cloud/synced-tags: the tags that the reason is about, as
 	// JSON by kind, in at most 8 KiB. If it is empty, the Node gets no annotation.
 	SyncedTags string `protobuf:"bytes,14,opt,name=synced_tags,json=syncedTags,proto3" json:"synced_tags,omitempty"`
-	// The response is about settings. A driver that does not know them leaves this unset.
+	// The response is about settings. A driver that does not know them leaves this unset, and its answer to a
+	// request about settings must be discarded.
 	AboutSettings bool `protobuf:"varint,15,opt,name=about_settings,json=aboutSettings,proto3" json:"about_settings,omitempty"`
 	// All that the machine asks for in a request about settings.
 	Items         []*SettingItem `protobuf:"bytes,16,rep,name=items,proto3" json:"items,omitempty"`
@@ -2089,7 +2090,13 @@ type SettingItem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "root-disk-iops=6000". The removal of an entry from a set has no "=".
 	Item string `protobuf:"bytes,1,opt,name=item,proto3" json:"item,omitempty"`
-	// "needed", "started", "done", "held", "not-in-place" or "unknown".
+	// One of:
+	//   - "needed": none of it is in place, and only a trial, a cool-down or a refusal is in its way.
+	//   - "held": none of it is in place, and a pause or the like keeps it back.
+	//   - "started": some of it is in place, or may be.
+	//   - "done": the cloud has confirmed all of it that the VM can take.
+	//   - "not-in-place": only a new VM can have it.
+	//   - "unknown": the machine could not be read.
 	Progress      string `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -8,7 +8,6 @@ package driverv1
 
 import (
 	context "context"
-
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -36,31 +35,48 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// DriverService is machine-controller-manager's (MCM's) driver interface plus the calls that update tags.
+// DriverService is machine-controller-manager's (MCM's) driver interface plus the calls that update tags and
+// settings. MachineClass.provider selects the cloud. A subject's ledger is called its record here.
 //
 // Every call can be repeated. An error that is the driver's own answer carries a Failure in its status
 // details; clients treat any other error as a transport failure. Messages may be 16 MiB at most.
 type DriverServiceClient interface {
-	// CreateMachine launches the Machine's VM with its tags, or returns the one that exists.
+	// CreateMachine launches the Machine's VM with its tags, or returns the one that exists. It does not check
+	// the record, so call UpdateMachine first and store what that asks for.
 	CreateMachine(ctx context.Context, in *CreateMachineRequest, opts ...grpc.CallOption) (*CreateMachineResponse, error)
 	// InitializeMachine finishes a new VM's setup. A cloud that needs none answers Unimplemented.
 	InitializeMachine(ctx context.Context, in *InitializeMachineRequest, opts ...grpc.CallOption) (*InitializeMachineResponse, error)
-	// DeleteMachine deletes the VM. If it is gone already, the answer is success or NotFound.
+	// DeleteMachine deletes the VM, with or without a provider_id. If it is gone already, the answer is success or
+	// NotFound.
 	DeleteMachine(ctx context.Context, in *DeleteMachineRequest, opts ...grpc.CallOption) (*DeleteMachineResponse, error)
-	// GetMachineStatus finds the VM. NotFound makes MCM create one; Uninitialized comes with the response.
+	// GetMachineStatus finds the VM, with or without a provider_id. NotFound makes MCM create one; Uninitialized comes
+	// with the response.
 	GetMachineStatus(ctx context.Context, in *GetMachineStatusRequest, opts ...grpc.CallOption) (*GetMachineStatusResponse, error)
 	// ListMachines lists the cluster's VMs. MCM deletes those that match no Machine.
 	ListMachines(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*ListMachinesResponse, error)
 	// GetListScope tells which classes list the same VMs, so that a client can call ListMachines for one of them. It is optional.
 	GetListScope(ctx context.Context, in *GetListScopeRequest, opts ...grpc.CallOption) (*GetListScopeResponse, error)
-	// GetVolumeIDs returns the cloud's IDs of persistent volumes.
+	// GetVolumeIDs returns the cloud's IDs of persistent volumes. It leaves out volumes of other storage.
 	GetVolumeIDs(ctx context.Context, in *GetVolumeIDsRequest, opts ...grpc.CallOption) (*GetVolumeIDsResponse, error)
 	// UpdateMachine reconciles the requested tags, or else the settings, onto the VM and its own disks and NICs.
+	// An error means that the request is wrong or did not get through. Problems with tags or with the cloud are in the
+	// response.
+	//
+	// It answers Pending after five seconds of waiting for a rate limit, and while an earlier call is still writing to
+	// the machine. Without a provider_id it answers RecordNeeded or Pending, and never calls the cloud.
 	UpdateMachine(ctx context.Context, in *UpdateMachineRequest, opts ...grpc.CallOption) (*UpdateMachineResponse, error)
 	// UpdateMachines is UpdateMachine for machines that share their credentials, in one pass. Cancelling it
 	// stops the writes that have not been sent. It is optional: on Unimplemented, clients call UpdateMachine.
+	//
+	// It reads each region, zone or resource group once, and sends each result as soon as it has it. A class or Secret
+	// that cannot be used gives its machines CloudError, and fails no other pool. A throttled request waits for up to
+	// two minutes. Five minutes after the read, the machines that are left get Pending, so that no write is based on
+	// older data.
 	UpdateMachines(ctx context.Context, in *UpdateMachinesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UpdateMachinesResponse], error)
 	// UpdateVolumes is UpdateMachines for persistent volumes. It is optional.
+	//
+	// A volume without a record is first looked up in the cloud, and gets RecordNeeded only if it is the cluster's own.
+	// Otherwise its reason is NotOurs or VolumeNotFound, and the caller asks again with its other credentials.
 	UpdateVolumes(ctx context.Context, in *UpdateVolumesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[UpdateVolumesResponse], error)
 }
 
@@ -194,31 +210,48 @@ type DriverService_UpdateVolumesClient = grpc.ServerStreamingClient[UpdateVolume
 // All implementations must embed UnimplementedDriverServiceServer
 // for forward compatibility.
 //
-// DriverService is machine-controller-manager's (MCM's) driver interface plus the calls that update tags.
+// DriverService is machine-controller-manager's (MCM's) driver interface plus the calls that update tags and
+// settings. MachineClass.provider selects the cloud. A subject's ledger is called its record here.
 //
 // Every call can be repeated. An error that is the driver's own answer carries a Failure in its status
 // details; clients treat any other error as a transport failure. Messages may be 16 MiB at most.
 type DriverServiceServer interface {
-	// CreateMachine launches the Machine's VM with its tags, or returns the one that exists.
+	// CreateMachine launches the Machine's VM with its tags, or returns the one that exists. It does not check
+	// the record, so call UpdateMachine first and store what that asks for.
 	CreateMachine(context.Context, *CreateMachineRequest) (*CreateMachineResponse, error)
 	// InitializeMachine finishes a new VM's setup. A cloud that needs none answers Unimplemented.
 	InitializeMachine(context.Context, *InitializeMachineRequest) (*InitializeMachineResponse, error)
-	// DeleteMachine deletes the VM. If it is gone already, the answer is success or NotFound.
+	// DeleteMachine deletes the VM, with or without a provider_id. If it is gone already, the answer is success or
+	// NotFound.
 	DeleteMachine(context.Context, *DeleteMachineRequest) (*DeleteMachineResponse, error)
-	// GetMachineStatus finds the VM. NotFound makes MCM create one; Uninitialized comes with the response.
+	// GetMachineStatus finds the VM, with or without a provider_id. NotFound makes MCM create one; Uninitialized comes
+	// with the response.
 	GetMachineStatus(context.Context, *GetMachineStatusRequest) (*GetMachineStatusResponse, error)
 	// ListMachines lists the cluster's VMs. MCM deletes those that match no Machine.
 	ListMachines(context.Context, *ListMachinesRequest) (*ListMachinesResponse, error)
 	// GetListScope tells which classes list the same VMs, so that a client can call ListMachines for one of them. It is optional.
 	GetListScope(context.Context, *GetListScopeRequest) (*GetListScopeResponse, error)
-	// GetVolumeIDs returns the cloud's IDs of persistent volumes.
+	// GetVolumeIDs returns the cloud's IDs of persistent volumes. It leaves out volumes of other storage.
 	GetVolumeIDs(context.Context, *GetVolumeIDsRequest) (*GetVolumeIDsResponse, error)
 	// UpdateMachine reconciles the requested tags, or else the settings, onto the VM and its own disks and NICs.
+	// An error means that the request is wrong or did not get through. Problems with tags or with the cloud are in the
+	// response.
+	//
+	// It answers Pending after five seconds of waiting for a rate limit, and while an earlier call is still writing to
+	// the machine. Without a provider_id it answers RecordNeeded or Pending, and never calls the cloud.
 	UpdateMachine(context.Context, *UpdateMachineRequest) (*UpdateMachineResponse, error)
 	// UpdateMachines is UpdateMachine for machines that share their credentials, in one pass. Cancelling it
 	// stops the writes that have not been sent. It is optional: on Unimplemented, clients call UpdateMachine.
+	//
+	// It reads each region, zone or resource group once, and sends each result as soon as it has it. A class or Secret
+	// that cannot be used gives its machines CloudError, and fails no other pool. A throttled request waits for up to
+	// two minutes. Five minutes after the read, the machines that are left get Pending, so that no write is based on
+	// older data.
 	UpdateMachines(*UpdateMachinesRequest, grpc.ServerStreamingServer[UpdateMachinesResponse]) error
 	// UpdateVolumes is UpdateMachines for persistent volumes. It is optional.
+	//
+	// A volume without a record is first looked up in the cloud, and gets RecordNeeded only if it is the cluster's own.
+	// Otherwise its reason is NotOurs or VolumeNotFound, and the caller asks again with its other credentials.
 	UpdateVolumes(*UpdateVolumesRequest, grpc.ServerStreamingServer[UpdateVolumesResponse]) error
 	mustEmbedUnimplementedDriverServiceServer()
 }

@@ -18,7 +18,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("audit-first-seed", 1, "the first seed of the property test")
-	seeds     = flag.Uint64("audit-seeds", 6, "how many seeds the property test plays on each cloud")
+	seeds     = flag.Uint64("audit-seeds", 4, "how many seeds the property test plays on each cloud")
 )
 
 // account is a random cloud account, with what the test knows of it.
@@ -60,6 +60,11 @@ func (a *account) inAnyShoot() []func() {
 		func() { name, _ := a.addVM(ours); a.own(name) },
 		func() { a.ours = append(a.ours, a.leaveDisk(ours)) },
 		func() { id, _ := a.cloud.AddVolume(a.provisioned(ours)); a.ours = append(a.ours, id) },
+		// Only its name says whose it is.
+		func() {
+			id, _ := a.cloud.AddVolume(sim.Volume{Name: a.volumeName(ours), Cluster: ours, Bare: true, Elsewhere: a.chance()})
+			a.ours = append(a.ours, id)
+		},
 		func() { a.addVM(theirs) },
 		func() { a.leaveDisk(theirs) },
 		func() { a.cloud.AddVolume(a.provisioned(theirs)) },
@@ -120,9 +125,13 @@ func fill(s *shoot, seed uint64) *account {
 		a.own(a.addMachine().Name)
 		steps = append(steps, a.inRunningShoot()...)
 	}
-	for range 8 + a.random.IntN(16) {
+	// Each step comes at least once.
+	for range a.random.IntN(10) {
+		steps = append(steps, steps[a.random.IntN(len(steps))])
+	}
+	for _, i := range a.random.Perm(len(steps)) {
 		a.serial++
-		steps[a.random.IntN(len(steps))]()
+		steps[i]()
 	}
 	for _, id := range a.ours {
 		a.setTag(id, "cost-center", "4711")

@@ -161,29 +161,3 @@ func (l *clusterListing) disk(volume *types.Volume, volumes []driver.Subject) {
 		marks.List(l.resource(driver.Disk, sdk.ToString(volume.VolumeId), volume.Tags), ofCluster, volumes, l.visit)
 	}
 }
-
-// instanceReader returns a reader that hands each page to add.
-func (a *account) instanceReader(add func(*ec2.DescribeInstancesOutput) (subjectIDs []string)) *reader {
-	r := &reader{account: a, op: describeInstances, idFilter: "instance-id"}
-	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := a.client.api.DescribeInstances(ctx, &ec2.DescribeInstancesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
-		if err != nil {
-			return nil, nil, err
-		}
-		return add(page), page.NextToken, nil
-	}
-	return r
-}
-
-// nicReader returns a reader that hands each page to add.
-func (a *account) nicReader(add func(*ec2.DescribeNetworkInterfacesOutput) (subjectIDs []string)) *reader {
-	r := &reader{account: a, op: describeNICs, idFilter: "network-interface-id"}
-	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := a.client.api.DescribeNetworkInterfaces(ctx, &ec2.DescribeNetworkInterfacesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
-		if err != nil {
-			return nil, nil, err
-		}
-		return add(page), page.NextToken, nil
-	}
-	return r
-}

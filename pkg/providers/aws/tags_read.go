@@ -48,27 +48,37 @@ func (a *account) machineReaders(seen *inventory, clusterKeys []string) (instanc
 	if len(clusterKeys) > 0 && len(clusterKeys) <= maxFilterValues {
 		listing = []types.Filter{filter("tag-key", clusterKeys...)}
 	}
-	api := a.client.api
-	instances = &reader{account: a, op: describeInstances, idFilter: "instance-id", listing: listing}
-	instances.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := api.DescribeInstances(ctx, &ec2.DescribeInstancesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
-		if err != nil {
-			return nil, nil, err
-		}
-		return seen.addInstances(page), page.NextToken, nil
-	}
+	instances, volumes, nics = a.instanceReader(seen.addInstances), a.volumeReader(seen.addVolumes), a.nicReader(seen.addNICs)
 	// Volumes are not listed: CSI volumes carry the cluster's key too, and a page holds only 500.
-	volumes = a.volumeReader(seen.addVolumes)
-	volumes.byName = true
-	nics = &reader{account: a, op: describeNICs, idFilter: "network-interface-id", byName: true, listing: listing}
-	nics.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := api.DescribeNetworkInterfaces(ctx, &ec2.DescribeNetworkInterfacesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
+	instances.listing, nics.listing = listing, listing
+	volumes.byName, nics.byName = true, true
+	return instances, volumes, nics
+}
+
+// instanceReader returns a reader that hands each page to add.
+func (a *account) instanceReader(add func(*ec2.DescribeInstancesOutput) (subjectIDs []string)) *reader {
+	r := &reader{account: a, op: describeInstances, idFilter: "instance-id"}
+	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
+		page, err := a.client.api.DescribeInstances(ctx, &ec2.DescribeInstancesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
 		if err != nil {
 			return nil, nil, err
 		}
-		return seen.addNICs(page), page.NextToken, nil
+		return add(page), page.NextToken, nil
 	}
-	return instances, volumes, nics
+	return r
+}
+
+// nicReader returns a reader that hands each page to add.
+func (a *account) nicReader(add func(*ec2.DescribeNetworkInterfacesOutput) (subjectIDs []string)) *reader {
+	r := &reader{account: a, op: describeNICs, idFilter: "network-interface-id"}
+	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
+		page, err := a.client.api.DescribeNetworkInterfaces(ctx, &ec2.DescribeNetworkInterfacesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
+		if err != nil {
+			return nil, nil, err
+		}
+		return add(page), page.NextToken, nil
+	}
+	return r
 }
 
 // volumeReader returns a reader that hands each page to add.

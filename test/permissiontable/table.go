@@ -4,34 +4,40 @@ package permissiontable
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/access"
 )
 
-// Markdown returns the table of permissions that a provider's page in docs/ must contain. Needs with the
-// same permission and condition share a row.
+// Markdown returns the table of permissions that a provider's page in docs/ must contain. Permissions with the
+// same uses and condition share a row.
 func Markdown(needs []access.Need) string {
-	var rows []access.Need
+	type condition struct{ permission, when string }
+	uses := map[condition][]driver.Use{}
 	for _, need := range needs {
-		i := slices.IndexFunc(rows, func(row access.Need) bool { return row.Permission == need.Permission && row.When == need.When })
-		if i < 0 {
-			i, rows = len(rows), append(rows, need)
-		}
-		rows[i].Uses = access.Uses(rows[i].Uses, need.Uses)
+		c := condition{need.Permission, need.When}
+		uses[c] = access.Uses(uses[c], need.Uses)
 	}
-	slices.SortFunc(rows, func(a, b access.Need) int {
-		return cmp.Or(cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.When, b.When))
-	})
-	var table strings.Builder
-	table.WriteString("| Permission | Needed for | When |\n|---|---|---|\n")
-	for _, row := range rows {
-		uses := make([]string, len(row.Uses))
-		for i, use := range row.Uses {
-			uses[i] = string(use)
+	type row struct{ uses, when string }
+	permissions := map[row][]string{}
+	for c, all := range uses {
+		names := make([]string, len(all))
+		for i, use := range all {
+			names[i] = string(use)
 		}
-		fmt.Fprintf(&table, "| `%s` | %s | %s |\n", row.Permission, strings.Join(uses, ", "), cmp.Or(row.When, "Always"))
+		r := row{strings.Join(names, ", "), c.when}
+		permissions[r] = append(permissions[r], c.permission)
+	}
+	var table strings.Builder
+	table.WriteString("| Needed for | When | Permissions |\n|---|---|---|\n")
+	for _, r := range slices.SortedFunc(maps.Keys(permissions), func(a, b row) int {
+		return cmp.Or(cmp.Compare(a.uses, b.uses), cmp.Compare(a.when, b.when))
+	}) {
+		slices.Sort(permissions[r])
+		fmt.Fprintf(&table, "| %s | %s | `%s` |\n", r.uses, cmp.Or(r.when, "Always"), strings.Join(permissions[r], "`, `"))
 	}
 	return table.String()
 }

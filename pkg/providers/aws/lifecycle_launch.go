@@ -30,6 +30,9 @@ var (
 // EC2 refuses the token and does not say whether an instance exists. So a Machine starts with one token for all
 // requests. A changed request gets a token of its own only after EC2 has refused the first, and only if no earlier
 // request can have launched an instance: either the history shows that all failed, or lookups have shown none for lookupLag.
+//
+// A second instance is still possible if the request changes while lookups miss the first for longer than lookupLag, or
+// across a restart after a failed launch. The Machine gets one of them, and MCM terminates the other as an orphan.
 type launch struct {
 	*history
 	provider *Provider

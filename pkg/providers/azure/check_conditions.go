@@ -53,7 +53,7 @@ var (
 		func(c *checkedClass) []string { return scopeIf(len(c.marketplaceImages()) > 0, c.subscriptionID()) }}
 	withPurchasePlan = condition{"The OS image has a purchase plan and `skipMarketplaceAgreement` is not set; on the subscription",
 		func(c *checkedClass) []string { return scopeIf(c.mayHavePlan, c.subscriptionID()) }}
-	withOpenTerms = condition{"That plan's terms have not been accepted yet; on the subscription",
+	withOpenTerms = condition{"The terms of that purchase plan are not accepted yet; on the subscription",
 		func(c *checkedClass) []string { return scopeIf(c.mayHavePlan && !c.termsAccepted, c.subscriptionID()) }}
 )
 

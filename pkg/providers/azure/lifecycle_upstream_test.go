@@ -115,7 +115,7 @@ func TestRequestsDifferFromUpstreamsOnlyAsDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, section, _ := strings.Cut(string(page), "\n### Requests\n")
+	_, section, _ := strings.Cut(string(page), "\n## Differences from upstream\n")
 	section, _, _ = strings.Cut(section, "\n#")
 	var documented []string
 	for line := range strings.Lines(section) {

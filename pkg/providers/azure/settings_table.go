@@ -119,8 +119,8 @@ var settingsTable = &fields.Table[spec, vmView]{Overlay: overlay, Rows: []settin
 	{Path: inStorage + "imageReference", Note: "Gardener rewrites them under the same class name", Also: []string{
 		inStorage + "dataDisks[].name", inOS + "linuxConfiguration.ssh", "properties.networkProfile.acceleratedNetworking",
 	}},
-	{Path: "resourceGroup", Note: "They say [where the VM is](#an-edited-class-or-secret)", Also: []string{"cloudConfiguration"}},
-	{Path: "tags", Note: "See [Tags](#tags)"},
+	{Path: "resourceGroup", Note: "They say [where the VM is](#editing-a-class-or-its-secret)", Also: []string{"cloudConfiguration"}},
+	{Path: "tags", Note: "They change as tags"},
 	{Path: inStorage + "osDisk.createOption", Note: "Used only at launch, or ignored", Also: []string{
 		inStorage + "dataDisks[].imageRef", inStorage + "osDisk.name", inStorage + "osDisk.managedDisk.id",
 		inOS + "adminPassword", inOS + "computerName", inOS + "customData", "properties.networkProfile.networkInterfaces",

@@ -16,6 +16,8 @@ import (
 // The Tags API has its own copy of a disk's tags, which lags by seconds. It may apply a write to that copy and store
 // the result, which would undo every change that the copy has missed. So a disk is written only once the copy has caught
 // up. A checked write makes sure of that with two reads. Any other waits until the disk's known tags are older than the lag.
+// That the write goes to the copy is inferred from users' reports. Two cases are not covered: a change that someone makes
+// after the pass's read and within seconds of an unchecked write, and a copy that lags for longer than waits.diskLag.
 
 // A pass that has read up to fewDisks disks checks that many writes, so that a small change does not wait. A larger one
 // waits anyway, and checks only its first sampledWrites, which show whether the lag is as short as assumed.

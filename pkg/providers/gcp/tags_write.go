@@ -39,7 +39,8 @@ func onlyResource(change driver.Change) (driver.Resource, error) {
 type rereader func(context.Context, driver.Resource) (driver.TagSet, error)
 
 // write replaces one resource's whole set of tags. It sends the fingerprint of the tags that the change is based on,
-// and Google refuses it if they have changed. So it needs no read first, and erases nobody's tag.
+// and Google refuses it if they have changed. So it needs no read first, and erases nobody's tag. The fingerprint of
+// labels does not cover network tags, so a VM that has gone to another cluster since the read still gets the write.
 func (a *zoneAccount) write(ctx context.Context, r driver.Resource, change driver.Change, reread rereader) (*driver.TagSet, error) {
 	if seemsDone := inPlace(r.Tags, change); seemsDone || r.Version == "" {
 		fresh, err := reread(ctx, r)

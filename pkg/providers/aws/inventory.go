@@ -157,7 +157,7 @@ func (l *clusterListing) disk(volume *types.Volume, volumes []driver.Subject) {
 	marks := volumeMarks(volume.Tags, l.clusterKeys)
 	onFleeting := slices.ContainsFunc(volume.Attachments, func(a types.VolumeAttachment) bool { return l.fleeting.Has(sdk.ToString(a.InstanceId)) })
 	if volume.State != types.VolumeStateDeleting && volume.State != types.VolumeStateDeleted {
-		ofCluster := l.ofCluster(volume.Tags) && !(marks.Machine && onFleeting)
+		ofCluster := l.ofCluster(volume.Tags) && (!marks.Machine || !onFleeting)
 		marks.List(l.resource(driver.Disk, sdk.ToString(volume.VolumeId), volume.Tags), ofCluster, volumes, l.visit)
 	}
 }

@@ -46,11 +46,11 @@ type Step struct {
 
 // Delta is how one resource differs from the plan.
 type Delta struct {
-	// Set is for the keys that are requested, in the order in which new keys take the free spots.
+	// Set is for the keys that are requested, in the order in which new keys take the free slots.
 	Set []Step
 	// Drop is for the keys that are not, in key order. Each step removes our value, or restores a found one in its place.
 	Drop []Step
-	// Free is the number of unused spots.
+	// Free is the number of unused slots.
 	Free int
 }
 

@@ -15,9 +15,9 @@ import (
 
 type auditFlags struct {
 	cloudFlags
-	require      []string
-	by           string
-	all, volumes bool
+	require                []string
+	by                     string
+	all, volumes, settings bool
 }
 
 var rowKinds = []string{"tag", "resource"}
@@ -35,6 +35,9 @@ ever run, this is the preview of what it would change.
 With --policy it judges by a policy that is not in force yet. On a seed, each Shoot gets what the Gardener extension
 would make of it.
 
+With --settings it compares each VM's other fields with its class and settings instead, whether or not its pool asks
+for any. It says of each difference whether follow-class would mend it, or only a replacement.
+
 ` + cloudHelp,
 		Example: `  # What differs in one namespace
   driver audit -n machines
@@ -45,6 +48,9 @@ would make of it.
   # What would this edit of the landscape's policy do to the resources of a seed's Shoots?
   driver audit -A --policy extension.yaml
 
+  # Which machines differ from their class?
+  driver audit -n machines --settings
+
   # In the sidecar's pod
   kubectl exec -n machines deployment/machine-controller-manager -c driver -- /driver audit`,
 	}
@@ -53,6 +59,7 @@ would make of it.
 	cmd.Flags().BoolVar(&f.all, "all", false, "Also list the tags of other tools")
 	cmd.Flags().StringVar(&f.by, "by", rowKinds[0], "Give a row to each tag or to each resource")
 	cmd.Flags().BoolVar(&f.volumes, "volumes", true, "Audit persistent volumes too; --volumes=false leaves them out")
+	cmd.Flags().BoolVar(&f.settings, "settings", false, "Compare each VM's other fields with its class and settings, in place of the tags")
 	cmd.Flags().String("policy", "", policyFileUsage+", to judge by in place of the one in force")
 	cobra.CheckErr(cmd.MarkFlagFilename("policy", manifest.Extensions...))
 	complete(cmd, "require", nil)
@@ -64,8 +71,13 @@ func (f *auditFlags) run(cmd *cobra.Command) (err error) {
 	if !slices.Contains(rowKinds, f.by) {
 		return fmt.Errorf("--by: %q is not one of %s", f.by, strings.Join(rowKinds, ", "))
 	}
+	for _, flag := range []string{"require", "all", "by", "volumes"} {
+		if f.settings && cmd.Flags().Changed(flag) {
+			return fmt.Errorf("--%s is about tags, which --settings leaves out; run the two audits one after the other", flag)
+		}
+	}
 	auditor := audit.Auditor{Clouds: allRules(), Options: audit.Options{
-		All: f.all, ByResource: f.by == "resource", NoVolumes: !f.volumes, SkipOtherClouds: f.skipOtherClouds,
+		Settings: f.settings, All: f.all, ByResource: f.by == "resource", NoVolumes: !f.volumes, SkipOtherClouds: f.skipOtherClouds,
 		NoTarget: f.targetKubeconfig == constants.TargetKubeconfigDisabledValue,
 	}}
 	if auditor.Require, err = require.Parse(f.require); err != nil {

@@ -26,7 +26,7 @@ import (
 type Fleet struct {
 	*fleet.Resolver
 	Namespace string
-	// Machines are in the order of their names, and hold only what concerns tags.
+	// Machines are in the order of their names, and hold only what concerns tags and settings.
 	Machines []v1alpha1.Machine
 	// Selected says that a selector has picked the Machines.
 	Selected bool
@@ -77,13 +77,13 @@ func ConcernsLaunch(key string) bool {
 	return tags.Concerns(key) || key == tags.PoolLabel || strings.HasPrefix(key, "machine.sapcloud.io/")
 }
 
-// trimmed returns the parts of a Machine that concern tags or its launch. It keeps one copy of each long text in shared,
+// trimmed returns the parts of a Machine that concern tags, settings or its launch. It keeps one copy of each long text in shared,
 // since a pool's Machines all repeat its map of tags.
 func trimmed(m *v1alpha1.Machine, shared map[unique.Handle[string]]bool) v1alpha1.Machine {
 	keep := func(entries map[string]string) map[string]string {
 		kept := map[string]string{}
 		for key, value := range entries {
-			if ConcernsLaunch(key) || key == tags.LedgerAnnotation {
+			if ConcernsLaunch(key) || key == tags.LedgerAnnotation || key == tags.SettingsLedgerAnnotation {
 				handle := unique.Make(value)
 				shared[handle], kept[key] = true, handle.Value()
 			}

@@ -287,3 +287,34 @@ func TestAuditJudgesByAPolicyThatIsNotInForce(t *testing.T) {
 		e.wantMentions(fmt.Sprint(report.Problems), "has no Cluster", "only a Shoot can match")
 	})
 }
+
+func TestAuditFindsWhatFollowClassThenMends(t *testing.T) {
+	onEveryCloud(t, func(plain *env) {
+		e := withSettings(plain)
+		giveClass := func(entries ...string) {
+			e.must(e.pool.EditClass(e.ctx, func(class *v1alpha1.MachineClass) { class.ProviderSpec.Raw = e.cloud.SettingsSpec(e.Namespace, entries...) }))
+		}
+		wantAudit := func(code int, mentions ...string) {
+			e.t.Helper()
+			table, _ := e.throughProxy(code, slices.Concat([]string{"audit", "--settings", "-n", e.Namespace}, e.cloud.Args())...)
+			e.wantMentions(table, mentions...)
+		}
+		e.start(shortTrial)
+		e.create(2, nil)
+		wantAudit(0, "2 of 2 resources comply")
+		giveClass("extra")
+		wantAudit(1, "extra", " follow-class", "0 of 2 resources comply")
+		e.wantChanges(0)
+
+		e.edit(func(t *stack.Template) { t.Annotations[tags.FollowClassAnnotation] = "true" })
+		e.wantStatus("--wait", 0)
+		wantAudit(0, "2 of 2 resources comply")
+
+		e.t.Log("an entry that the class has lost is known by the ledger")
+		e.sidecar.Kill()
+		giveClass()
+		wantAudit(1, "extra", " driver")
+		_, refusal := e.throughProxy(2, "audit", "--settings", "--require", "team")
+		e.wantMentions(refusal, "--require is about tags")
+	})
+}

@@ -1,5 +1,5 @@
 // Package audit reads the tags of each of a cluster's VMs, disks, NICs and volumes from the cloud, and compares them with
-// the wanted ones. It writes nothing, and relies on no condition.
+// the wanted ones, or else the VMs' other fields with their classes and settings. It writes nothing, and relies on no condition.
 package audit
 
 import (
@@ -26,6 +26,8 @@ import (
 // Options say what to look at and what to show.
 type Options struct {
 	Require []require.Requirement
+	// Settings compares the Machines' fields in place of all tags.
+	Settings bool
 	// All also lists the tags of other writers.
 	All bool
 	// ByResource gives a row to each resource, and not to each tag.
@@ -95,7 +97,7 @@ func (a Auditor) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
 	n.idle = len(f.Machines) == 0 && !n.Selected && len(n.accounts) > 0
 	n.locate(ctx)
 	n.inspectMachines(ctx)
-	if !n.Selected && len(n.accounts) > 0 {
+	if !n.Selected && !n.Settings && len(n.accounts) > 0 {
 		n.takeInventory(ctx)
 	}
 	n.finish()
@@ -146,7 +148,7 @@ func (n *namespaceAudit) choosePolicy(ctx context.Context) bool {
 		n.tagsVolumes = n.tagsVolumes || policy.TagsVolumes()
 	}
 	if err := n.fleet.Policy().Err(); err != nil {
-		n.failures = append(n.failures, fmt.Sprintf("the tags that the policy wants are unknown, because %s in the Secret %s cannot be read: %v", tags.PolicyKey, tags.PolicySecret, err))
+		n.failures = append(n.failures, fmt.Sprintf("what the policy wants is unknown, because %s in the Secret %s cannot be read: %v", tags.PolicyKey, tags.PolicySecret, err))
 	}
 	return true
 }
@@ -154,6 +156,9 @@ func (n *namespaceAudit) choosePolicy(ctx context.Context) bool {
 // addMachine returns the Machine as a member of a request, if it is to be compared with its pool.
 func (n *namespaceAudit) addMachine(machine *v1alpha1.Machine) (_ fleet.Member, compare bool) {
 	input := n.fleet.Input(machine)
+	if n.Settings {
+		input = n.fleet.SettingsInput(machine)
+	}
 	if class := input.Class.Object; class != nil && n.Clouds.IsOther(class.Provider) {
 		return fleet.Member{}, false
 	}
@@ -164,6 +169,7 @@ func (n *namespaceAudit) addMachine(machine *v1alpha1.Machine) (_ fleet.Member, 
 	s := &subject{
 		pool: fleet.PoolName(machine), name: machine.Name, location: n.locations[input.Class.Name], checked: time.Now(),
 		paused: input.Paused || n.fleet.Policy().Paused(), leaving: machine.DeletionTimestamp != nil,
+		followsClass: n.Settings && n.fleet.SettingsRequest(machine).FollowClass,
 	}
 	n.subjects, n.machines[s.name] = append(n.subjects, s), s
 	switch {
@@ -174,7 +180,7 @@ func (n *namespaceAudit) addMachine(machine *v1alpha1.Machine) (_ fleet.Member, 
 	default:
 		s.unread, compare = "the driver gave no answer for it", true
 	}
-	return fleet.Member{Machine: machine, Input: input, Ledger: machine.Annotations[tags.LedgerAnnotation]}, compare
+	return fleet.Member{Machine: machine, Input: input, Ledger: machine.Annotations[input.LedgerAnnotation()]}, compare
 }
 
 func (n *namespaceAudit) inspectMachines(ctx context.Context) {
@@ -193,7 +199,11 @@ func (n *namespaceAudit) inspectMachines(ctx context.Context) {
 			err := n.Inspector.InspectMachines(ctx, req, func(result driver.Result) {
 				mu.Lock()
 				defer mu.Unlock()
-				n.machines[result.Subject].take(result, n.Options, ofPolicy)
+				if n.Settings {
+					n.machines[result.Subject].takeFields(result)
+				} else {
+					n.machines[result.Subject].take(result, n.Options, ofPolicy)
+				}
 				done++
 				n.Progress.Setf("%d of %d machines are read", done, len(members))
 			})
@@ -226,7 +236,7 @@ func requiredBy(policy *tags.Policy) (required []require.Requirement) {
 func (n *namespaceAudit) finish() {
 	var leaving []string
 	n.subjects = slices.DeleteFunc(n.subjects, func(s *subject) bool {
-		if s.leaving && n.Selected {
+		if s.leaving && (n.Selected || n.Settings) {
 			leaving = append(leaving, s.name)
 		}
 		return s.leaving && len(s.resources) == 0
@@ -235,7 +245,7 @@ func (n *namespaceAudit) finish() {
 		return cmp.Or(cmp.Compare(x.kind, y.kind), strings.Compare(x.pool, y.pool), strings.Compare(x.name, y.name), strings.Compare(x.firstResource(), y.firstResource()))
 	})
 	n.note("Machines whose VM is being created were left out", slices.Collect(maps.Keys(n.launching)))
-	n.note("Machines that are being deleted were left out, because of --selector", leaving)
+	n.note("Machines that are being deleted were left out, because of "+map[bool]string{false: "--selector", true: "--settings"}[n.Settings], leaving)
 	n.notes = append(n.notes, n.nearMisses()...)
 }
 

@@ -47,6 +47,8 @@ func NewReport(format string, o Options, out, remarks io.Writer) *Report {
 	switch {
 	case format == "json":
 		r.write("{\n  \"rows\": [")
+	case format == "csv" && o.Settings:
+		r.write(terminal.ByteOrderMark, terminal.CSVLine(fieldRowColumns...))
 	case format == "csv" && o.ByResource:
 		r.write(terminal.ByteOrderMark, terminal.CSVLine(resourceColumns(o.keys())...))
 	case format == "csv":
@@ -68,6 +70,10 @@ func (r *Report) Add(n *Namespace) {
 	r.idle = r.idle || n.idle
 
 	switch keys := r.options.keys(); {
+	case r.format == "table" && r.options.Settings:
+		_, _ = pageOf(n, fieldTable(n), pools, problems).WriteTo(r.out)
+	case r.options.Settings:
+		writeRows(r, n.fieldRows(), FieldRow.cells)
 	case r.format == "table" && r.options.ByResource:
 		_, _ = pageOf(n, resourceTable(n, keys), pools, problems).WriteTo(r.out)
 	case r.format == "table":
@@ -95,7 +101,7 @@ func (r *Report) Add(n *Namespace) {
 	}
 }
 
-func writeRows[R Row | ResourceRow](r *Report, rows iter.Seq[R], cells func(R) []string) {
+func writeRows[R Row | ResourceRow | FieldRow](r *Report, rows iter.Seq[R], cells func(R) []string) {
 	for row := range rows {
 		if r.format == "csv" {
 			r.write(terminal.CSVLine(cells(row)...))

@@ -40,6 +40,9 @@ type subject struct {
 	paused, leaving bool
 	checked         time.Time
 	resources       []resource
+	// fields and followsClass are for Options.Settings.
+	fields       []driver.FieldDifference
+	followsClass bool
 	// problem says what is wrong apart from the values of tags, such as an entry that is refused.
 	problem string
 	// unread says why some or all of the resources were not compared.
@@ -170,7 +173,7 @@ func (s *subject) findings(r resource) (found []tag) {
 }
 
 func (s *subject) complies(r resource) bool {
-	return !r.notOurs && len(s.findings(r)) == 0
+	return !r.notOurs && len(s.findings(r))+len(s.fields) == 0
 }
 
 // count returns how many resources were read, and how many of them comply.

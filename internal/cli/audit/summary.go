@@ -25,6 +25,11 @@ type Summary struct {
 func newSummary(o Options) Summary {
 	s := Summary{LeftOut: []string{}, NeverCovered: []string{"load balancers", "networks", "snapshots"}}
 	switch {
+	case o.Settings:
+		s.NeverCovered = []string{"the fields that are never compared", "VMs without a Machine"}
+		if s.LeftOut = append(s.LeftOut, "tags (--settings)"); o.Selected {
+			s.LeftOut = append(s.LeftOut, "the other Machines (--selector)")
+		}
 	case o.Selected:
 		s.LeftOut = append(s.LeftOut, "volumes, and resources without a selected Machine (--selector)")
 	case o.NoVolumes:

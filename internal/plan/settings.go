@@ -33,8 +33,10 @@ func (t template) planSettings(pool *Pool, policy *tags.Policy, unfitOf unfitFun
 	if !request.Asks() {
 		return
 	}
-	unfit := unfitOf(request.Values)
-	for _, m := range settings.NewPlan(request, &settings.Spec{Unfit: unfit}).Mistakes {
+	// Plan has no error but that of the function.
+	planned, _, _ := request.Plan(func(values map[string]string) (*settings.Spec, error) { return &settings.Spec{Unfit: unfitOf(values)}, nil })
+	request, unfit := planned.Request, unfitOf(planned.Values)
+	for _, m := range request.Mistakes {
 		// The policy's mistakes are reported once, and not for each pool.
 		if m.InPolicy {
 			continue

@@ -97,6 +97,9 @@ func TestAWorkersVolumeTypeRefusesWhatItsProviderWould(t *testing.T) {
 	}
 	retyped := "volume: {type: gp2}, annotations: {" + setting + "root-disk-type: gp3, " + setting + "root-disk-iops: '6000'}"
 	wantTable(t, build(t, plan.Options{}, shoot("aws", retyped)), 0)
+	o := plan.Options{Policy: readPolicy(t, "settings: {aws: {root-disk-iops: '6000'}}")}
+	wantTable(t, build(t, o, shoot("aws", "volume: {type: gp3}, annotations: {"+setting+"root-disk-type: gp2}")), 1,
+		"policy root-disk-iops=6000 applied policy:", "the policy's root-disk-iops would not fit with it")
 }
 
 func TestAPolicysBadSettingIsRefusedOnce(t *testing.T) {

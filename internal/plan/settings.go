@@ -34,7 +34,9 @@ func (t template) planSettings(pool *Pool, policy *tags.Policy, unfitOf unfitFun
 		return
 	}
 	// Plan has no error but that of the function.
-	planned, _, _ := request.Plan(func(values map[string]string) (*settings.Spec, error) { return &settings.Spec{Unfit: unfitOf(values)}, nil })
+	planned, _, _ := request.Plan(func(values map[string]string) (*settings.Spec, error) {
+		return &settings.Spec{Unfit: unfitOf(values)}, nil
+	})
 	request, unfit := planned.Request, unfitOf(planned.Values)
 	for _, m := range request.Mistakes {
 		// The policy's mistakes are reported once, and not for each pool.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/mcm-driver/mcm-driver/internal/settings"
+	"github.com/mcm-driver/mcm-driver/internal/flagvalues"
 )
 
 const environmentHelp = `Each flag that machine-controller-manager does not define can also be set as MCM_DRIVER_<FLAG>,
@@ -20,7 +20,7 @@ func addOwnFlags(cmd *cobra.Command, flags *pflag.FlagSet) {
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		var errs []error
 		flags.VisitAll(func(flag *pflag.Flag) {
-			variable := settings.Variable(flag.Name)
+			variable := flagvalues.Variable(flag.Name)
 			if value := os.Getenv(variable); value != "" && !flag.Changed {
 				if err := flags.Set(flag.Name, value); err != nil {
 					errs = append(errs, fmt.Errorf("%s: %w", variable, err))

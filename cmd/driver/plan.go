@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/mcm-driver/mcm-driver/internal/cli/plantable"
+	"github.com/mcm-driver/mcm-driver/internal/flagvalues"
 	"github.com/mcm-driver/mcm-driver/internal/manifest"
 	"github.com/mcm-driver/mcm-driver/internal/plan"
-	"github.com/mcm-driver/mcm-driver/internal/settings"
 )
 
 type planFlags struct {
@@ -122,8 +122,8 @@ func (f *planFlags) checkFlags() (err error) {
 	if err := f.Clouds.Check(f.Cloud); f.Cloud != "" && err != nil {
 		return fmt.Errorf("--cloud: %w", err)
 	}
-	if err := settings.CheckPatterns(f.AllowNetworkTags...); err != nil {
-		return settings.Named("--allow-network-tags", err)
+	if err := flagvalues.CheckPatterns(f.AllowNetworkTags...); err != nil {
+		return flagvalues.Named("--allow-network-tags", err)
 	}
 	f.Require, err = f.check()
 	return err

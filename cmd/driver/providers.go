@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/mcm-driver/mcm-driver/internal/settings"
+	"github.com/mcm-driver/mcm-driver/internal/flagvalues"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/router"
 	"github.com/mcm-driver/mcm-driver/pkg/providers"
@@ -64,11 +64,11 @@ func addNetworkTagsFlag(flags *pflag.FlagSet, patterns *[]string) {
 
 func (f *providerFlags) newDriver() (*router.Router, error) {
 	if err := errors.Join(
-		settings.Named("--tag-quota-share", settings.CheckQuotaShare(f.quotaShare)),
-		settings.Named("--allow-network-tags", settings.CheckPatterns(f.allowNetworkTags...)),
-		settings.Named("--allow-token-files", settings.CheckPatterns(f.allow.TokenFiles...)),
-		settings.Named("--azure-endpoint", settings.CheckEndpoint(f.azureEndpoint)),
-		settings.Named("--gcp-endpoint", settings.CheckEndpoint(f.gcpEndpoint)),
+		flagvalues.Named("--tag-quota-share", flagvalues.CheckQuotaShare(f.quotaShare)),
+		flagvalues.Named("--allow-network-tags", flagvalues.CheckPatterns(f.allowNetworkTags...)),
+		flagvalues.Named("--allow-token-files", flagvalues.CheckPatterns(f.allow.TokenFiles...)),
+		flagvalues.Named("--azure-endpoint", flagvalues.CheckEndpoint(f.azureEndpoint)),
+		flagvalues.Named("--gcp-endpoint", flagvalues.CheckEndpoint(f.gcpEndpoint)),
 	); err != nil {
 		return nil, err
 	}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 
-	"github.com/mcm-driver/mcm-driver/internal/settings"
+	"github.com/mcm-driver/mcm-driver/internal/flagvalues"
 	"github.com/mcm-driver/mcm-driver/internal/sidecar"
 	"github.com/mcm-driver/mcm-driver/pkg/driver/rpc"
 )
@@ -36,11 +36,11 @@ and GCP. It creates and deletes VMs, and keeps the tags of running VMs, disks an
 			if o.DryRun && !o.TagsOnly {
 				return errors.New("--dry-run needs --tags-only, because the full sidecar creates and deletes VMs")
 			}
-			if err := settings.CheckTrialPeriod(o.SettingsTrialPeriod); err != nil {
-				return settings.Named("--settings-trial-period", err)
+			if err := flagvalues.CheckTrialPeriod(o.SettingsTrialPeriod); err != nil {
+				return flagvalues.Named("--settings-trial-period", err)
 			}
-			if err := settings.CheckResyncPeriod(o.TagResyncPeriod); err != nil {
-				return settings.Named("--tag-resync-period", err)
+			if err := flagvalues.CheckResyncPeriod(o.TagResyncPeriod); err != nil {
+				return flagvalues.Named("--tag-resync-period", err)
 			}
 			client, err := connect(endpoint, &providers)
 			if err != nil {

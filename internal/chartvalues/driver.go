@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"github.com/mcm-driver/mcm-driver/internal/settings"
+	"github.com/mcm-driver/mcm-driver/internal/flagvalues"
 )
 
 // ImageVariable holds the image that the extension put into the container. It marks the container as the
@@ -59,16 +59,16 @@ func ParseDriver(text string) (*Driver, error) {
 func (d Driver) Variables() []corev1.EnvVar {
 	s := d.Settings
 	values := map[string]string{
-		settings.Variable("tag-resync-period"):     s.TagResyncPeriod,
-		settings.Variable("settings-trial-period"): s.SettingsTrialPeriod,
-		settings.Variable("allow-network-tags"):    strings.Join(s.AllowNetworkTags, ","),
-		settings.Variable("allow-token-files"):     strings.Join(s.AllowTokenFiles, ","),
-		settings.Variable("allow-token-hosts"):     strings.Join(s.AllowTokenHosts, ","),
-		settings.Variable("azure-endpoint"):        s.AzureEndpoint,
-		settings.Variable("gcp-endpoint"):          s.GCPEndpoint,
+		flagvalues.Variable("tag-resync-period"):     s.TagResyncPeriod,
+		flagvalues.Variable("settings-trial-period"): s.SettingsTrialPeriod,
+		flagvalues.Variable("allow-network-tags"):    strings.Join(s.AllowNetworkTags, ","),
+		flagvalues.Variable("allow-token-files"):     strings.Join(s.AllowTokenFiles, ","),
+		flagvalues.Variable("allow-token-hosts"):     strings.Join(s.AllowTokenHosts, ","),
+		flagvalues.Variable("azure-endpoint"):        s.AzureEndpoint,
+		flagvalues.Variable("gcp-endpoint"):          s.GCPEndpoint,
 	}
 	if s.TagQuotaShare != nil {
-		values[settings.Variable("tag-quota-share")] = strconv.FormatFloat(*s.TagQuotaShare, 'f', -1, 64)
+		values[flagvalues.Variable("tag-quota-share")] = strconv.FormatFloat(*s.TagQuotaShare, 'f', -1, 64)
 	}
 	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
 	maps.Copy(values, d.Env)
@@ -89,7 +89,7 @@ func (d Driver) validate() error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Env)) {
 		why := validation.IsEnvVarName(name)
-		if strings.HasPrefix(name, settings.VariablePrefix) {
+		if strings.HasPrefix(name, flagvalues.VariablePrefix) {
 			why = append(why, "set the driver's flags under driver.settings")
 		} else if name == ImageVariable {
 			why = append(why, "the extension sets this variable")
@@ -102,7 +102,7 @@ func (d Driver) validate() error {
 }
 
 func (s Settings) validate() (errs []error) {
-	check := func(name string, err error) { errs = append(errs, settings.Named("driver.settings."+name, err)) }
+	check := func(name string, err error) { errs = append(errs, flagvalues.Named("driver.settings."+name, err)) }
 	checkPeriod := func(name, text string, checkValue func(time.Duration) error) {
 		if period, err := time.ParseDuration(text); err == nil {
 			check(name, checkValue(period))
@@ -110,14 +110,14 @@ func (s Settings) validate() (errs []error) {
 			check(name, errors.New("must be a duration with a unit, such as 10m"))
 		}
 	}
-	checkPeriod("tagResyncPeriod", s.TagResyncPeriod, settings.CheckResyncPeriod)
-	checkPeriod("settingsTrialPeriod", s.SettingsTrialPeriod, settings.CheckTrialPeriod)
+	checkPeriod("tagResyncPeriod", s.TagResyncPeriod, flagvalues.CheckResyncPeriod)
+	checkPeriod("settingsTrialPeriod", s.SettingsTrialPeriod, flagvalues.CheckTrialPeriod)
 	if s.TagQuotaShare != nil {
-		check("tagQuotaShare", settings.CheckQuotaShare(*s.TagQuotaShare))
+		check("tagQuotaShare", flagvalues.CheckQuotaShare(*s.TagQuotaShare))
 	}
 	checkList := func(name string, items []string) {
 		for i, item := range items {
-			err := settings.CheckPatterns(item)
+			err := flagvalues.CheckPatterns(item)
 			// The sidecar reads a list as one line of CSV.
 			if item == "" || strings.ContainsAny(item, ",\"\r\n") {
 				err = errors.New("must be one item, without commas, quotes or line breaks")
@@ -128,7 +128,7 @@ func (s Settings) validate() (errs []error) {
 	checkList("allowNetworkTags", s.AllowNetworkTags)
 	checkList("allowTokenFiles", s.AllowTokenFiles)
 	checkList("allowTokenHosts", s.AllowTokenHosts)
-	check("azureEndpoint", settings.CheckEndpoint(s.AzureEndpoint))
-	check("gcpEndpoint", settings.CheckEndpoint(s.GCPEndpoint))
+	check("azureEndpoint", flagvalues.CheckEndpoint(s.AzureEndpoint))
+	check("gcpEndpoint", flagvalues.CheckEndpoint(s.GCPEndpoint))
 	return errs
 }

@@ -1,8 +1,8 @@
-// Package settings checks the values of the driver's flags. The driver exits on a value that fails a check, so the
+// Package flagvalues checks the values of the driver's flags. The driver exits on a value that fails a check, so the
 // Gardener extension applies the same checks before it gives a value to any sidecar.
 //
 // Each error completes a sentence that starts with the setting's name.
-package settings
+package flagvalues
 
 import (
 	"errors"

@@ -175,6 +175,9 @@ func (m *Machine) awaits(want Want, differs bool, assumed *entry, now time.Time)
 	last, recent := m.History.recent(want.Field, now)
 	switch {
 	case recent && !differs && last.value == want.target():
+		if !last.confirmed && slices.Contains(last.replaced, last.value) {
+			return true
+		}
 		last.unanswered = false
 		m.History.sent[want.Field] = last
 		return false

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	tagledger "github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
@@ -34,6 +35,9 @@ type sending struct {
 	unanswered bool
 	// confirmed says that the request is known to have taken effect. One that was accepted can still fail.
 	confirmed bool
+	// replaced holds the values that this request and the recent ones before it have replaced. If value is among them, a
+	// stale read shows it too.
+	replaced []string
 }
 
 type refusal struct {
@@ -74,9 +78,17 @@ func (h *History) NoteSent(writes []Write, unanswered bool, now time.Time) {
 		h.sent = map[Field]sending{}
 	}
 	for _, w := range writes {
-		if w.Differs {
-			h.sent[w.Field] = sending{value: w.target(), at: now, unanswered: unanswered}
+		if !w.Differs {
+			continue
 		}
+		next := sending{value: w.target(), at: now, unanswered: unanswered}
+		if last, recent := h.recent(w.Field, now); recent {
+			next.replaced = last.replaced
+		}
+		if old := (Want{Value: w.Old, Hidden: w.Hidden, Remove: w.Old == ""}).target(); old != next.value && !slices.Contains(next.replaced, old) {
+			next.replaced = append(next.replaced, old)
+		}
+		h.sent[w.Field] = next
 	}
 }
 

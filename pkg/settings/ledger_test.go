@@ -98,6 +98,20 @@ func TestAnEntryThatComesBackIsSomeoneElsesOnlyIfItWasSeenToGo(t *testing.T) {
 	}
 }
 
+func TestAReadThatMayBeFromBeforeTwoChangesConfirmsNeither(t *testing.T) {
+	history := &settings.History{}
+	diff := func(want, have string, at time.Duration) []settings.Step {
+		m := open("", disk(want))
+		m.History = history
+		return m.Diff([]settings.Have{{Value: have}}, noon.Add(at))
+	}
+	history.NoteSent(settings.Changes(diff("6000", "4000", 0))[0].Writes, false, noon)
+	history.NoteSent(settings.Changes(diff("4000", "6000", 0))[0].Writes, false, noon)
+	if soon, later := diff("4000", "4000", time.Minute)[0].Outcome, diff("4000", "4000", ledger.LateWrites)[0].Outcome; soon != settings.UnderWay || later != settings.Matches {
+		t.Errorf("got %s, and later %s", soon, later)
+	}
+}
+
 func TestAnEntryWaitsForItsSuccessorsTrialAndOtherFieldsDoNot(t *testing.T) {
 	m := open(declare(declare("", metadata("old", "a"))), disk("6000"), metadata("new", "a"))
 	m.Declare(noon)

@@ -226,7 +226,10 @@ func (m *settingsModel) convergeDespiteARefusal() {
 		return
 	}
 	m.edit(func(t *template) {
-		t.values = m.changed(t.values, 100)
+		t.values = kv{}
+		for _, other := range m.names {
+			t.values[other] = m.anyValue(other)
+		}
 		t.values[name] = value
 	})
 	m.copyToAll()

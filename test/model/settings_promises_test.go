@@ -204,7 +204,9 @@ func (m *settingsModel) noteCall(n *node) {
 		}
 	}
 	expected := m.expected(n)
-	maps.DeleteFunc(n.setBy, func(name string, by int) bool { return expected[name].by > by || expected[name].by < by && !m.doubts(n, by) })
+	maps.DeleteFunc(n.setBy, func(name string, by int) bool {
+		return expected[name].by > by || expected[name].by < by && !m.doubts(n, by)
+	})
 }
 
 var entryName = regexp.MustCompile(`\b(e|theirs)\d+$`)

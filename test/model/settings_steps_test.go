@@ -23,8 +23,9 @@ func (m *settingsModel) step() {
 	}{
 		{8, m.editValues}, {3, m.revert}, {2, m.mistype}, {2, m.pause}, {3, m.follow}, {7, m.editClass}, {3, m.editPolicy}, {3, m.changePolicyState},
 		{4, m.copyToAll}, {2, m.editTag}, {6, func() { m.writeAsOther(m.anyNode()) }}, {2, m.refuse},
-		{20, m.work}, {5, m.sweep}, {8, m.troubledPass}, {3, m.killedPass}, {2, m.cancelledPass}, {3, m.eventfulPass}, {2, m.failingPass}, {2, m.takeOver},
-		{16, m.letTimePass}, {2, m.land}, {2, m.restart}, {2, m.outage}, {1, m.failStore},
+		{14, m.work}, {5, m.sweep}, {8, m.troubledPass}, {3, m.killedPass}, {2, m.cancelledPass}, {3, m.eventfulPass}, {2, m.failingPass}, {2, m.takeOver},
+		{2, m.editBackAndForth}, {3, m.failATrial}, {1, m.loseAnAuthor}, {1, m.failARemoval},
+		{12, m.letTimePass}, {2, m.land}, {2, m.restart}, {2, m.outage}, {1, m.failStore},
 		{4, func() { m.launch() }}, {2, m.scaleDown}, {4, m.failFirst}, {1, func() { m.fail(m.anyNode()) }}, {4, m.mendNodes},
 	} {
 		lots = append(lots, slices.Repeat([]func(){choice.step}, choice.weight)...)

@@ -98,17 +98,32 @@ func TestAnEntryThatComesBackIsSomeoneElsesOnlyIfItWasSeenToGo(t *testing.T) {
 	}
 }
 
-func TestAReadThatMayBeFromBeforeTwoChangesConfirmsNeither(t *testing.T) {
-	history := &settings.History{}
-	diff := func(want, have string, at time.Duration) []settings.Step {
-		m := open("", disk(want))
-		m.History = history
-		return m.Diff([]settings.Have{{Value: have}}, noon.Add(at))
-	}
-	history.NoteSent(settings.Changes(diff("6000", "4000", 0))[0].Writes, false, noon)
-	history.NoteSent(settings.Changes(diff("4000", "6000", 0))[0].Writes, false, noon)
-	if soon, later := diff("4000", "4000", time.Minute)[0].Outcome, diff("4000", "4000", ledger.LateWrites)[0].Outcome; soon != settings.UnderWay || later != settings.Matches {
-		t.Errorf("got %s, and later %s", soon, later)
+func TestNoReadIsTrustedSoonAfterAChange(t *testing.T) {
+	// The disk had 4000 at first, and a stale read still shows that.
+	edited := declare(declare("", disk("6000")), disk("7000"))
+	for name, c := range map[string]struct {
+		inherited string
+		sent      []string
+		want      string
+	}{
+		"it is not sent twice":             {sent: []string{"6000"}, want: "6000"},
+		"a revert is not in place":         {sent: []string{"6000"}, want: "4000"},
+		"nor is one that was sent":         {sent: []string{"6000", "4000"}, want: "4000"},
+		"a restart forgets what was sent":  {inherited: edited, want: "7000"},
+		"or what was sent before the edit": {inherited: edited, want: "6000"},
+	} {
+		history, old := settings.NewHistory(c.inherited, noon), "4000"
+		for _, value := range c.sent {
+			history.NoteSent([]settings.Write{{Want: disk(value), Old: old, Differs: true}}, false, noon)
+			old = value
+		}
+		for after, waits := range []bool{true, false} {
+			m := open("", disk(c.want))
+			m.History = history
+			if got := m.Diff([]settings.Have{{Value: "4000"}}, noon.Add(time.Duration(after)*ledger.LateWrites))[0].Outcome; (got == settings.UnderWay) != waits {
+				t.Errorf("%s: read %d gives %s", name, after, got)
+			}
+		}
 	}
 }
 

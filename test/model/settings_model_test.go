@@ -50,6 +50,8 @@ type settingsModel struct {
 	throttles bool
 	// changesFailed says that the cloud has failed to make a change, after which it may need hours to take another.
 	changesFailed bool
+	// failsUpdates says that Azure does so now.
+	failsUpdates bool
 }
 
 // node is a Machine with its VM and its Node.

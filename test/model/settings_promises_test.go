@@ -32,8 +32,9 @@ type truth struct {
 	values  kv
 	entries []string
 	// meddledAt is when another writer last changed it. atRisk holds the entries that no driver could have kept.
-	meddledAt time.Time
-	atRisk    map[string]bool
+	meddledAt    time.Time
+	atRisk       map[string]bool
+	updateFailed bool
 
 	// carried holds all that the driver's requests have ever carried, and sent the last change of each name that may have arrived.
 	carried map[item]bool
@@ -128,7 +129,11 @@ func (m *settingsModel) observe() {
 		m.fatalf("the driver has disrupted a VM: %q", disruptions)
 	}
 	m.checkNothingIsSentForNothing()
-	if m.requestOf(m.template) != m.haltedRequest {
+	// The sidecar sees requests only on Machines. So a halt also ends if those that have its request go before MCM has copied
+	// it to any other.
+	running := m.running()
+	if m.requestOf(m.template) != m.haltedRequest ||
+		len(running) > 0 && !slices.ContainsFunc(running, func(n *node) bool { return m.requestOf(n.template) == m.haltedRequest }) {
 		clear(m.halted)
 	}
 	holders := map[item]string{}
@@ -180,7 +185,8 @@ func (m *settingsModel) checkWhatChanged(n *node) {
 	n.values, n.entries = values, entries
 }
 
-// checkNothingIsSentForNothing excuses a request that another writer has forestalled.
+// checkNothingIsSentForNothing excuses a request that another writer has forestalled, and the one after an update that Azure
+// has failed to make, whose values it goes on showing.
 func (m *settingsModel) checkNothingIsSentForNothing() {
 	changes := m.world.SettingChanges()
 	for _, change := range changes[m.changesSeen:] {
@@ -189,7 +195,10 @@ func (m *settingsModel) checkNothingIsSentForNothing() {
 		if i < 0 {
 			m.fatalf("the driver has changed what is not its own: %+v", change)
 		}
-		if n := m.nodes[i]; change.Empty && !slices.ContainsFunc(slices.Collect(maps.Values(n.sent)), func(s sending) bool { return !n.meddledAt.Before(s.at) && time.Since(s.at) <= lateWrites }) {
+		n := m.nodes[i]
+		afterFailure := n.updateFailed
+		n.updateFailed = m.failsUpdates
+		if change.Empty && !afterFailure && !slices.ContainsFunc(slices.Collect(maps.Values(n.sent)), func(s sending) bool { return !n.meddledAt.Before(s.at) && time.Since(s.at) <= lateWrites }) {
 			m.fatalf("a request changed nothing: %+v", change)
 		}
 	}

@@ -96,9 +96,14 @@ func (m *settingsModel) tick() {
 		machines = append(machines, m.onTrial(n))
 	}
 	before := trial.Encode(map[string]*trial.Pool{"pool": m.trials})
+	first := m.first()
 	m.wakeAt = time.Time{}
 	if again := m.trials.Advance(machines, trial.Moment{Now: time.Now(), Period: trialPeriod, Patience: driftPeriod, PolicyMissing: m.policy != readable}); again > 0 {
 		m.wakeAt = time.Now().Add(again)
+	}
+	// A write can follow a brief failure. The halt that it brings ends that trial too.
+	if first != nil && first != m.first() && m.trials.Failed == first.UID {
+		clear(first.given)
 	}
 	text := trial.Encode(map[string]*trial.Pool{"pool": m.trials})
 	if text != before {

@@ -277,6 +277,8 @@ func (m *settingsModel) failingPass() {
 	case *azuresim.Server:
 		cloud.Fail("VirtualMachines.Update", azuresim.Failure{Status: http.StatusOK, Code: "InternalExecutionError", Message: "The update failed."})
 		defer cloud.Fail("VirtualMachines.Update", azuresim.Failure{})
+		m.failsUpdates = true
+		defer func() { m.failsUpdates = false }()
 	}
 	m.passWith(m.t.Context(), func(call sim.Call) sim.Fault {
 		m.changesFailed = m.changesFailed || call.Kind == sim.SettingWrite

@@ -52,7 +52,7 @@ type Moment struct {
 // time even if nothing changes.
 func (p *Pool) Advance(machines []Machine, at Moment) (again time.Duration) {
 	if p.First != nil {
-		again = p.follow(machines, at)
+		again = p.follow(find(machines, p.First.UID), at)
 	}
 	p.spreadHalts(machines, at)
 	if !slices.ContainsFunc(machines, func(m Machine) bool { return m.runs() && !m.Answered }) {
@@ -83,10 +83,10 @@ func (p *Pool) Awaits(machines []Machine) bool {
 	return slices.ContainsFunc(machines, func(m Machine) bool { return len(p.untried(&m)) > 0 && p.HaltOf(m.Request) == nil })
 }
 
-// follow goes on with the trial.
-func (p *Pool) follow(machines []Machine, at Moment) (again time.Duration) {
-	// m is nil if the machine is gone.
-	first, m := p.First, find(machines, p.First.UID)
+// follow goes on with the trial. m is nil if its machine is gone.
+func (p *Pool) follow(m *Machine, at Moment) (again time.Duration) {
+	first := p.First
+	first.UnderPolicy = first.UnderPolicy || !at.PolicyMissing
 	watched := !first.since.IsZero()
 	if !watched {
 		first.since = at.Now
@@ -94,13 +94,11 @@ func (p *Pool) follow(machines []Machine, at Moment) (again time.Duration) {
 	if m != nil && m.Answered {
 		p.update(m, at.Now)
 	}
-	// It may have been sent a change that no answer has shown yet.
-	undecided := m != nil && m.runs() && !(m.Answered && m.Idle) && len(where(first.Items, among(m.with(settings.Started, settings.Done)))) == 0
-	switch failed := first.Health != "" && (m == nil && !watched || m != nil && m.Health != first.Health); {
-	case failed && undecided:
+	switch failed := first.hasFailed(m, watched); {
+	case failed && first.isUndecided(m):
 		return 0
 	case failed && !first.untouched && len(first.Items) > 0:
-		p.halt(machines, m == nil, at)
+		p.halt(m == nil)
 		return 0
 	case failed || m == nil || m.Leaving || len(first.Items) == 0:
 		p.endTrial()
@@ -108,7 +106,17 @@ func (p *Pool) follow(machines []Machine, at Moment) (again time.Duration) {
 	case first.Health == "" && m.Health != "":
 		first.Health, first.since = m.Health, at.Now
 	}
-	return p.wait(m, machines, at)
+	return p.wait(m, at)
+}
+
+// hasFailed counts a machine that went while nobody watched as failed.
+func (f *First) hasFailed(m *Machine, watched bool) bool {
+	return f.Health != "" && (m == nil && !watched || m != nil && m.Health != f.Health)
+}
+
+// isUndecided reports whether the machine may have been sent a change that no answer has shown yet.
+func (f *First) isUndecided(m *Machine) bool {
+	return m != nil && m.runs() && (!m.Answered || !m.Idle) && len(where(f.Items, among(m.with(settings.Started, settings.Done)))) == 0
 }
 
 // update keeps the trial on its machine through an edit, since that machine may have some of the change already.
@@ -125,7 +133,7 @@ func (p *Pool) update(m *Machine, now time.Time) {
 }
 
 // wait ends the trial of the items whose time is up.
-func (p *Pool) wait(m *Machine, machines []Machine, at Moment) (again time.Duration) {
+func (p *Pool) wait(m *Machine, at Moment) (again time.Duration) {
 	first, limit := p.First, at.Period
 	switch paused := len(without(first.Items, m.with(settings.Held))) == 0; {
 	case !m.Answered || len(without(first.Items, first.cleared)) > 0:
@@ -153,7 +161,7 @@ func (p *Pool) wait(m *Machine, machines []Machine, at Moment) (again time.Durat
 		p.endTrial()
 		return 0
 	}
-	return p.follow(machines, at)
+	return p.follow(m, at)
 }
 
 func (p *Pool) endTrial() {
@@ -193,7 +201,7 @@ func (p *Pool) choose(machines []Machine, at Moment) (again time.Duration) {
 		p.turns = map[string]time.Time{}
 	}
 	p.turns[m.UID], p.awaitedSince = at.Now, time.Time{}
-	p.First = &First{Machine: m.Name, UID: m.UID, Request: m.Request, Items: p.untried(m), Health: m.Health, since: at.Now}
+	p.First = &First{Machine: m.Name, UID: m.UID, Request: m.Request, Items: p.untried(m), Health: m.Health, UnderPolicy: !at.PolicyMissing, since: at.Now}
 	return 0
 }
 
@@ -237,7 +245,7 @@ func (p *Pool) forget(machines []Machine, at Moment) {
 	}
 	p.Halts = slices.DeleteFunc(p.Halts, func(h Halt) bool {
 		// With no running machine, nothing shows what the pool asks for.
-		return len(requests) > 0 && !requests[h.Request] && !(h.UnderPolicy && at.PolicyMissing)
+		return len(requests) > 0 && !requests[h.Request] && !h.lacksItsPolicy(at)
 	})
 	if len(p.Halts) > 0 {
 		return

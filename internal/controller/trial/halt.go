@@ -3,38 +3,42 @@ package trial
 import "slices"
 
 // halt ends the trial as failed.
-func (p *Pool) halt(machines []Machine, unseen bool, at Moment) {
+func (p *Pool) halt(unseen bool) {
 	first := p.First
-	halt := Halt{Request: first.Request, Items: first.Items, Machine: first.Machine, Unseen: unseen, UnderPolicy: !at.PolicyMissing}
-	for _, m := range machines {
-		if m.runs() {
-			halt.unheard = append(halt.unheard, m.UID)
-		}
-	}
-	p.Halts = append(p.Halts, halt)
+	p.Halts = append(p.Halts, Halt{Request: first.Request, Items: first.Items, Machine: first.Machine, Unseen: unseen, UnderPolicy: first.UnderPolicy, Open: true})
 	p.Good, p.Failed, p.First = without(p.Good, first.Items), first.UID, nil
 }
 
 // spreadHalts halts the other requests for a failed item that are no answer to its failure. Machines can differ in their
 // requests at that moment, since MCM copies an edit to one after another. And all requests change if the policy goes missing.
 func (p *Pool) spreadHalts(machines []Machine, at Moment) {
-	for i := range len(p.Halts) {
+	var more []Halt
+	for i := range p.Halts {
+		h := &p.Halts[i]
+		if h.heard == nil {
+			h.heard = map[string]bool{}
+		}
 		for _, m := range machines {
-			h := &p.Halts[i]
-			if !m.runs() || !m.Answered {
+			if !m.runs() || !m.Answered || !h.lacksItsPolicy(at) && (!h.Open || h.heard[m.UID]) {
 				continue
 			}
-			unheard := slices.Index(h.unheard, m.UID)
-			if unheard >= 0 {
-				h.unheard = slices.Delete(h.unheard, unheard, unheard+1)
-			} else if !h.UnderPolicy || !at.PolicyMissing {
-				continue
-			}
-			if items := where(h.Items, among(m.with())); len(items) > 0 && p.HaltOf(m.Request) == nil {
-				p.Halts = append(p.Halts, Halt{Request: m.Request, Items: items, Machine: h.Machine, Unseen: h.Unseen, UnderPolicy: !at.PolicyMissing})
+			h.heard[m.UID] = h.heard[m.UID] || !h.lacksItsPolicy(at)
+			if items := without(where(h.Items, among(m.with())), p.Passed); len(items) > 0 {
+				more = append(more, Halt{Request: m.Request, Items: items, Machine: h.Machine, Unseen: h.Unseen, UnderPolicy: !at.PolicyMissing})
 			}
 		}
+		h.Open = h.Open && slices.ContainsFunc(machines, func(m Machine) bool { return m.runs() && !h.heard[m.UID] })
 	}
+	for _, h := range more {
+		if p.HaltOf(h.Request) == nil {
+			p.Halts = append(p.Halts, h)
+		}
+	}
+}
+
+// lacksItsPolicy reports whether the requests only seem to have changed since the halt.
+func (h *Halt) lacksItsPolicy(at Moment) bool {
+	return h.UnderPolicy && at.PolicyMissing
 }
 
 func (p *Pool) noteMovedOn(machines []Machine) {

@@ -55,6 +55,8 @@ type First struct {
 	Items   []settings.Item `json:"items"`
 	// Health is the machine's when it was last seen. It is empty while one that had failed before has not recovered.
 	Health string `json:"health,omitempty"`
+	// UnderPolicy says that a policy has been in force during the trial.
+	UnderPolicy bool `json:"underPolicy,omitempty"`
 
 	// cleared holds the Items that are stored. Only those may be written, or a restart could forget the trial.
 	cleared []settings.Item
@@ -75,9 +77,10 @@ type Halt struct {
 	Unseen bool `json:"unseen,omitempty"`
 	// UnderPolicy says that a policy was in force. While that is missing, the request only seems to have changed.
 	UnderPolicy bool `json:"underPolicy,omitempty"`
+	// Open says that it is not yet known what each machine asked for at the time. heard holds the UIDs of those for which it is.
+	Open bool `json:"open,omitempty"`
 
-	// unheard holds the UIDs of the machines whose request at the time of the failure is not known yet.
-	unheard []string
+	heard map[string]bool
 }
 
 type stored struct {

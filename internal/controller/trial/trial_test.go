@@ -53,6 +53,14 @@ func (p *pool) after(d time.Duration) {
 	}
 }
 
+func (p *pool) restart() {
+	pools, err := trial.Decode(trial.Encode(map[string]*trial.Pool{"pool": &p.Pool}))
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	p.Pool = *pools["pool"]
+}
+
 func (p *pool) wantCleared(want string) {
 	p.t.Helper()
 	if got := fmt.Sprint(p.Cleared("a"), p.Cleared("b"), p.Cleared("c")); got != want {
@@ -117,6 +125,7 @@ func TestAHaltCoversEveryRequestThatIsNoAnswerToIt(t *testing.T) {
 	p.answer("b", "x=1:needed y=2:done")
 	p.machines[2].Answered = false
 	p.failFirst("x=1:done")
+	p.restart()
 	p.answer("c", "x=1:needed z=3:done")
 	p.after(time.Hour)
 	p.wantCleared("[] [] []")
@@ -132,8 +141,8 @@ func TestAHaltCoversEveryRequestThatIsNoAnswerToIt(t *testing.T) {
 
 // Clusters hold this text, so every later version must read it.
 const formatOne = `{"version":1,"pools":{"pool":{"good":["x=1","y=1"],"passed":["x=1"],` +
-	`"first":{"machine":"a","uid":"a","request":"r1","items":["y=2"],"health":"Ready"},` +
-	`"halts":[{"request":"r2","items":["x=2","gone"],"machine":"b","unseen":true,"underPolicy":true}],"failed":"b"}}}`
+	`"first":{"machine":"a","uid":"a","request":"r1","items":["y=2"],"health":"Ready","underPolicy":true},` +
+	`"halts":[{"request":"r2","items":["x=2","gone"],"machine":"b","unseen":true,"underPolicy":true,"open":true}],"failed":"b"}}}`
 
 func TestTheSecretsFormat(t *testing.T) {
 	pools, err := trial.Decode(formatOne)

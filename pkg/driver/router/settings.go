@@ -41,7 +41,9 @@ func compileSettings(p driver.Provider, pool driver.Pool, secret *corev1.Secret,
 
 // planSettings returns a class with its effective spec, and the plan.
 func planSettings(p driver.SettingsProvider, class *v1alpha1.MachineClass, request settings.Request) (*v1alpha1.MachineClass, *settings.Plan, error) {
-	plan, raw, err := request.Plan(func(values map[string]string) (*settings.Spec, error) { return p.EffectiveSpec(class.ProviderSpec.Raw, values) })
+	plan, raw, err := request.Plan(func(values map[string]string) (*settings.Spec, error) {
+		return p.EffectiveSpec(class.ProviderSpec.Raw, values)
+	})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -33,12 +33,21 @@ what differs, and for each pool the share of resources that comply. CSV and JSON
 ever run, this is the preview of what it would change.
 
 With --policy it judges by a policy that is not in force yet. On a seed, each Shoot gets what the Gardener extension
-would make of it.
+would make of it, even if it has not opted in. That needs the right to get the Shoot's Cluster and Extension.
 
 With --settings it compares each VM's other fields with its class and settings instead, whether or not its pool asks
 for any. It says of each difference whether follow-class would mend it, or only a replacement.
 
-` + cloudHelp,
+With --selector it audits only the selected Machines. The summary names what a flag has left out.
+
+` + requireHelp + `
+
+` + cloudHelp + `
+
+Exit codes:
+  0  Every resource complies.
+  1  A resource does not comply, or a pool or class has a problem.
+  2  It could not read everything, found nothing to audit, or was called wrongly. It still reports what it saw.`,
 		Example: `  # What differs in one namespace
   driver audit -n machines
 
@@ -55,9 +64,9 @@ for any. It says of each difference whether follow-class would mend it, or only 
   kubectl exec -n machines deployment/machine-controller-manager -c driver -- /driver audit`,
 	}
 	f.add(cmd, audit.Formats, f.run)
-	cmd.Flags().StringArrayVar(&f.require, "require", nil, "Fail unless each VM, disk and volume has this tag: key, key=value or key=~pattern; repeatable")
+	cmd.Flags().StringArrayVar(&f.require, "require", nil, "Fail unless each VM, disk and volume has this tag, whoever set it: key, key=value or key=~pattern; repeatable")
 	cmd.Flags().BoolVar(&f.all, "all", false, "Also list the tags of other tools")
-	cmd.Flags().StringVar(&f.by, "by", rowKinds[0], "Give a row to each tag or to each resource")
+	cmd.Flags().StringVar(&f.by, "by", rowKinds[0], "What gets a row: tag or resource")
 	cmd.Flags().BoolVar(&f.volumes, "volumes", true, "Audit persistent volumes too; --volumes=false leaves them out")
 	cmd.Flags().BoolVar(&f.settings, "settings", false, "Compare each VM's other fields with its class and settings, in place of the tags")
 	cmd.Flags().String("policy", "", policyFileUsage+", to judge by in place of the one in force")

@@ -25,9 +25,23 @@ func newCleanupCommand() *cobra.Command {
 		Use:   "cleanup",
 		Short: "Remove the driver's conditions, labels and annotations after a switch back",
 		Long: `Remove what the driver has put on Machines, Nodes and PersistentVolumes, and the state of its trials, after you
-have switched back to an upstream sidecar. The tags and settings in the cloud stay, and so do the entries in your pools.
+have switched back to an upstream sidecar. The tags and settings in the cloud stay, and so do the entries in your
+pools, the policy and all taints. A driver that you start again no longer knows which tags were its own.
 
-It refuses while the driver is running, and it can be repeated. It exits with 1 if something could not be removed.`,
+It refuses while the sidecar or a tags-only pod holds its lease, and fails if one has come back by the end. If there
+is no lease that it may read, it says so and goes on. It does not write to a Machine whose VM is being created,
+because that could make MCM launch the VM twice.
+
+With --selector it cleans only those Machines and their Nodes. With a Shoot's own kubeconfig it cleans all Nodes and
+PersistentVolumes, but leaves initial-taints-applied, which is safe to remove only with the Machine's annotation.
+
+It needs the right to get the leases machine-controller and mcm-driver-tags, to list and patch the three kinds of
+objects, and to patch the status of Machines and Nodes. If you use settings, it also gets and patches the Secret
+mcm-driver-trials.
+
+Exit codes:
+  0  Everything is removed.
+  1  Something is left, or there was an error. It is safe to run it again.`,
 		Example: `  # See what would be removed
   driver cleanup -n machines --dry-run
 

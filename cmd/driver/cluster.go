@@ -29,7 +29,7 @@ func (f *clusterFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.context, "context", "", "The kubeconfig context to use")
 	flags.StringVarP(&f.namespace, "namespace", "n", "", "The namespace of the Machines, in place of the context's")
 	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Read the Machines of all namespaces")
-	flags.StringVarP(&f.selector, "selector", "l", "", "A label selector for the Machines or Nodes, such as name=web")
+	flags.StringVarP(&f.selector, "selector", "l", "", "A label selector for the Machines, or for the Nodes or volumes that are read in their place, such as name=web")
 	complete(cmd, "context", f.contexts)
 	complete(cmd, "namespace", f.namespaces)
 	complete(cmd, "selector", nil)

@@ -16,11 +16,12 @@ import (
 )
 
 const cloudHelp = `It needs no running sidecar and changes nothing, in the cluster or in the cloud. It takes the credentials from the
-classes' Secrets, under the same allow-lists and rate limits as the sidecar. Those flags can also be set as
-MCM_DRIVER_<FLAG>, so in the sidecar's pod it finds the sidecar's settings.
+classes' Secrets, never from your environment. Give the flags --allow-*, --*-endpoint and --tag-quota-share the
+sidecar's values. They can also be set as MCM_DRIVER_<FLAG>, so in the sidecar's pod it finds the sidecar's variables.
 
-It exits with 0 if all is well, with 1 if it found a wrong tag or a missing permission, and with 2 if it could not
-read everything.`
+It needs the right to list Machines and MachineClasses, and to get or list the classes' Secrets and
+mcm-driver-policy. For volumes it lists Nodes, PersistentVolumes and their claims in the target cluster.
+The sidecar has these rights.`
 
 // cloudFlags are for audit and check, which read a cluster and the clouds of its machines.
 type cloudFlags struct {

@@ -15,17 +15,12 @@ import (
 	"github.com/mcm-driver/mcm-driver/test/docs"
 )
 
-// flagSections says which sections' tables describe each command's flags.
+// flagSections says which sections' tables describe a server's flags. The other commands have only their help.
 var flagSections = func() map[string][]string {
-	const cloud, cluster = "docs/reference.md#flags-for-the-cloud", "docs/cli.md#choosing-the-cluster"
+	const cloud = "docs/reference.md#flags-for-the-cloud"
 	return map[string][]string{
-		"driver":  {"docs/reference.md#flags-of-the-sidecar", cloud},
-		"serve":   {"docs/reference.md#flags-of-driver-serve", cloud},
-		"plan":    {"docs/cli.md#plan"},
-		"status":  {"docs/cli.md#status", cluster},
-		"audit":   {"docs/audit.md#audit", cluster, cloud},
-		"check":   {"docs/cli.md#check", cluster, cloud},
-		"cleanup": {"docs/cli.md#cleanup", cluster},
+		"driver": {"docs/reference.md#flags-of-the-sidecar", cloud},
+		"serve":  {"docs/reference.md#flags-of-driver-serve", cloud},
 	}
 }()
 
@@ -57,6 +52,9 @@ func borrowedFlags(cmd *cobra.Command) *pflag.FlagSet {
 
 func TestTheTablesOfFlagsAreComplete(t *testing.T) {
 	for _, cmd := range allCommands() {
+		if flagSections[cmd.Name()] == nil {
+			continue
+		}
 		var documented, actual []string
 		borrowed := borrowedFlags(cmd)
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -80,6 +78,38 @@ func TestTheTablesOfFlagsAreComplete(t *testing.T) {
 			}
 		}
 		docs.WantSame(t, "the documentation of "+cmd.CommandPath(), documented, actual)
+	}
+}
+
+// namedFlag matches a flag in a sentence, and not a pattern such as --allow-*.
+var namedFlag = regexp.MustCompile(`(?:^|\s)--([a-z]+(?:-[a-z]+)*)(?:[\s.,;:=]|$)`)
+
+func TestTheHelpOfEachCommandIsComplete(t *testing.T) {
+	for _, cmd := range newRootCommand().Commands() {
+		if flagSections[cmd.Name()] != nil || !cmd.HasFlags() {
+			continue
+		}
+		help, _, err := invoke(t, "", cmd.Name(), "--help")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, part := range []string{"\nExit codes:\n  0  ", "\n  1  ", "\nExamples:\n"} {
+			if !strings.Contains(help, part) {
+				t.Errorf("the help of %s lacks %q", cmd.Name(), part)
+			}
+		}
+		prose := cmd.Long
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			prose += "\n" + flag.Usage
+			if flag.Usage == "" || !regexp.MustCompile(`(?m)^ +(-\w, )?--`+flag.Name+` .*`+regexp.QuoteMeta(flag.Usage)).MatchString(help) {
+				t.Errorf("the help of %s does not explain --%s", cmd.Name(), flag.Name)
+			}
+		})
+		for _, match := range namedFlag.FindAllStringSubmatch(prose, -1) {
+			if cmd.Flags().Lookup(match[1]) == nil {
+				t.Errorf("the help of %s names --%s, which it does not have", cmd.Name(), match[1])
+			}
+		}
 	}
 }
 

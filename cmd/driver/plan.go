@@ -29,12 +29,26 @@ func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE",
 		Short: "Show what each pool's tags and settings become on its cloud, without a cluster",
-		Long: `Read Shoots, Workers, MachineDeployments, Machines and MachineClasses, and show for each pool which tag every
-entry becomes, or why it does not, and which settings the pool gets. It needs no cluster and no credentials,
-and decides as the sidecar does.
+		Long: `Read Shoots, Workers, MachineDeployments, MachineSets, Machines and MachineClasses, and show for each pool which
+tag every entry becomes, or why it does not, and which settings the pool gets. It needs no cluster and no
+credentials, and decides as the sidecar does.
 
-It exits with 1 if anything would be refused. With --require or a policy, it also exits with 1 if it skipped
-input that may hold pools, such as a subfolder or a Kustomize tree, or if a Shoot has the extension disabled.`,
+Files are read as kubectl reads them, so an unquoted no is a boolean. A pool's class can be in any of the files.
+A Machine that has an owner is listed only if it differs from its pool, and such a MachineSet is left out.
+
+Without --policy, a Secret mcm-driver-policy in the input applies to the pools of its namespace, which for a Shoot
+is shoot--<project>--<name>. A Secret or pool without a namespace matches any. The manifests of --base get the
+policy of --base-policy, or else their own Secret, or else that of --policy.
+
+With --require or a policy, plan is a gate. It then also fails if a Shoot has the extension disabled, or if it
+skipped input that may hold pools: a subfolder without -R, a Kustomize tree, a file that holds no Kubernetes
+object but mentions pools, an object for another cloud or with a mistyped kind, or a policy that misses its pools.
+
+` + requireHelp + `
+
+Exit codes:
+  0  Nothing is refused or denied.
+  1  Something is, even if the base had it too; a gate is not met; or the input is unreadable or holds no pool.`,
 		Example: `  # Preview the tags of a Shoot
   driver plan -f shoot.yaml
 
@@ -50,6 +64,12 @@ input that may hold pools, such as a subfolder or a Kustomize tree, or if a Shoo
   # Fail a pipeline unless every pool has a cost center and obeys the operator's policy
   driver plan -R -f clusters/ --require cost-center --policy policy.yaml
 
+  # A Kustomize tree, with its patches applied
+  kubectl kustomize clusters/ | driver plan -f -
+
+  # What does this edit of a namespace's policy change?
+  kubectl get -n machines secret mcm-driver-policy -o yaml | driver plan -f pool.yaml --policy policy.yaml --base pool.yaml --base -
+
   # What runs now
   kubectl get machinedeployments,machineclasses -o yaml | driver plan -f - -o json`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -62,7 +82,7 @@ input that may hold pools, such as a subfolder or a Kustomize tree, or if a Shoo
 		RunE:              withSafeErrors(f.run),
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&f.files, "filename", "f", nil, "A YAML or JSON file, a directory of them, or - for standard input; repeatable")
+	flags.StringArrayVarP(&f.files, "filename", "f", nil, "A YAML or JSON file, a directory of .yaml, .yml and .json files, or - for standard input; repeatable")
 	flags.BoolVarP(&f.recursive, "recursive", "R", false, "Also read the subfolders of each directory")
 	flags.StringArrayVar(&f.base, "base", nil, "The manifests before the edit, given as for -f, to show what is added, changed and removed; repeatable")
 	flags.StringVar(&f.policy, "policy", "", policyFileUsage+", to apply to every pool")
@@ -72,6 +92,7 @@ input that may hold pools, such as a subfolder or a Kustomize tree, or if a Shoo
 	addSkipOtherCloudsFlag(cmd, &f.SkipOtherClouds)
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	addNetworkTagsFlag(shared, &f.AllowNetworkTags)
+	shared.Lookup("allow-network-tags").Usage += "; the default is that of an Extension in --policy, or else none"
 	addOwnFlags(cmd, shared)
 
 	for _, flag := range []string{"filename", "base", "policy", "base-policy"} {

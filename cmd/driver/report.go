@@ -17,6 +17,11 @@ type reportFlags struct {
 	require []string
 }
 
+const requireHelp = `--require takes a tag's own key, without a prefix. Keys and values can be spelt as requested or as the cloud has them.
+  key           The value must not be empty.
+  key=value     It must be this value.
+  key=~pattern  It must match this regular expression as a whole.`
+
 var outputFormats = []string{"table", "json"}
 
 func (f *reportFlags) add(cmd *cobra.Command) {

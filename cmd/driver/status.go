@@ -38,11 +38,26 @@ func newStatusCommand() *cobra.Command {
 A report about earlier ones never counts, so --wait can follow an edit at once.
 
 It reads the Machines in the cluster that runs MCM, which for a Shoot is its seed. In a cluster that has no
-Machines, such as a Shoot, it reads the Nodes, and also lists the tags that they show.
+Machines, such as a Shoot, it reads the Nodes, and also lists the tags that they show. Nodes cannot show an edit
+that is still on its way, so name the change with --require or --absent there.
 
-It exits with 1 if a namespace cannot be read or if --wait times out. With --require, --absent or
---absent-from-pool it also exits with 1 unless every machine is synced, nothing is paused, the driver is running,
-and the named tags are there or gone.`,
+--wait writes what is left to standard error. It keeps waiting while a machine reports an error, since someone may
+correct it, and through an outage of the API server. It fails at once if its first request is refused.
+
+With --require, --absent or --absent-from-pool, status is a gate: every machine must be synced, nothing paused, the
+driver running, and the named tags there or gone. --absent fails for a tag that the driver leaves in place: one
+that identifies the VM, that the policy ignores, that a deleted policy has set, or that a class gave to one disk.
+
+` + requireHelp + `
+
+It needs the right to list Machines, MachineSets, MachineDeployments and MachineClasses, or else Nodes, and with
+--volumes PersistentVolumes and their claims. If it may not get the Secret mcm-driver-policy or the leases
+machine-controller and mcm-driver-tags, it lists them as unverified and goes on.
+
+Exit codes:
+  0  Everything was read. Without --wait or a gate, this does not mean that the machines are synced.
+  1  --wait timed out, a gate is not met, or there was an error. With -A, a namespace that cannot be read
+     within a minute is named, and the others are still shown.`,
 		Example: `  # All machines in a namespace
   driver status -n machines
 
@@ -54,9 +69,6 @@ and the named tags are there or gone.`,
 
   # Wait until a tag has been removed
   driver status -n machines --wait --absent old-team
-
-  # The same with a Shoot's kubeconfig
-  driver status --kubeconfig shoot.kubeconfig --wait --absent old-team
 
   # Find the pools without an owner in the company
   driver status -A --require 'owner=~.+@example\.com' -o json
@@ -74,11 +86,12 @@ and the named tags are there or gone.`,
 	timeout := flags.Lookup("timeout")
 	f.timeout = 5 * time.Minute
 	timeout.DefValue, timeout.Usage = f.timeout.String(), "How long --wait waits; 0 is forever"
+	flags.Lookup("target-kubeconfig").Usage += "; only with --volumes"
 	flags.BoolVar(&f.wait, "wait", false, "Wait until the current edit has reached every machine")
-	flags.StringArrayVar(&f.absent, "absent", nil, "Fail unless the driver has removed the tag with this key, or never set it; repeatable")
+	flags.StringArrayVar(&f.absent, "absent", nil, "Fail unless the driver has removed the tag with this exact key, or never set it; repeatable")
 	flags.StringArrayVar(&f.absentFromPool, "absent-from-pool", nil,
-		"Like --absent, but a class or the policy may still set the key; repeatable")
-	flags.BoolVar(&f.ignoreHeldBack, "ignore-held-back", false, "Do not wait for machines to which MCM does not pass the edit, such as those of an old MachineSet")
+		"Like --absent, but a class, a providerConfig or the policy may still set the key; not for volumes")
+	flags.BoolVar(&f.ignoreHeldBack, "ignore-held-back", false, "Do not wait for machines to which MCM does not pass the edit, as long as their pool has a synced one")
 	flags.BoolVar(&f.nodes, "nodes", false, "Read the Nodes even if the cluster serves Machines, as a Shoot that is also a seed does")
 	flags.BoolVar(&f.volumes, "volumes", false, "Show the PersistentVolumes instead of the machines")
 	complete(cmd, "absent", nil)

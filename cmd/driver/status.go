@@ -55,7 +55,7 @@ It needs the right to list Machines, MachineSets, MachineDeployments and Machine
 machine-controller and mcm-driver-tags, it lists them as unverified and goes on.
 
 Exit codes:
-  0  Everything was read. Without --wait or a gate, this does not mean that the machines are synced.
+  0  There was no error. Only with --wait or a gate does this mean that the machines are synced.
   1  --wait timed out, a gate is not met, or there was an error. With -A, a namespace that cannot be read
      within a minute is named, and the others are still shown.`,
 		Example: `  # All machines in a namespace
@@ -90,7 +90,7 @@ Exit codes:
 	flags.BoolVar(&f.wait, "wait", false, "Wait until the current edit has reached every machine")
 	flags.StringArrayVar(&f.absent, "absent", nil, "Fail unless the driver has removed the tag with this exact key, or never set it; repeatable")
 	flags.StringArrayVar(&f.absentFromPool, "absent-from-pool", nil,
-		"Like --absent, but a class, a providerConfig or the policy may still set the key; not for volumes")
+		"Like --absent, but a class, a providerConfig or the policy may still set the key; repeatable, and not for volumes")
 	flags.BoolVar(&f.ignoreHeldBack, "ignore-held-back", false, "Do not wait for machines to which MCM does not pass the edit, as long as their pool has a synced one")
 	flags.BoolVar(&f.nodes, "nodes", false, "Read the Nodes even if the cluster serves Machines, as a Shoot that is also a seed does")
 	flags.BoolVar(&f.volumes, "volumes", false, "Show the PersistentVolumes instead of the machines")

@@ -21,7 +21,8 @@ var GardenerSections = []string{
 	"docs/operators.md#6-preview-it",
 	"docs/operators.md#7-try-it-on-one-seed",
 	"docs/operators.md#8-turn-it-on-for-the-landscape",
-	"docs/operators.md#9-undo-a-mistake",
+	"docs/operators.md#9-prove-it",
+	"docs/operators.md#10-undo-a-mistake",
 }
 
 // NeedsGardener reports whether the block is in one of GardenerSections.
@@ -31,6 +32,7 @@ func (b Block) NeedsGardener() bool {
 
 // blocksNotRun lists the code blocks that no test runs, by section and language, with the reason.
 var blocksNotRun = map[[2]string]string{
+	{"README.md#where-it-sits", "text"}:                                "It is a diagram.",
 	{"docs/architecture.md#architecture", "text"}:                      "It is a diagram.",
 	{"docs/deploying.md#gardener-without-the-extension", "dockerfile"}: "It needs a container engine. Its variable is checked.",
 	{"docs/grpc.md#the-conformance-suite", "go"}:                       "It is an outline of what test/clouds does.",

@@ -47,6 +47,7 @@ func TestTheOperatorsGuideCanBeFollowed(t *testing.T) {
 		{tags{"cost-center": "1234"}, tags{"cost-center": ""}, ""},
 		{tags{"cost-center": "4711"}, tags{"cost-center": ""}, ""},
 		{tags{"cost-center": "4711", "owner": "jo"}, tags{"cost-center": "0815"}, driver.Synced},
+		{tags{"cost-center": "4711", "owner": "jo"}, tags{"cost-center": "0815"}, driver.Synced},
 		{tags{"cost-center": "4711", "owner": "jo"}, tags{"cost-center": "0815", "owner": ""}, driver.Synced},
 	}
 

@@ -4,6 +4,10 @@
 // its deployers of Extensions, MCM and Workers, its Worker actuator and its provider sidecar are the real ones, and so
 // are the extension, MCM's core and the driver. This package stands in for gardenlet's flow, the provider extensions,
 // the Deployment controller with its kubelet, and the upstream sidecar.
+//
+// Nothing stands in for gardener-operator or gardener-resource-manager. The charts are applied directly, the webhooks
+// are reached by URL, and no network policy is enforced. There are no Seeds, CloudProfiles or credentials, so the
+// admission plugins that look for them are off. Each pool has one zone.
 package landscape
 
 import (

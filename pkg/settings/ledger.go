@@ -47,7 +47,10 @@ func (e *entry) asksFor(want Want) bool {
 }
 
 func (f Field) key() string {
-	return strings.TrimSuffix(f.Path+" "+f.Item, " ")
+	if f.Item == "" {
+		return f.Path
+	}
+	return f.Path + " " + f.Item
 }
 
 func fieldOf(key string) Field {
@@ -80,8 +83,8 @@ func parseLedger(text string) (*ledger, error) {
 		return empty, errors.New("it lacks a valid version, revision or map of fields")
 	}
 	for key, e := range l.Fields {
-		if e == nil {
-			return empty, fmt.Errorf("the field %q holds nothing", key)
+		if e == nil || fieldOf(key).key() != key {
+			return empty, fmt.Errorf("the field %q holds nothing, or its name ends in a space", key)
 		}
 		// Go reads some times that it cannot write.
 		if _, err := e.Changed.MarshalJSON(); err != nil {

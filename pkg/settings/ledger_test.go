@@ -65,7 +65,7 @@ func TestAnUnusableLedgerStaysAndHoldsBackOnlySharedEntries(t *testing.T) {
 	}
 	for stored, wants := range map[string][]settings.Want{
 		"{": wants, "null": wants, `{"version":1}`: wants, `{"version":1,"fields":{"a":null}}`: wants, `{"version":1,"revision":-1,"fields":{}}`: wants,
-		`{"version":2,"fields":[]}`: wants, "": tooMany,
+		`{"version":1,"fields":{"a ":{"shared":true}}}`: wants, `{"version":2,"fields":[]}`: wants, "": tooMany,
 	} {
 		m := open(stored, wants...)
 		changed, steps := m.Declare(noon), m.Diff(make([]settings.Have, len(wants)), noon)

@@ -322,7 +322,10 @@ func (m *settingsModel) checkAnswer(n *node, resp *driver.UpdateMachineResponse)
 		return
 	}
 	for name, wish := range m.expected(n) {
-		n.setBy[name] = wish.by
+		// While the policy is missing, a value that merely matches does not take the field over from it.
+		if m.policy != missing {
+			n.setBy[name] = wish.by
+		}
 	}
 	for _, i := range m.itemsOf(n) {
 		if i.value == there {

@@ -91,7 +91,7 @@ func New(config Config) (*Controller, error) {
 		Config:   config,
 		resolver: fleet.NewResolver(config.Namespace, config.Classes.Lister(), config.Secrets.Lister()),
 		warned:   map[string][]string{},
-		trials:   trials{wake: make(chan struct{}, 1)},
+		trials:   trials{wake: make(chan struct{}, 1), busy: map[string]bool{}},
 	}
 	shared := engine.Config{
 		Kind: "Machine", Lock: &c.mu, Workers: workers, SlowestPatchRetry: slowestPatchRetry,
@@ -124,7 +124,9 @@ func New(config Config) (*Controller, error) {
 func (c *Controller) observe(name string) {
 	c.settings.Observe(name)
 	c.engine.Observe(name)
-	c.trialsMayAdvance(name)
+	if c.concernsTrials(name) {
+		c.trials.nudge()
+	}
 }
 
 func (c *Controller) classChanged(class string) {

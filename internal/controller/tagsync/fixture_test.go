@@ -94,7 +94,7 @@ func (f *fixture) addClass(name, account string) {
 	})
 }
 
-func (f *fixture) addMachine(name string) {
+func (f *fixture) addMachine(name string, edits ...func(*v1alpha1.Machine)) {
 	pool, _, _ := strings.Cut(name, "-")
 	m := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{
 		Name: name, UID: types.UID(name), CreationTimestamp: metav1.Now(), Labels: map[string]string{v1alpha1.NodeLabelKey: name},
@@ -107,6 +107,9 @@ func (f *fixture) addMachine(name string) {
 		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: m.Spec.ProviderID},
 		Status: corev1.NodeStatus{Conditions: m.Status.Conditions},
 	})
+	for _, edit := range edits {
+		edit(m)
+	}
 	f.Create(m)
 }
 

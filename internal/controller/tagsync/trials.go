@@ -3,7 +3,6 @@ package tagsync
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -34,8 +33,8 @@ type trials struct {
 	notBefore time.Time
 	// lastItems lets the machines of a pool share one list.
 	lastItems []settings.ItemProgress
-	// busy says that a trial is under way or needed, so that a change of any Node can matter.
-	busy bool
+	// busy holds the pools in which a trial is under way or needed, so that a change of any of their Nodes can matter.
+	busy map[string]bool
 }
 
 // onTrial is a settings subject's part in its pool's trials.
@@ -63,11 +62,15 @@ func (t *trials) restart(active bool) {
 	t.nudge()
 }
 
-// trialsMayAdvance is for a change of a Machine or its Node. The heartbeats of a pool at rest cause no look.
-func (c *Controller) trialsMayAdvance(name string) {
-	if len(c.trials.pools) > 0 && (c.trials.busy || c.settings.Current(name) == nil) {
-		c.trials.nudge()
+// concernsTrials reports whether a change of a Machine or its Node needs a look. Those of a pool at rest do not, since an edit
+// leads to an answer, and nor do those of a pool that asks for nothing.
+func (c *Controller) concernsTrials(name string) bool {
+	machine := c.Machines.Get(name)
+	if machine == nil {
+		return len(c.trials.pools) > 0
 	}
+	pool := fleet.DeploymentName(machine)
+	return c.trials.busy[pool] || c.trials.pools[pool] != nil && c.settings.Current(name) == nil
 }
 
 func (t *trials) poolOf(machine *v1alpha1.Machine) *trial.Pool {
@@ -132,11 +135,12 @@ func (c *Controller) Withheld(machine *v1alpha1.Machine, values map[string]strin
 	if c.readTrials(); c.trials.pools != nil {
 		c.trials.pools[fleet.DeploymentName(machine)] = c.trials.poolOf(machine)
 	}
-	startsSet := !slices.ContainsFunc(c.Machines.OfClass(machine.Spec.Class.Name), func(name string) bool {
+	// Without a healthy machine no trial can start, and the last good value may be what keeps new Nodes from joining.
+	noneCanTry := !slices.ContainsFunc(c.Machines.OfClass(machine.Spec.Class.Name), func(name string) bool {
 		other := c.Machines.Active(name)
-		return other != nil && machines.PoolOf(other) == machines.PoolOf(machine)
+		return other != nil && machines.PoolOf(other) == machines.PoolOf(machine) && c.healthOf(other) != ""
 	})
-	return c.trials.poolOf(machine).Withheld(values, startsSet)
+	return c.trials.poolOf(machine).Withheld(values, noneCanTry)
 }
 
 // runTrials works until ctx ends.
@@ -164,7 +168,7 @@ func (c *Controller) advanceTrials(ctx context.Context) (again time.Duration) {
 	if !c.settings.Active() || c.DryRun {
 		return 0
 	}
-	if c.readTrials(); c.trials.pools == nil || len(c.trials.pools)+c.settings.Len() == 0 && c.trials.stored == "" {
+	if c.readTrials(); c.trials.pools == nil {
 		return 0
 	}
 	sooner := func(wait time.Duration) {
@@ -173,17 +177,16 @@ func (c *Controller) advanceTrials(ctx context.Context) (again time.Duration) {
 		}
 	}
 	at := trial.Moment{Now: time.Now(), Period: c.TrialPeriod, Patience: c.ResyncPeriod, PolicyMissing: !c.resolver.Policy().InForce()}
-	c.trials.busy = false
+	clear(c.trials.busy)
 	for name, members := range c.machinesByPool() {
 		p := c.trials.pools[name]
 		first, halts := p.First, slices.Clone(p.Halts)
 		sooner(p.Advance(members, at))
 		c.announceTrial(p, first, halts, members)
-		if c.trials.busy = c.trials.busy || p.First != nil || p.Awaits(members); len(members) == 0 && p.Empty() {
+		if c.trials.busy[name] = p.First != nil || p.Awaits(members); !c.trials.busy[name] && p.Empty() {
 			delete(c.trials.pools, name)
 		}
 	}
-	maps.DeleteFunc(c.trials.pools, func(_ string, p *trial.Pool) bool { return c.settings.Len() == 0 && p.Empty() })
 	sooner(c.storeTrials(ctx))
 	for s := range c.settings.Subjects() {
 		if c.isNewlyCleared(s) {
@@ -201,6 +204,9 @@ func (c *Controller) machinesByPool() map[string][]trial.Machine {
 	byPool := map[string][]trial.Machine{}
 	for name := range c.trials.pools {
 		byPool[name] = nil
+	}
+	if len(byPool) == 0 {
+		return nil
 	}
 	for _, name := range c.Machines.Names() {
 		if machine := c.Machines.Get(name); machine != nil {

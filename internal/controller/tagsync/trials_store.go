@@ -60,6 +60,8 @@ func (c *Controller) storeTrials(ctx context.Context) (again time.Duration) {
 		if wait := time.Until(t.notBefore); wait > 0 {
 			return wait
 		}
+		// It is set first, since the Secret may be emptied again before the reply comes.
+		t.stored = text
 		c.mu.Unlock()
 		err := c.writeTrials(ctx, text)
 		c.mu.Lock()
@@ -67,7 +69,6 @@ func (c *Controller) storeTrials(ctx context.Context) (again time.Duration) {
 			t.notBefore = time.Now().Add(storeRetry)
 			return storeRetry
 		}
-		t.stored = text
 	}
 	for _, stored := range onStored {
 		stored()
@@ -85,7 +86,8 @@ func (c *Controller) writeTrials(ctx context.Context, text string) error {
 	}
 	secret.ResourceVersion, secret.Data = "", map[string][]byte{trial.Key: []byte(text)}
 	_, err := c.SecretClient.Update(ctx, secret, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) && text == "" {
+	// With nothing to store, a missing permission is no reason to keep trying.
+	if text == "" && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) {
 		return nil
 	}
 	if apierrors.IsNotFound(err) {

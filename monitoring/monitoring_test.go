@@ -122,7 +122,7 @@ func TestTheManualListsEveryAlertAsItIs(t *testing.T) {
 	for _, a := range alerts(t) {
 		want = append(want, "| `"+a.Alert+"` | "+a.Labels["severity"]+" | "+a.Labels["visibility"]+" |")
 	}
-	rows := regexp.MustCompile("(?m)^\\| `[A-Z]\\w+` \\| \\w+ \\| \\w+ \\|").FindAllString(string(read(t, "../docs/monitoring.md")), -1)
+	rows := regexp.MustCompile("(?m)^\\| `[A-Z]\\w+` \\| \\w+ \\| \\w+ \\|").FindAllString(string(read(t, "../docs/reference/monitoring.md")), -1)
 	if !slices.Equal(rows, want) {
 		t.Errorf("the rows of the table of alerts start with\n%s\nwant\n%s", strings.Join(rows, "\n"), strings.Join(want, "\n"))
 	}

@@ -17,10 +17,10 @@ import (
 
 // flagSections says which sections' tables describe a server's flags. The other commands have only their help.
 var flagSections = func() map[string][]string {
-	const cloud = "docs/reference.md#flags-for-the-cloud"
+	const cloud = "docs/reference/sidecar.md#flags-for-the-cloud"
 	return map[string][]string{
-		"driver": {"docs/reference.md#flags-of-the-sidecar", cloud},
-		"serve":  {"docs/reference.md#flags-of-driver-serve", cloud},
+		"driver": {"docs/reference/sidecar.md#flags-of-the-sidecar", cloud},
+		"serve":  {"docs/reference/sidecar.md#flags-of-driver-serve", cloud},
 	}
 }()
 

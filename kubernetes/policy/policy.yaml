@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=policy.schema.json
 #
-# An example of the operator's tag policy. docs/policy.md explains each field.
+# An example of the operator's tag policy. docs/reference/policy.md explains each field.
 
 # These win over whatever a pool or class says, and land even on a paused pool.
 enforced:

@@ -17,8 +17,8 @@ func TestTheDocsListEverySetting(t *testing.T) {
 			fmt.Fprintf(&table, "| `%s` | `%s` | %s |\n", cloud, s.Name, s.Values)
 		}
 	}
-	page, err := os.ReadFile("../../docs/settings.md")
+	page, err := os.ReadFile("../../docs/reference/settings.md")
 	if err != nil || !strings.Contains(string(page), table.String()+"\n") {
-		t.Errorf("docs/settings.md must have these rows (%v):\n%s", err, table.String())
+		t.Errorf("docs/reference/settings.md must have these rows (%v):\n%s", err, table.String())
 	}
 }

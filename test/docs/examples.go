@@ -17,12 +17,12 @@ const DemoSection = "README.md#asking-for-a-tag"
 // GardenerSections need a Gardener landscape. TestTheOperatorsGuideCanBeFollowed, in the extension's module, follows
 // each of their blocks.
 var GardenerSections = []string{
-	"docs/operators.md#5-write-the-policy",
-	"docs/operators.md#6-preview-it",
-	"docs/operators.md#7-try-it-on-one-seed",
-	"docs/operators.md#8-turn-it-on-for-the-landscape",
-	"docs/operators.md#9-prove-it",
-	"docs/operators.md#10-undo-a-mistake",
+	"docs/guides/operators.md#5-write-the-policy",
+	"docs/guides/operators.md#6-preview-it",
+	"docs/guides/operators.md#7-try-it-on-one-seed",
+	"docs/guides/operators.md#8-turn-it-on-for-the-landscape",
+	"docs/guides/operators.md#9-prove-it",
+	"docs/guides/operators.md#10-undo-a-mistake",
 }
 
 // NeedsGardener reports whether the block is in one of GardenerSections.
@@ -32,10 +32,10 @@ func (b Block) NeedsGardener() bool {
 
 // blocksNotRun lists the code blocks that no test runs, by section and language, with the reason.
 var blocksNotRun = map[[2]string]string{
-	{"README.md#where-it-sits", "text"}:                                "It is a diagram.",
-	{"docs/architecture.md#architecture", "text"}:                      "It is a diagram.",
-	{"docs/deploying.md#gardener-without-the-extension", "dockerfile"}: "It needs a container engine. Its variable is checked.",
-	{"docs/grpc.md#the-conformance-suite", "go"}:                       "It is an outline of what test/clouds does.",
+	{"README.md#where-it-sits", "text"}:                                       "It is a diagram.",
+	{"docs/internals/architecture.md#architecture", "text"}:                   "It is a diagram.",
+	{"docs/guides/deploying.md#gardener-without-the-extension", "dockerfile"}: "It needs a container engine. Its variable is checked.",
+	{"docs/internals/grpc.md#the-conformance-suite", "go"}:                    "It is an outline of what test/clouds does.",
 }
 
 // commandsNotRun lists the commands that are not run as they stand in the docs, with the reason. Their driver flags,

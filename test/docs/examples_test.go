@@ -68,7 +68,7 @@ func check(t *testing.T, block Block) {
 		for _, cloud := range cloudsOf(t, block) {
 			wantPlanned(t, block, pool, plan.Options{Cloud: cloud})
 		}
-	case block.Language == "json" && strings.HasPrefix(block.Section, "docs/ledger.md"):
+	case block.Language == "json" && strings.HasPrefix(block.Section, "docs/internals/ledger.md"):
 		must(t, yaml.UnmarshalStrict([]byte(block.Text), &ledger.Ledger{}))
 	case block.Language == "yaml" && strings.Contains(block.Text, "kind: KubeletConfiguration"):
 		var kubelet struct {

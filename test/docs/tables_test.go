@@ -62,7 +62,7 @@ func TestTheMetricsTableIsComplete(t *testing.T) {
 			}
 		}
 	}, "cmd", "internal", "pkg")
-	table := TableIn(t, "docs/reference.md#metrics", "Metric")
+	table := TableIn(t, "docs/reference/sidecar.md#metrics", "Metric")
 	for _, row := range table.Rows {
 		documented = append(documented, fmt.Sprint(slices.Concat(row["Metric"].Spans, row["Labels"].Spans)))
 	}
@@ -80,10 +80,10 @@ func TestTheTablesOfReasonsAreComplete(t *testing.T) {
 	shown := func(all []string) []string {
 		return slices.DeleteFunc(all, func(name string) bool { return name == string(driver.LedgerNeeded) || name == string(driver.Waiting) })
 	}
-	machines, volumes := TableIn(t, "docs/conditions.md#reasons", "Reason"), TableIn(t, "docs/volumes.md#read-the-outcome", "Reason")
+	machines, volumes := TableIn(t, "docs/reference/conditions.md#reasons", "Reason"), TableIn(t, "docs/reference/volumes.md#read-the-outcome", "Reason")
 	WantSame(t, machines.Section, machines.Spans("Reason"), names(driver.Troubles, condition.ListedReason))
 	WantSame(t, volumes.Section, volumes.Spans("Reason"), names(driver.VolumeTroubles))
-	settings := TableIn(t, "docs/settings.md#the-condition", "Reason")
+	settings := TableIn(t, "docs/reference/settings.md#the-condition", "Reason")
 	WantSame(t, settings.Section, settings.Spans("Reason"), shown(names(driver.SettingsTroubles)))
 	WantSame(t, "one of these tables", slices.Concat(machines.Spans("Reason"), volumes.Spans("Reason"), settings.Spans("Reason")),
 		shown(append(constantsOf(t, "Reason", "pkg/driver"), condition.ListedReason)))
@@ -108,7 +108,7 @@ func TestTheTableOfEventsIsComplete(t *testing.T) {
 			actual = append(actual, slices.DeleteFunc(stringsIn(node), func(text string) bool { return !isReason(text) })...)
 		}
 	}, "internal/controller", "internal/sidecar")
-	table := TableIn(t, "docs/conditions.md#events", "Reason")
+	table := TableIn(t, "docs/reference/conditions.md#events", "Reason")
 	WantSame(t, table.Section, table.Spans("Reason"), actual)
 }
 
@@ -133,10 +133,10 @@ func TestTheTablesOfTheCommandsResultsAreComplete(t *testing.T) {
 		section, column string
 		folders         []string
 	}{
-		{"docs/cli.md#outcomes", "Outcome", []string{"pkg/tags", "internal/plan"}},
-		{"docs/architecture.md#holds", "Hold", []string{"pkg/tags/ledger"}},
-		{"docs/cli.md#states", "State", []string{"internal/cli/status"}},
-		{"docs/audit.md#audit", "State", []string{"pkg/tags", "internal/cli/audit"}},
+		{"docs/reference/cli.md#outcomes", "Outcome", []string{"pkg/tags", "internal/plan"}},
+		{"docs/internals/architecture.md#holds", "Hold", []string{"pkg/tags/ledger"}},
+		{"docs/reference/cli.md#states", "State", []string{"internal/cli/status"}},
+		{"docs/reference/audit.md#audit", "State", []string{"pkg/tags", "internal/cli/audit"}},
 	} {
 		WantSame(t, c.section, TableIn(t, c.section, c.column).Spans(c.column), constantsOf(t, c.column, c.folders...))
 	}
@@ -148,12 +148,12 @@ func TestThePolicysFieldsAreAllDescribed(t *testing.T) {
 		name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		fields = append(fields, name)
 	}
-	table := TableIn(t, "docs/policy.md#fields", "Field")
+	table := TableIn(t, "docs/reference/policy.md#fields", "Field")
 	WantSame(t, table.Section, table.Spans("Field"), fields)
 }
 
 func TestTheTableOfReservedKeysIsComplete(t *testing.T) {
-	table := TableIn(t, "docs/tagging.md#reserved-keys", "Cloud")
+	table := TableIn(t, "docs/reference/tagging.md#reserved-keys", "Cloud")
 	all := map[string]*tags.Rules{"GCP network tags": gcptags.Rules.Network}
 	for _, rules := range clouds {
 		all[rules.Provider] = rules
@@ -192,7 +192,7 @@ func TestTheTableOfReservedKeysIsComplete(t *testing.T) {
 }
 
 func TestTheCloudsLimitsAreAsDescribed(t *testing.T) {
-	table := TableIn(t, "docs/tagging.md#what-each-cloud-gets", "AWS")
+	table := TableIn(t, "docs/reference/tagging.md#what-each-cloud-gets", "AWS")
 	for _, rules := range clouds {
 		key, value, why := rules.Sanitize("Example.org/Tier", "V2.4")
 		if why != nil {

@@ -45,18 +45,18 @@ type reader struct {
 // situations bring about what a section's commands assume, beyond the examples above them on the page. Each returns a
 // function that undoes it, or nil.
 var situations = map[string]func(*reader) func(){
-	"docs/operators.md#1-check-the-permissions": func(r *reader) func() {
+	"docs/guides/operators.md#1-check-the-permissions": func(r *reader) func() {
 		r.denyPermission("ec2:DeleteTags", true)
 		return func() { r.denyPermission("ec2:DeleteTags", false) }
 	},
-	"docs/operators.md#2-audit-the-tags": func(r *reader) func() {
+	"docs/guides/operators.md#2-audit-the-tags": func(r *reader) func() {
 		machine := r.first().Name
 		resources := r.resources(machine)
 		r.world.EditTags(resources[0].ID, func(tags kv) { tags["team"] = "red" })
 		r.world.EditTags(resources[1].ID, func(tags kv) { delete(tags, "team") })
 		return func() { r.setInCloud(machine, "team", "blue") }
 	},
-	"docs/shoot-owners.md#find-out-why-a-tag-is-missing": func(r *reader) func() {
+	"docs/guides/shoot-owners.md#find-out-why-a-tag-is-missing": func(r *reader) func() {
 		r.setWorker(kv{domainKey + "team": "red", domainKey + "owner": "jo@example.com"})
 		r.landscape = "enforced: {vm: {team: platform}}"
 		r.storePolicy()
@@ -65,11 +65,11 @@ var situations = map[string]func(*reader) func(){
 		r.everyNode(func(node *corev1.Node) error { return has(node.Annotations, kv{domainKey + "team": "red"}) })
 		return nil
 	},
-	"docs/shoot-owners.md#change-a-disks-iops": func(r *reader) func() {
+	"docs/guides/shoot-owners.md#change-a-disks-iops": func(r *reader) func() {
 		withSettings(r.env).waitForSettings("root-disk-iops=6000", driver.Synced)
 		return nil
 	},
-	"docs/deploying.md#editing-a-class": func(r *reader) func() {
+	"docs/guides/deploying.md#editing-a-class": func(r *reader) func() {
 		old, s := r.providerIDs(), withSettings(r.env)
 		r.edit(func(t *stack.Template) { t.Annotations[tags.FollowClassAnnotation] = "true" })
 		r.must(r.pool.EditClass(r.ctx, func(class *v1alpha1.MachineClass) {
@@ -87,7 +87,7 @@ var situations = map[string]func(*reader) func(){
 			s.waitForSettings("matches its class", driver.Synced)
 		}
 	},
-	"docs/deploying.md#rotating-credentials": func(r *reader) func() {
+	"docs/guides/deploying.md#rotating-credentials": func(r *reader) func() {
 		r.cloud.RotateCredentials()
 		r.write("secret.yaml", r.encode(corev1.Secret{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Name: stack.CredentialsSecret}, Data: r.Credentials(),
@@ -98,17 +98,17 @@ var situations = map[string]func(*reader) func(){
 			r.wantTags(kv{"key": "new"})
 		}
 	},
-	"docs/policy.md#a-first-policy": func(r *reader) func() {
+	"docs/reference/policy.md#a-first-policy": func(r *reader) func() {
 		r.must(r.Core.CoreV1().Secrets(r.Namespace).Delete(r.ctx, tags.PolicySecret, metav1.DeleteOptions{}))
 		return nil
 	},
-	"docs/cli.md#persistent-volumes": func(r *reader) func() {
+	"docs/reference/cli.md#persistent-volumes": func(r *reader) func() {
 		r.landscape = "defaults: {volume: {team: blue}}"
 		r.storePolicy()
 		r.waitFor(driver.Synced)
 		return nil
 	},
-	"docs/volumes.md#read-the-outcome": func(r *reader) func() {
+	"docs/reference/volumes.md#read-the-outcome": func(r *reader) func() {
 		ctx, cancel := context.WithTimeout(r.ctx, patience)
 		defer cancel()
 		r.must(r.volume.WaitFor(ctx, driver.Synced))
@@ -122,7 +122,7 @@ func TestTheDocsCanBeFollowed(t *testing.T) {
 	r := newReader(t)
 	pages := docs.Pages(t)
 	// The audit there must not judge the volume, which stays annotated once another page has tagged it.
-	first := slices.IndexFunc(pages, func(p *docs.Page) bool { return p.Path == "docs/operators.md" })
+	first := slices.IndexFunc(pages, func(p *docs.Page) bool { return p.Path == "docs/guides/operators.md" })
 	pages[0], pages[first] = pages[first], pages[0]
 
 	unused := maps.Clone(situations)

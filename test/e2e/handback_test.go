@@ -52,10 +52,10 @@ func (e *env) startPlainSidecar() {
 	e.must(err)
 }
 
-// TestSwitchingBack follows docs/switching.md, and runs its command as it stands there.
+// TestSwitchingBack follows docs/guides/switching.md, and runs its command as it stands there.
 func TestSwitchingBack(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/switching.md")
+	page, err := os.ReadFile("../../docs/guides/switching.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-// Package imports tests that imports run one way, as docs/architecture.md describes.
+// Package imports tests that imports run one way, as docs/internals/architecture.md describes.
 package imports
 
 import (

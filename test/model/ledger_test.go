@@ -10,7 +10,7 @@ import (
 // maxLedgerBytes leaves room for other annotations within the 256 KiB that Kubernetes allows.
 const maxLedgerBytes = 220 << 10
 
-// storedLedger is the model's own reading of what docs/ledger.md describes.
+// storedLedger is the model's own reading of what docs/internals/ledger.md describes.
 type storedLedger struct {
 	text    string
 	Version int

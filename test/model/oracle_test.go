@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// This file says what each resource should carry. It follows docs/policy.md, docs/tagging.md and docs/volumes.md,
+// This file says what each resource should carry. It follows docs/reference/policy.md, docs/reference/tagging.md and docs/reference/volumes.md,
 // and uses nothing of pkg/tags.
 
 // The sources of a tag. On a volume, pool stands for its claim.

@@ -51,7 +51,7 @@ func TestTheOperatorsGuideCanBeFollowed(t *testing.T) {
 		{tags{"cost-center": "4711", "owner": "jo"}, tags{"cost-center": "0815", "owner": ""}, driver.Synced},
 	}
 
-	const path = "docs/operators.md"
+	const path = "docs/guides/operators.md"
 	source, err := os.ReadFile(filepath.Join(world.Module, "..", path))
 	r.must(err)
 	page := docs.Parse(path, source)

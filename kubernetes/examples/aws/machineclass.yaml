@@ -1,4 +1,4 @@
-# The fields are described in docs/aws.md.
+# The fields are described in docs/reference/aws.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:

@@ -1,4 +1,4 @@
-# Replace every value. The keys are described in docs/aws.md.
+# Replace every value. The keys are described in docs/reference/aws.md.
 apiVersion: v1
 kind: Secret
 metadata:

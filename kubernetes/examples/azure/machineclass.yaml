@@ -1,4 +1,4 @@
-# The fields are described in docs/azure.md.
+# The fields are described in docs/reference/azure.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:

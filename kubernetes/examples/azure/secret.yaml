@@ -1,4 +1,4 @@
-# Replace every value. The keys are described in docs/azure.md.
+# Replace every value. The keys are described in docs/reference/azure.md.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -1,4 +1,4 @@
-# The fields are described in docs/gcp.md.
+# The fields are described in docs/reference/gcp.md.
 apiVersion: machine.sapcloud.io/v1alpha1
 kind: MachineClass
 metadata:

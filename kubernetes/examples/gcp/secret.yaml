@@ -1,4 +1,4 @@
-# Replace every value. The keys are described in docs/gcp.md.
+# Replace every value. The keys are described in docs/reference/gcp.md.
 apiVersion: v1
 kind: Secret
 metadata:

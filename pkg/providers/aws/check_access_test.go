@@ -201,9 +201,9 @@ func TestCallOutsideTheTableIsNeverSent(t *testing.T) {
 
 func TestDocsListThePermissions(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../../docs/aws.md")
+	page, err := os.ReadFile("../../../docs/reference/aws.md")
 	if table := permissiontable.Markdown(aws.Needs()); err != nil || !strings.Contains(string(page), "\n"+table+"\n") {
-		t.Errorf("docs/aws.md must contain this table (%v):\n%s", err, table)
+		t.Errorf("docs/reference/aws.md must contain this table (%v):\n%s", err, table)
 	}
 }
 

@@ -24,9 +24,9 @@ import (
 func TestEveryFieldIsInOneRowAndInTheDocs(t *testing.T) {
 	t.Parallel()
 	equal(t, "faults", fieldtable.Faults(aws.FieldTable), nil)
-	page, err := os.ReadFile("../../../docs/aws.md")
+	page, err := os.ReadFile("../../../docs/reference/aws.md")
 	if table := fieldtable.Markdown(aws.FieldTable); err != nil || !strings.Contains(string(page), "\n"+table+"\n") {
-		t.Errorf("docs/aws.md must contain this table (%v):\n%s", err, table)
+		t.Errorf("docs/reference/aws.md must contain this table (%v):\n%s", err, table)
 	}
 }
 

@@ -46,7 +46,7 @@ var addedOnPurpose = map[string]string{"EbsOptimized": "true", "Monitoring.Enabl
 
 func TestDocsListTheDifferencesFromUpstreamsRequest(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../../docs/aws.md")
+	page, err := os.ReadFile("../../../docs/reference/aws.md")
 	if err != nil {
 		t.Fatal(err)
 	}

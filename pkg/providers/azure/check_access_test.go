@@ -403,8 +403,8 @@ func TestVolumesInOtherGroupsAreCheckedOnlyIfTheyMayBeOurs(t *testing.T) {
 }
 
 func TestTheDocumentedPermissionsAreThoseOfTheTable(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/azure.md")
+	page, err := os.ReadFile("../../../docs/reference/azure.md")
 	if table := permissiontable.Markdown(azure.Needs()); err != nil || !strings.Contains(string(page), "\n\n"+table+"\n") {
-		t.Errorf("docs/azure.md lacks this table (%v):\n%s", err, table)
+		t.Errorf("docs/reference/azure.md lacks this table (%v):\n%s", err, table)
 	}
 }

@@ -111,7 +111,7 @@ func (f *fixture) launchExample(name string) (rows []string) {
 
 func TestRequestsDifferFromUpstreamsOnlyAsDocumented(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(filepath.Join("..", "..", "..", "docs", "azure.md"))
+	page, err := os.ReadFile(filepath.Join("..", "..", "..", "docs", "reference", "azure.md"))
 	if err != nil {
 		t.Fatal(err)
 	}

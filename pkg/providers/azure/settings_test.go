@@ -135,9 +135,9 @@ func TestEveryFieldIsInOneDocumentedRow(t *testing.T) {
 	if faults := fieldtable.Faults(azure.SettingsTable); faults != nil {
 		t.Error(faults)
 	}
-	page, err := os.ReadFile("../../../docs/azure.md")
+	page, err := os.ReadFile("../../../docs/reference/azure.md")
 	if table := fieldtable.Markdown(azure.SettingsTable); err != nil || !strings.Contains(string(page), "\n\n"+table+"\n") {
-		t.Errorf("docs/azure.md lacks this table (%v):\n%s", err, table)
+		t.Errorf("docs/reference/azure.md lacks this table (%v):\n%s", err, table)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // differences are the fields in which a launch differs from the upstream provider's on purpose. A star stands for an
-// index or a key. docs/gcp.md has the same table.
+// index or a key. docs/reference/gcp.md has the same table.
 var differences = [][2]string{
 	{"query.requestId", "Added, so that Google ignores a request that is sent again"},
 	{"body.disks.*.initializeParams.labels.*", "The class's `labels` are added to each persistent disk"},
@@ -130,7 +130,7 @@ func differenceOf(path string) string {
 
 func TestDocsListTheSameDifferences(t *testing.T) {
 	t.Parallel()
-	docs, err := os.ReadFile("../../../docs/gcp.md")
+	docs, err := os.ReadFile("../../../docs/reference/gcp.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -139,6 +139,6 @@ func TestDocsListTheSameDifferences(t *testing.T) {
 		table += "| `" + difference[0] + "` | " + difference[1] + " |\n"
 	}
 	if !strings.Contains(string(docs), table+"\n") {
-		t.Errorf("docs/gcp.md lacks this table:\n%s", table)
+		t.Errorf("docs/reference/gcp.md lacks this table:\n%s", table)
 	}
 }

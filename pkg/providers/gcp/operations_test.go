@@ -48,7 +48,7 @@ func TestRequestOutsideTheTableIsNotSent(t *testing.T) {
 }
 
 func TestDocsListThePermissionsAndMetricsOfTheTable(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/gcp.md")
+	page, err := os.ReadFile("../../../docs/reference/gcp.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,11 +58,11 @@ func TestDocsListThePermissionsAndMetricsOfTheTable(t *testing.T) {
 	}
 	// The blank lines keep a further row from passing.
 	if table := permissiontable.Markdown(all); !strings.Contains(string(page), "\n\n"+table+"\n") {
-		t.Errorf("docs/gcp.md must contain this table:\n%s", table)
+		t.Errorf("docs/reference/gcp.md must contain this table:\n%s", table)
 	}
 	for _, op := range operations {
 		if !strings.Contains(string(page), "`"+op.Metric+"`") {
-			t.Errorf("docs/gcp.md lacks the metric label %s", op.Metric)
+			t.Errorf("docs/reference/gcp.md lacks the metric label %s", op.Metric)
 		}
 	}
 }

@@ -15,11 +15,11 @@ func TestEveryFieldIsInOneRow(t *testing.T) {
 }
 
 func TestDocsHoldTheTableOfFields(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/gcp.md")
+	page, err := os.ReadFile("../../../docs/reference/gcp.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if table := fieldtable.Markdown(settingsTable); !strings.Contains(string(page), "\n\n"+table+"\n") {
-		t.Errorf("docs/gcp.md must contain this table:\n%s", table)
+		t.Errorf("docs/reference/gcp.md must contain this table:\n%s", table)
 	}
 }

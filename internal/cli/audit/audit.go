@@ -80,10 +80,14 @@ type namespaceAudit struct {
 	locations map[string]driver.Location
 	// tagsVolumes says that volumes are compared with the policy.
 	tagsVolumes bool
-	// machines holds the Machines that have a VM, and launching the names of the others.
+	// machines holds the Machines that have a providerID. The names of the others are in launching or overdue.
 	machines  map[string]*subject
 	launching map[string]bool
+	overdue   []string
 }
+
+// launchTime is MCM's default creation timeout. A Machine that has no providerID after it may still have a VM that runs.
+const launchTime = 20 * time.Minute
 
 // Run audits a fleet. What cannot be read is part of the result.
 func (a Auditor) Run(ctx context.Context, f *cluster.Fleet) *Namespace {
@@ -163,7 +167,11 @@ func (n *namespaceAudit) addMachine(machine *v1alpha1.Machine) (_ fleet.Member, 
 		return fleet.Member{}, false
 	}
 	if machine.Spec.ProviderID == "" {
-		n.launching[machine.Name] = true
+		if time.Since(machine.CreationTimestamp.Time) < launchTime {
+			n.launching[machine.Name] = true
+		} else {
+			n.overdue = append(n.overdue, machine.Name)
+		}
 		return fleet.Member{}, false
 	}
 	s := &subject{
@@ -245,6 +253,7 @@ func (n *namespaceAudit) finish() {
 		return cmp.Or(cmp.Compare(x.kind, y.kind), strings.Compare(x.pool, y.pool), strings.Compare(x.name, y.name), strings.Compare(x.firstResource(), y.firstResource()))
 	})
 	n.note("Machines whose VM is being created were left out", slices.Collect(maps.Keys(n.launching)))
+	n.note("Machines that have long had no providerID count as absent, and their VMs as having no Machine", n.overdue)
 	n.note("Machines that are being deleted were left out, because of "+map[bool]string{false: "--selector", true: "--settings"}[n.Settings], leaving)
 	n.notes = append(n.notes, n.nearMisses()...)
 }

@@ -45,6 +45,8 @@ type shoot struct {
 	client    *cluster.Client
 	target    cluster.Target
 
+	// pool is part of the names of new VMs.
+	pool     string
 	policy   string
 	classes  []v1alpha1.MachineClass
 	machines []v1alpha1.Machine
@@ -60,7 +62,7 @@ func onEveryCloud(t *testing.T, test func(*shoot)) {
 }
 
 func newShoot(t *testing.T, cloudName string, seed uint64) *shoot {
-	s := &shoot{T: t, cloudName: cloudName, world: sim.NewSeededWorld(seed)}
+	s := &shoot{T: t, cloudName: cloudName, pool: "web", world: sim.NewSeededWorld(seed)}
 	s.world.ScaleQuotas(1e6)
 	s.cloud = simulators.NewIn(cloudName, s.world)
 	t.Cleanup(s.cloud.Close)
@@ -117,7 +119,7 @@ func (s *shoot) addClass(name, provider string, spec []byte) {
 // addVM makes a VM without a Machine, and returns its name.
 func (s *shoot) addVM(cluster string) (name, providerID string) {
 	s.serial++
-	name = fmt.Sprintf("%s-web-%04d", cluster, s.serial)
+	name = fmt.Sprintf("%s-%s-%04d", cluster, s.pool, s.serial)
 	providerID, _ = s.cloud.AddUpstreamVM(name, s.cloud.Spec(cluster, nil))
 	return name, providerID
 }

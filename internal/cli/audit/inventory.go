@@ -12,6 +12,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
+	"github.com/mcm-driver/mcm-driver/internal/require"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
@@ -97,7 +98,32 @@ func (inv *inventory) readVolumes(ctx context.Context, target cluster.Target, re
 	}
 	inv.volumes = make(map[string]*persistentVolume, len(tagged)+len(others))
 	req.Tagged, req.Untagged = inv.expect(tagged), inv.expect(others)
+	if inv.tagsVolumes {
+		inv.nameOtherDriversVolumes(others)
+	}
 	return nil
+}
+
+// mayShareTarget reports whether another namespace's driver can serve the same cluster. A Shoot has only one, so a
+// status that names another was written by someone in the Shoot.
+func (inv *inventory) mayShareTarget() bool {
+	return !strings.HasPrefix(inv.Name, "shoot-")
+}
+
+// nameOtherDriversVolumes names the volumes that only their status keeps from being compared with the policy.
+func (inv *inventory) nameOtherDriversVolumes(volumes []fleet.Volume) {
+	var names []string
+	for _, v := range volumes {
+		if v.AnnotatedByOther() {
+			names = append(names, v.Object.Name)
+		}
+	}
+	if inv.mayShareTarget() {
+		inv.note("PersistentVolumes of another namespace's driver are judged by --require alone", names)
+	} else if len(names) > 0 {
+		inv.mistakes = append(inv.mistakes, "the policy does not reach the PersistentVolumes whose annotation "+tags.StatusAnnotation+
+			" names another namespace; delete it from "+tags.SomeOf(names))
+	}
 }
 
 func (inv *inventory) expect(volumes []fleet.Volume) []driver.PersistentVolume {
@@ -120,15 +146,13 @@ func (inv *inventory) judgesVolumes() bool {
 // neither Machines nor an API server.
 func (inv *inventory) explainUnreadVolumes(err error) {
 	_, unreachable := errors.AsType[*url.Error](err)
-	noNodes := errors.Is(err, cluster.ErrNoTarget)
-	switch {
-	case inv.idle && (noNodes || unreachable), noNodes && !inv.tagsVolumes:
-		inv.notes = append(inv.notes, "No Machine has a Node, as in a hibernated Shoot, and no PersistentVolume was read. "+
+	if inv.idle && (unreachable || errors.Is(err, cluster.ErrNoTarget)) {
+		inv.notes = append(inv.notes, "There is no Machine, as in a hibernated Shoot, and no PersistentVolume was read. "+
 			"Volumes were found by their marks, and are judged by --require alone.")
-	default:
-		inv.failures = append(inv.failures, "the PersistentVolumes could not be read: "+err.Error()+
-			"; to find volumes by their marks alone, pass --target-kubeconfig none, or to leave them out, --volumes=false")
+		return
 	}
+	inv.failures = append(inv.failures, "the PersistentVolumes could not be read: "+err.Error()+
+		"; to find volumes by their marks alone, pass --target-kubeconfig none, or to leave them out, --volumes=false")
 }
 
 func (inv *inventory) add(item driver.InventoryItem, account string) {
@@ -147,12 +171,13 @@ func (inv *inventory) add(item driver.InventoryItem, account string) {
 		return
 	}
 	inv.listed[key] = true
+	location := driver.Location{Account: account, Region: item.Region}
 	if item.HandedOver && inv.volumes != nil {
-		inv.handedOver = append(inv.handedOver, item.Name)
+		inv.addHandedOver(item, location)
 		return
 	}
 	s := inv.subjectOf(item)
-	s.location, s.checked = driver.Location{Account: account, Region: item.Region}, time.Now()
+	s.location, s.checked = location, time.Now()
 	if item.Compared == nil {
 		s.resources = append(s.resources, newResource(item.Plan, uncompared(item), inv.Options, nil))
 		return
@@ -163,6 +188,20 @@ func (inv *inventory) add(item driver.InventoryItem, account string) {
 	if resources, complying := s.count(); item.Err != nil && complying < resources {
 		s.problem = driver.AsError(item.Err).Message
 	}
+}
+
+// addHandedOver takes a disk with the cluster's marks whose PersistentVolume is either another cluster's or deleted.
+// Nothing tells which. So it must not pass unless it meets --require, and its tags are not shown.
+func (inv *inventory) addHandedOver(item driver.InventoryItem, location driver.Location) {
+	if !slices.ContainsFunc(inv.Require, func(r require.Requirement) bool { return r.CheckResource(item.Plan, tags.Volume, item.Tags) != "" }) {
+		inv.handedOver = append(inv.handedOver, item.Name)
+		return
+	}
+	inv.subjects = append(inv.subjects, &subject{
+		kind: ofVolume, location: location, checked: time.Now(), resources: []resource{{kind: tags.Volume, name: item.Name, notOurs: true}},
+		problem: "the disk " + item.Name + " has this cluster's marks and fails --require; its tag " + tags.VolumeUIDKey +
+			" names a PersistentVolume that is deleted or in another cluster",
+	})
 }
 
 // subjectOf returns the subject that gets a resource. A Machine that was read in full has all of its own already.
@@ -203,7 +242,7 @@ func (inv *inventory) addMisses() {
 		}
 		s := &subject{kind: ofVolume, name: name, claim: volume.claim, checked: time.Now()}
 		switch reason := volume.miss.Reason; {
-		case volume.ofOtherDriver && (reason == driver.NotOurs || reason == driver.VolumeNotFound):
+		case volume.ofOtherDriver && inv.mayShareTarget() && (reason == driver.NotOurs || reason == driver.VolumeNotFound):
 			ofOtherDrivers = append(ofOtherDrivers, name)
 			continue
 		case reason == driver.NotOurs:

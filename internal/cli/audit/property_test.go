@@ -86,7 +86,7 @@ func (a *account) inRunningShoot() []func() {
 		func() { a.own(a.addMachine().Name) },
 		func() { m := a.addMachine(); m.DeletionTimestamp = new(metav1.Unix(1, 0)); a.own(m.Name) },
 		// Its VM is being created.
-		func() { a.addMachine().Spec.ProviderID = "" },
+		func() { m := a.addMachine(); m.Spec.ProviderID, m.CreationTimestamp = "", metav1.Now() },
 		a.addUsedVolume, a.addUsedVolume, a.addUsedVolume,
 		// Made by hand, copied within the cluster, and restored from another cluster.
 		func() {
@@ -94,8 +94,12 @@ func (a *account) inRunningShoot() []func() {
 		},
 		func() { point(a.provisioned(ours)) },
 		func() { id, uid := point(a.provisioned(theirs)); a.setTag(id, tags.VolumeUIDKey, uid) },
-		// Handed over to the other cluster.
-		func() { id, _ := a.cloud.AddVolume(a.provisioned(ours)); a.setTag(id, tags.VolumeUIDKey, "their-uid") },
+		// Handed over to the other cluster, which has tagged it.
+		func() {
+			id, _ := a.cloud.AddVolume(a.provisioned(ours))
+			a.setTag(id, tags.VolumeUIDKey, "their-uid")
+			a.setTag(id, "cost-center", "0815")
+		},
 	}
 }
 

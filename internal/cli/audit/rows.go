@@ -136,9 +136,11 @@ func (n *Namespace) problems() (problems []Problem) {
 			continue
 		}
 		if _, ok := index[k]; !ok {
-			index[k], problems = len(problems), append(problems, Problem{Namespace: n.Name, Pool: s.pool, Unread: s.unread != "", Message: k.message})
+			index[k], problems = len(problems), append(problems, Problem{Namespace: n.Name, Pool: s.pool, Machines: []string{}, Unread: s.unread != "", Message: k.message})
 		}
-		problems[index[k]].Machines = append(problems[index[k]].Machines, s.name)
+		if s.name != "" {
+			problems[index[k]].Machines = append(problems[index[k]].Machines, s.name)
+		}
 	}
 	for _, mistake := range n.mistakes {
 		problems = append(problems, Problem{Namespace: n.Name, Machines: []string{}, Message: mistake})

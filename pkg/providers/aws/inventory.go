@@ -42,13 +42,16 @@ type clusterListing struct {
 	texts texts
 	// fleeting holds the IDs of the instances that are being launched or terminated.
 	fleeting sets.Set[string]
+	// madeWith holds the Machine's name for each volume that belongs to an instance which the caller does not know. Such a
+	// volume may have lost its tags.
+	madeWith map[string]string
 	// sawUnknown says that there is an instance which the caller does not know.
 	sawUnknown bool
 }
 
 // List reads the instances first, so that it can leave out the parts of those that are being launched or terminated.
 func (a *volumeAccount) List(ctx context.Context, classes []*v1alpha1.MachineClass, volumes []driver.Subject, scope driver.InventoryScope, visit func(driver.ListedResource)) error {
-	l := &clusterListing{volumeAccount: a, InventoryScope: scope, visit: visit, texts: texts{}, fleeting: sets.New[string]()}
+	l := &clusterListing{volumeAccount: a, InventoryScope: scope, visit: visit, texts: texts{}, fleeting: sets.New[string](), madeWith: map[string]string{}}
 	err := l.instances(ctx)
 	err = cmp.Or(err, l.disks(ctx, volumes))
 	// An interface goes with its instance unless the class says otherwise, so this listing would mostly show nothing new.
@@ -99,13 +102,24 @@ func (l *clusterListing) instances(ctx context.Context) error {
 				l.fleeting.Insert(id)
 			case l.ofCluster(in.Tags) && !l.Known(driver.Instance, id):
 				l.sawUnknown = true
-				l.visit(l.resource(driver.Instance, id, in.Tags))
+				vm := l.resource(driver.Instance, id, in.Tags)
+				l.visit(vm)
+				l.noteDisks(in, vm.Machine)
 			}
 		})
 		return nil
 	})
 	r.readAll(ctx, l.byClusterKey())
 	return r.err
+}
+
+// noteDisks takes the root volume, and those that end with the instance, which a persistent volume never does.
+func (l *clusterListing) noteDisks(in *types.Instance, machine string) {
+	for _, mapping := range in.BlockDeviceMappings {
+		if ebs := mapping.Ebs; ebs != nil && (sdk.ToBool(ebs.DeleteOnTermination) || sdk.ToString(mapping.DeviceName) == sdk.ToString(in.RootDeviceName)) {
+			l.madeWith[sdk.ToString(ebs.VolumeId)] = machine
+		}
+	}
 }
 
 func (l *clusterListing) interfaces(ctx context.Context) error {
@@ -123,7 +137,7 @@ func (l *clusterListing) interfaces(ctx context.Context) error {
 }
 
 // disks lists the volumes that have the cluster's key, then those that have only its name, and then reads by ID the
-// PersistentVolumes' volumes that have neither.
+// volumes of PersistentVolumes and instances that have neither.
 func (l *clusterListing) disks(ctx context.Context, volumes []driver.Subject) error {
 	byID, seen := make(map[string][]driver.Subject, len(volumes)), sets.New[string]()
 	for _, volume := range volumes {
@@ -149,15 +163,19 @@ func (l *clusterListing) disks(ctx context.Context, volumes []driver.Subject) er
 		named.Values[0] += "*"
 		r.readAll(ctx, named)
 	}
-	r.readIDs(ctx, sets.List(sets.KeySet(byID).Difference(seen)))
+	r.readIDs(ctx, sets.List(sets.KeySet(byID).Union(sets.KeySet(l.madeWith)).Difference(seen)))
 	return r.err
 }
 
 func (l *clusterListing) disk(volume *types.Volume, volumes []driver.Subject) {
-	marks := volumeMarks(volume.Tags, l.clusterKeys)
-	onFleeting := slices.ContainsFunc(volume.Attachments, func(a types.VolumeAttachment) bool { return l.fleeting.Has(sdk.ToString(a.InstanceId)) })
-	if volume.State != types.VolumeStateDeleting && volume.State != types.VolumeStateDeleted {
-		ofCluster := l.ofCluster(volume.Tags) && (!marks.Machine || !onFleeting)
-		marks.List(l.resource(driver.Disk, sdk.ToString(volume.VolumeId), volume.Tags), ofCluster, volumes, l.visit)
+	if volume.State == types.VolumeStateDeleting || volume.State == types.VolumeStateDeleted {
+		return
 	}
+	disk, marks := l.resource(driver.Disk, sdk.ToString(volume.VolumeId), volume.Tags), volumeMarks(volume.Tags, l.clusterKeys)
+	onFleeting := slices.ContainsFunc(volume.Attachments, func(a types.VolumeAttachment) bool { return l.fleeting.Has(sdk.ToString(a.InstanceId)) })
+	ofCluster := l.ofCluster(volume.Tags) && (!marks.Machine || !onFleeting)
+	if machine, ok := l.madeWith[disk.Name]; ok && len(volumes) == 0 {
+		disk.Machine, marks.Machine, ofCluster = machine, true, true
+	}
+	marks.List(disk, ofCluster, volumes, l.visit)
 }

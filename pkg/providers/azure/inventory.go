@@ -32,6 +32,8 @@ type candidate struct {
 	*lookup
 	region, machine string
 	volumes         []driver.Subject
+	// ofOurVM says that a disk was made with one of the cluster's VMs, whatever tags it has now.
+	ofOurVM bool
 }
 
 // shelf is the candidates of one kind in one resource group, by their lower-case names.
@@ -45,6 +47,7 @@ type shelf struct {
 // clusterListing is one call of List.
 type clusterListing struct {
 	volumeAccount
+	driver.InventoryScope
 	// shelves starts with the VMs, disks and NICs of the class's group. The disks of other groups follow.
 	shelves []*shelf
 	visit   func(driver.ListedResource)
@@ -58,7 +61,7 @@ func (a volumeAccount) List(ctx context.Context, _ []*v1alpha1.MachineClass, vol
 	if len(a.spec.clusterNames()) == 0 {
 		return errors.New("the MachineClass has no tag " + azuretags.ClusterKeyPrefix + "<name> to find its cluster's resources by")
 	}
-	l := &clusterListing{volumeAccount: a, visit: visit, fleeting: sets.New[string]()}
+	l := &clusterListing{volumeAccount: a, InventoryScope: scope, visit: visit, fleeting: sets.New[string]()}
 	for _, api := range []*api{vmAPI, diskAPI, nicAPI} {
 		l.shelf(api, a.group)
 	}
@@ -70,7 +73,7 @@ func (a volumeAccount) List(ctx context.Context, _ []*v1alpha1.MachineClass, vol
 			c.volumes = append(c.volumes, volume)
 		}
 	}
-	err := l.search(ctx, scope)
+	err := l.search(ctx)
 	for _, s := range l.shelves {
 		a.sibling(s.group).fetch(ctx, s.api, s.wanted, len(s.wanted))
 		for _, name := range slices.Sorted(maps.Keys(s.candidates)) {
@@ -115,13 +118,13 @@ func (l *clusterListing) searchQuery(withVolumes bool) graphQuery {
 }
 
 // search adds the candidates that Resource Graph shows.
-func (l *clusterListing) search(ctx context.Context, scope driver.InventoryScope) error {
-	rows, err := l.searchQuery(!scope.NoVolumes).run(ctx, l.askGraphPaced)
+func (l *clusterListing) search(ctx context.Context) error {
+	rows, err := l.searchQuery(!l.NoVolumes).run(ctx, l.askGraphPaced)
 	for _, api := range []*api{vmAPI, diskAPI, nicAPI} {
 		shown := false
 		for _, row := range rows {
 			if strings.EqualFold(row.Type, resourceTypes[api.kind]) {
-				shown = l.addRow(api, row, scope) || shown
+				shown = l.addRow(api, row) || shown
 			}
 		}
 		// Resource Graph silently leaves out what the credentials may not read. A list says so.
@@ -133,9 +136,9 @@ func (l *clusterListing) search(ctx context.Context, scope driver.InventoryScope
 }
 
 // addRow reports whether the resource is in the class's group.
-func (l *clusterListing) addRow(api *api, row graphRow, scope driver.InventoryScope) (inOwnGroup bool) {
+func (l *clusterListing) addRow(api *api, row graphRow) (inOwnGroup bool) {
 	inOwnGroup, group := l.nameInGroup(row.ID) != "", l.group
-	if inOwnGroup && scope.Known(api.kind, row.Name) {
+	if inOwnGroup && l.Known(api.kind, row.Name) {
 		return true
 	}
 	if !inOwnGroup {
@@ -176,9 +179,22 @@ func (l *clusterListing) report(s *shelf, c *candidate) error {
 		resource.Name = s.group + "/" + c.name
 	}
 	if s.api == diskAPI {
-		l.spec.volumeMarks(c.name, resource.Tags, inOwnGroup).List(resource, ofCluster, c.volumes, l.visit)
+		marks := l.spec.volumeMarks(c.name, resource.Tags, inOwnGroup)
+		marks.Machine = marks.Machine || c.ofOurVM
+		marks.List(resource, ofCluster || c.ofOurVM, c.volumes, l.visit)
 	} else if ofCluster {
 		l.visit(resource)
+		l.addDisksOf(c)
 	}
 	return nil
+}
+
+// addDisksOf relies on the VMs being read before the disks.
+func (l *clusterListing) addDisksOf(vm *candidate) {
+	for _, disk := range vm.record.disks {
+		if disk.createdWithVM && disk.name != "" {
+			c := l.shelf(diskAPI, l.group).add(disk.name)
+			c.region, c.machine, c.ofOurVM = vm.region, vm.name, true
+		}
+	}
 }

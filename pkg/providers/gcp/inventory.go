@@ -175,9 +175,7 @@ func (l *clusterListing) disk(at placed, disk *computepb.Disk, volumes []driver.
 	marks := volumeMarks(disk, l.cluster)
 	machine, ofOurVM := l.madeWith[at]
 	// A worker's label can overwrite the cluster's on a machine's disk, so the VM decides.
-	if ofOurVM {
-		marks.Machine, marks.OfOther = true, false
-	}
+	marks.Machine = marks.Machine || ofOurVM
 	resource := driver.ListedResource{Name: at.name, Region: regionOfLocation(at.location), Machine: cmp.Or(machine, at.name)}
 	marks.List(resource, ofOurVM || marks.NotOfCluster == "", volumes, func(r driver.ListedResource) {
 		if r.Name != "" {

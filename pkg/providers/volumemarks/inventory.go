@@ -3,7 +3,7 @@ package volumemarks
 import "github.com/mcm-driver/mcm-driver/pkg/driver"
 
 // List reports a disk that has these marks for an inventory. volumes are the PersistentVolumes that point to it, and
-// ofCluster says that it has the marks of the cluster's machines.
+// ofCluster says that it has the marks of the cluster's machines, or was made with one of their VMs.
 //
 // A PersistentVolume can be forged. So it brings a disk into the inventory only if that is its own, is the cluster's,
 // or has no marks at all.
@@ -19,7 +19,8 @@ func (m Marks) List(disk driver.ListedResource, ofCluster bool, volumes []driver
 		listed.Kind, listed.Machine, listed.PersistentVolume, listed.Err = driver.Volume, "", volume.Name, err
 		visit(listed)
 	}
-	if inUse || !m.NamesCluster() && (m.OfOther || !ofCluster) {
+	// A machine's disk has its pool's name in its own, which can look like a provisioner's for another cluster.
+	if inUse || !m.NamesCluster() && (!ofCluster || m.OfOther && !m.Machine) {
 		return
 	}
 	if disk.Kind = driver.Disk; !m.Machine && (m.MadeFor != "" || m.HandedOver) {

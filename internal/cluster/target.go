@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +55,12 @@ func (t Target) Confirm(ctx context.Context, all []v1alpha1.Machine) error {
 		return ErrNoTarget
 	}
 	return nil
+}
+
+// MayShareTarget reports whether the driver of another namespace can serve a namespace's target cluster too. A Shoot's
+// operator runs only one, so a volume's status that names another comes from the Shoot's owner, and excuses nothing.
+func MayShareTarget(namespace string) bool {
+	return !strings.HasPrefix(namespace, "shoot-")
 }
 
 // HasJoined reports whether MCM has seen a Machine's Node, whose conditions it then copies, and is not removing it.

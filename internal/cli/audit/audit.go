@@ -181,10 +181,11 @@ func (n *namespaceAudit) addMachine(machine *v1alpha1.Machine) (_ fleet.Member, 
 	}
 	n.subjects, n.machines[s.name] = append(n.subjects, s), s
 	switch {
+	// Without its class, MCM cannot delete the VM, and the inventory may not look where that is.
+	case input.Class.Object == nil:
+		s.unread, s.leaving = "its MachineClass "+tags.Quote(input.Class.Name)+" does not exist", false
 	// The sidecar no longer tags it. Its VM costs money until it is gone, so the inventory supplies that.
 	case s.leaving:
-	case input.Class.Object == nil:
-		s.unread = "its MachineClass " + tags.Quote(input.Class.Name) + " does not exist"
 	default:
 		s.unread, compare = "the driver gave no answer for it", true
 	}

@@ -104,12 +104,6 @@ func (inv *inventory) readVolumes(ctx context.Context, target cluster.Target, re
 	return nil
 }
 
-// mayShareTarget reports whether another namespace's driver can serve the same cluster. A Shoot has only one, so a
-// status that names another was written by someone in the Shoot.
-func (inv *inventory) mayShareTarget() bool {
-	return !strings.HasPrefix(inv.Name, "shoot-")
-}
-
 // nameOtherDriversVolumes names the volumes that only their status keeps from being compared with the policy.
 func (inv *inventory) nameOtherDriversVolumes(volumes []fleet.Volume) {
 	var names []string
@@ -118,7 +112,7 @@ func (inv *inventory) nameOtherDriversVolumes(volumes []fleet.Volume) {
 			names = append(names, v.Object.Name)
 		}
 	}
-	if inv.mayShareTarget() {
+	if cluster.MayShareTarget(inv.Name) {
 		inv.note("PersistentVolumes of another namespace's driver are judged by --require alone", names)
 	} else if len(names) > 0 {
 		inv.mistakes = append(inv.mistakes, "the policy does not reach the PersistentVolumes whose annotation "+tags.StatusAnnotation+
@@ -242,7 +236,7 @@ func (inv *inventory) addMisses() {
 		}
 		s := &subject{kind: ofVolume, name: name, claim: volume.claim, checked: time.Now()}
 		switch reason := volume.miss.Reason; {
-		case volume.ofOtherDriver && inv.mayShareTarget() && (reason == driver.NotOurs || reason == driver.VolumeNotFound):
+		case volume.ofOtherDriver && cluster.MayShareTarget(inv.Name) && (reason == driver.NotOurs || reason == driver.VolumeNotFound):
 			ofOtherDrivers = append(ofOtherDrivers, name)
 			continue
 		case reason == driver.NotOurs:

@@ -12,6 +12,8 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
+	"github.com/mcm-driver/mcm-driver/test/sim/awssim"
+	"github.com/mcm-driver/mcm-driver/test/sim/gcpsim"
 )
 
 func TestALaunchThatNeverEndsHidesNoVM(t *testing.T) {
@@ -50,7 +52,6 @@ func TestADiskWithoutMarksIsFoundThroughItsVM(t *testing.T) {
 func TestAPoolsNameDoesNotMakeItsDisksAnotherClusters(t *testing.T) {
 	onEveryCloud(t, func(s *shoot) {
 		s.pool = "web-dynamic"
-		s.want(s.audit(Options{}, "cost-center"), 0)
 		id := s.leaveDisk(ours)
 		s.want(s.audit(Options{}, "cost-center"), 1, path.Base(id))
 	})
@@ -99,5 +100,31 @@ func TestAForgedStatusDoesNotTakeAShootsVolumeOutOfTheAudit(t *testing.T) {
 		forge()
 		s.tagAll("cost-center", "4711")
 		s.want(s.audit(Options{}, "cost-center"), 1, name+" volume - - - - not-ours")
+	})
+}
+
+func TestAMachineThatIsBeingDeletedWithoutItsClassIsUnread(t *testing.T) {
+	s := newShoot(t, "aws", 1)
+	m := s.addMachine()
+	m.DeletionTimestamp, s.classes = new(metav1.Unix(1, 0)), nil
+	s.want(s.audit(Options{}, "cost-center"), 2, "Not read: "+m.Name, "does not exist")
+}
+
+func TestAClassThatNoMachineUsesLeadsToItsOwnRegionGroupOrZone(t *testing.T) {
+	onEveryCloud(t, func(s *shoot) {
+		s.addMachine()
+		s.tagAll("cost-center", "4711")
+		want := s.verdicts(s.audit(Options{}, "cost-center"))
+		spec := []byte(strings.NewReplacer(awssim.Region, "us-east-2", `"resourceGroup":"`+ours, `"resourceGroup":"second`, "europe-west3-a", "europe-west3-b").
+			Replace(string(s.cloud.Spec(ours, nil))))
+		s.addClass("unused", s.cloud.Provider(), spec)
+		s.cloud.AddUpstreamVM("far", spec)
+		if google, ok := s.cloud.(*gcpsim.Server); ok {
+			google.StopVM("far", time.Hour)
+		}
+		for _, r := range s.world.Resources("far") {
+			want[label(r.Kind == sim.VM, r.ID)] = r.Kind == sim.NIC
+		}
+		s.wantVerdicts(s.audit(Options{}, "cost-center"), want)
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/mcm-driver/mcm-driver/internal/cluster"
 	"github.com/mcm-driver/mcm-driver/internal/condition"
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
 	"github.com/mcm-driver/mcm-driver/internal/require"
@@ -64,8 +65,12 @@ func (s *Storage) Judge(c Criteria) *Report {
 // noteUnlisted names the volumes that have no row. Those of another driver are for a run in its namespace to judge. Nobody
 // tags those without a claim, so no gate can vouch for them.
 func (s *Storage) noteUnlisted(r *Report, others, unclaimed []string, c Criteria) {
-	if len(others) > 0 {
-		r.Unverified = append(r.Unverified, "for namespace "+s.Namespace+", the volumes whose status names the driver of another namespace: "+tags.SomeOf(others))
+	switch text := "the volumes whose status names the driver of another namespace: " + tags.SomeOf(others); {
+	case len(others) == 0:
+	case c.IsGate() && !cluster.MayShareTarget(s.Namespace):
+		r.Problems = append(r.Problems, Problem{s.Namespace, "a gate cannot see " + text + "; delete their annotation " + tags.StatusAnnotation})
+	default:
+		r.Unverified = append(r.Unverified, "for namespace "+s.Namespace+", "+text)
 	}
 	switch text := "the tags of the volumes that are bound to no claim, which the driver leaves alone: " + tags.SomeOf(unclaimed); {
 	case len(unclaimed) == 0:

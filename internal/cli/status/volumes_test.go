@@ -118,6 +118,14 @@ func TestOnlyTheCurrentStatusOfAVolumeCounts(t *testing.T) {
 	}
 }
 
+func TestAnotherNamespacesVolumeFailsOnlyAShootsGate(t *testing.T) {
+	for namespace, landed := range map[string]bool{"machines": true, "shoot--it--a": false} {
+		s := storage()
+		s.Namespace = namespace
+		wantSummary(t, s.Judge(volumeCriteria(t, "team")), landed, "")
+	}
+}
+
 func TestTableListsVolumes(t *testing.T) {
 	var out strings.Builder
 	if err := storage(addVolume("b", false)).Judge(volumeCriteria(t, "owner")).WriteTable(&out, false); err != nil {

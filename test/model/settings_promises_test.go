@@ -43,6 +43,8 @@ type truth struct {
 	mayGo, mustGo map[string]bool
 	// setBy holds the author of each value that was last Synced, for as long as that author may still want it.
 	setBy map[string]int
+	// ofClass holds the names whose value was the class's at the last call.
+	ofClass map[string]bool
 
 	// given holds what was sent to a healthy machine that still asks for it. hadSince says since when it has been healthy with each item.
 	given    map[item]bool
@@ -57,7 +59,7 @@ type sending struct {
 func newTruth() truth {
 	return truth{
 		atRisk: map[string]bool{}, carried: map[item]bool{}, sent: map[string]sending{}, mayGo: map[string]bool{}, mustGo: map[string]bool{},
-		setBy: map[string]int{}, given: map[item]bool{}, hadSince: map[item]time.Time{},
+		setBy: map[string]int{}, ofClass: map[string]bool{}, given: map[item]bool{}, hadSince: map[item]time.Time{},
 	}
 }
 
@@ -213,6 +215,13 @@ func (m *settingsModel) noteCall(n *node) {
 		}
 	}
 	expected := m.expected(n)
+	// A value that moves between the class and a setting is a new request, whose trial starts afresh.
+	for name, wish := range expected {
+		if ofClass := wish.by == byClass; ofClass != n.ofClass[name] {
+			n.ofClass[name] = ofClass
+			delete(n.given, item{name, wish.value})
+		}
+	}
 	maps.DeleteFunc(n.setBy, func(name string, by int) bool {
 		return expected[name].by > by || expected[name].by < by && !m.doubts(n, by)
 	})

@@ -122,9 +122,14 @@ func (f *First) isUndecided(m *Machine) bool {
 // update keeps the trial on its machine through an edit, since that machine may have some of the change already.
 func (p *Pool) update(m *Machine, now time.Time) {
 	first := p.First
-	items := where(first.Items, among(m.with()))
+	// The driver stops listing a removal some minutes after it is done, which can be before its trial has ended.
+	removed := where(without(first.Items, m.with()), func(item settings.Item) bool {
+		askedBack := slices.ContainsFunc(m.with(), func(other settings.Item) bool { return strings.HasPrefix(string(other), string(item)+"=") })
+		return !item.Sets() && (m.Request == first.Request || slices.Contains(first.done, item) && len(m.Items) > 0 && !askedBack)
+	})
+	items := where(first.Items, among(append(m.with(), removed...)))
 	first.Items, first.Request = append(items, without(p.untried(m), items)...), m.Request
-	done, unsure := where(first.Items, among(m.with(settings.Done))), where(first.Items, among(m.with(settings.Unknown, settings.Started)))
+	done, unsure := where(first.Items, among(append(m.with(settings.Done), removed...))), where(first.Items, among(m.with(settings.Unknown, settings.Started)))
 	// An item that keeps being tried must not hold up those that are done.
 	if len(without(done, first.done)) > 0 || len(done) == 0 && len(without(unsure, first.unsure)) > 0 {
 		first.since = now

@@ -104,6 +104,15 @@ func TestATrialThatGetsNowhereMovesOnOnceItsMachineHasSurvivedWhatItMayHave(t *t
 	}
 }
 
+func TestARemovalKeepsItsTrialWhenTheDriverNoLongerListsIt(t *testing.T) {
+	p := newPool(t, "gone:needed")
+	p.answer("a", "gone:done")
+	p.answer("a", "")
+	p.wantCleared("[gone] [] []")
+	p.after(period)
+	p.wantCleared("[gone] [gone] [gone]")
+}
+
 func TestACorrectionReachesTheFailedMachineFirstAndNoMachineThatLacksIt(t *testing.T) {
 	p := newPool(t, "x=1:needed")
 	p.failFirst("x=1:done")

@@ -40,7 +40,7 @@ var fieldTable = fields.Table[spec, shownVM]{Overlay: overlay, Rows: []row{
 	},
 	{
 		Path: monitoringPath, Way: settings.InPlace, Have: (*shownVM).haveMonitoring,
-		Want: func(s *spec) map[string]string { return fields.One(boolText(s.Monitoring)) },
+		Want: func(s *spec) map[string]string { return fields.One(fields.Flag(s.Monitoring)) },
 	},
 	{Path: groupsPath, Way: settings.InPlace, Shared: true, Note: "Other writers' groups stay", Want: (*spec).groups, Have: (*shownVM).haveGroup},
 	{
@@ -56,21 +56,21 @@ var fieldTable = fields.Table[spec, shownVM]{Overlay: overlay, Rows: []row{
 	{
 		Path: "blockDevices[].ebs.volumeSize", Way: settings.ByReplacement, Note: "A larger disk will do",
 		Want: func(s *spec) map[string]string {
-			return s.perDisk(func(e ebs) string { return numberText(&e.VolumeSize) })
+			return s.perDisk(func(e ebs) string { return fields.Number(e.VolumeSize) })
 		},
 		Have: func(vm *shownVM, want settings.Want) settings.Have {
 			return vm.ofDisk(want, func(d *shownDisk) settings.Have {
-				return settings.Have{Value: numberText(new(min(d.size, numberOf(want.Value))))}
+				return settings.Have{Value: fields.Number(min(d.size, numberOf(want.Value)))}
 			})
 		},
 	},
 	// An account can encrypt a disk whose class does not ask for it.
-	diskRow("ebs.encrypted", func(e ebs) string { return boolText(unlessZero(e.Encrypted)) }, func(d *shownDisk) string { return boolText(&d.encrypted) }),
+	diskRow("ebs.encrypted", func(e ebs) string { return fields.Flag(unlessZero(e.Encrypted)) }, func(d *shownDisk) string { return fields.Flag(&d.encrypted) }),
 	diskRow("ebs.snapshotID", func(e ebs) string { return sdk.ToString(e.SnapshotID) }, func(d *shownDisk) string { return d.snapshot }),
 	{
 		Path: "blockDevices[].ebs.deleteOnTermination", Way: settings.ByReplacement,
 		Want: func(s *spec) map[string]string {
-			return s.perDisk(func(e ebs) string { return boolText(e.DeleteOnTermination) })
+			return s.perDisk(func(e ebs) string { return fields.Flag(e.DeleteOnTermination) })
 		},
 		Have: func(vm *shownVM, want settings.Want) settings.Have {
 			return vm.ofDisk(want, func(d *shownDisk) settings.Have {
@@ -82,18 +82,18 @@ var fieldTable = fields.Table[spec, shownVM]{Overlay: overlay, Rows: []row{
 	nicRow("deviceIndex", func(networkInterface) string { return settings.Present }, func(*shownNIC) string { return settings.Present },
 		"networkInterfaces[].networkCardIndex"),
 	nicRow("interfaceType", func(n networkInterface) string { return n.InterfaceType }, func(n *shownNIC) string { return n.kind }),
-	nicRow("deleteOnTermination", func(n networkInterface) string { return boolText(n.DeleteOnTermination) }, func(n *shownNIC) string { return boolText(n.deleted) }),
+	nicRow("deleteOnTermination", func(n networkInterface) string { return fields.Flag(n.DeleteOnTermination) }, func(n *shownNIC) string { return fields.Flag(n.deleted) }),
 	instanceRow("machineType", func(s *spec) string { return s.MachineType }),
 	instanceRow("instanceMarketOptions", func(s *spec) string { return string(orZero(s.marketOptions()).MarketType) }, "spotPrice"),
-	instanceRow("cpuOptions.coreCount", func(s *spec) string { return numberText(orZero(s.CPUOptions).CoreCount) }),
-	instanceRow("cpuOptions.threadsPerCore", func(s *spec) string { return numberText(orZero(s.CPUOptions).ThreadsPerCore) }),
+	instanceRow("cpuOptions.coreCount", func(s *spec) string { return fields.Number(orZero(orZero(s.CPUOptions).CoreCount)) }),
+	instanceRow("cpuOptions.threadsPerCore", func(s *spec) string { return fields.Number(orZero(orZero(s.CPUOptions).ThreadsPerCore)) }),
 	instanceRow("capacityReservation", func(s *spec) string {
 		r := orZero(s.CapacityReservation)
 		return cmp.Or(sdk.ToString(r.ID), sdk.ToString(r.ResourceGroupARN), r.Preference)
 	}),
 	instanceRow("placement.groupId", func(s *spec) string { return sdk.ToString(orZero(s.Placement).GroupID) }),
 	instanceRow("placement.hostId", func(s *spec) string { return sdk.ToString(orZero(s.Placement).HostID) }),
-	instanceRow("placement.partitionNumber", func(s *spec) string { return numberText(orZero(s.Placement).PartitionNumber) }),
+	instanceRow("placement.partitionNumber", func(s *spec) string { return fields.Number(orZero(orZero(s.Placement).PartitionNumber)) }),
 	// A dedicated VPC overrides the tenancy "default".
 	instanceRow("placement.tenancy", func(s *spec) string { return strings.TrimPrefix(orZero(s.Placement).Tenancy, "default") }),
 
@@ -113,13 +113,13 @@ func fixedValues(in *types.Instance) map[string]string {
 	return map[string]string{
 		"machineType":               string(in.InstanceType),
 		"instanceMarketOptions":     cmp.Or(string(in.InstanceLifecycle), "on-demand"),
-		"cpuOptions.coreCount":      numberText(cpu.CoreCount),
-		"cpuOptions.threadsPerCore": numberText(cpu.ThreadsPerCore),
+		"cpuOptions.coreCount":      fields.Number(orZero(cpu.CoreCount)),
+		"cpuOptions.threadsPerCore": fields.Number(orZero(cpu.ThreadsPerCore)),
 		"capacityReservation": cmp.Or(sdk.ToString(target.CapacityReservationId), sdk.ToString(target.CapacityReservationResourceGroupArn),
 			string(reservation.CapacityReservationPreference)),
 		"placement.groupId":         sdk.ToString(where.GroupId),
 		"placement.hostId":          sdk.ToString(where.HostId),
-		"placement.partitionNumber": numberText(where.PartitionNumber),
+		"placement.partitionNumber": fields.Number(orZero(where.PartitionNumber)),
 		"placement.tenancy":         string(where.Tenancy),
 	}
 }
@@ -173,7 +173,7 @@ func metadataRow(path string) row {
 
 func (m metadataOptions) value(path string) string {
 	return map[string]string{
-		tokensPath: m.HTTPTokens, hopLimitPath: numberText(m.HTTPPutResponseHopLimit), endpointPath: m.HTTPEndpoint, ipv6Path: m.HTTPProtocolIPv6,
+		tokensPath: m.HTTPTokens, hopLimitPath: fields.Number(orZero(m.HTTPPutResponseHopLimit)), endpointPath: m.HTTPEndpoint, ipv6Path: m.HTTPProtocolIPv6,
 	}[path]
 }
 
@@ -195,9 +195,9 @@ func (p performance) value(path string) string {
 	case !typeHas(p.volumeType, path):
 		return ""
 	case path == iopsPath:
-		return numberText(&p.iops)
+		return fields.Number(p.iops)
 	}
-	return numberText(&p.throughput)
+	return fields.Number(p.throughput)
 }
 
 // diskItem names a disk alike on all images.
@@ -249,22 +249,7 @@ func splitNICItem(item string) (nic, group string) {
 	return nic, group
 }
 
-// numberText is empty for zero, which no number in the table can be.
-func numberText(n *int32) string {
-	if sdk.ToInt32(n) == 0 {
-		return ""
-	}
-	return strconv.Itoa(int(*n))
-}
-
 func numberOf(text string) int32 {
 	n, _ := strconv.ParseInt(text, 10, 32)
 	return int32(n)
-}
-
-func boolText(b *bool) string {
-	if b == nil {
-		return ""
-	}
-	return strconv.FormatBool(*b)
 }

@@ -30,12 +30,12 @@ var settingsTable = &fields.Table[spec, vmView]{Overlay: overlay, Rows: []settin
 		Path: diagnosticsPath, Way: settings.InPlace, Note: "The setting `boot-diagnostics`",
 		Want: func(s *spec) map[string]string {
 			if d := s.Properties.DiagnosticsProfile; d != nil {
-				return fields.One(flag(&d.Enabled))
+				return fields.One(fields.Flag(&d.Enabled))
 			}
 			return nil
 		},
 		Have: func(vm *vmView, want settings.Want) settings.Have {
-			return vm.inPlace(want, settings.Have{Value: flag(&vm.DiagnosticsProfile.BootDiagnostics.Enabled)})
+			return vm.inPlace(want, settings.Have{Value: fields.Flag(&vm.DiagnosticsProfile.BootDiagnostics.Enabled)})
 		},
 	},
 	{
@@ -91,17 +91,21 @@ var settingsTable = &fields.Table[spec, vmView]{Overlay: overlay, Rows: []settin
 		func(vm *vmView) string { return vm.VirtualMachineScaleSet.ID }, "properties.machineSet"),
 	fixed(inSecurity+"securityType", func(s *spec) string { return value(s.Properties.SecurityProfile).SecurityType },
 		func(vm *vmView) string { return vm.SecurityProfile.SecurityType }),
-	fixed(inSecurity+"uefiSettings.vtpmEnabled", func(s *spec) string { return flag(value(value(s.Properties.SecurityProfile).UefiSettings).VTpmEnabled) },
-		func(vm *vmView) string { return flag(&vm.SecurityProfile.UefiSettings.VTpmEnabled) }),
+	fixed(inSecurity+"uefiSettings.vtpmEnabled", func(s *spec) string {
+		return fields.Flag(value(value(s.Properties.SecurityProfile).UefiSettings).VTpmEnabled)
+	},
+		func(vm *vmView) string { return fields.Flag(&vm.SecurityProfile.UefiSettings.VTpmEnabled) }),
 	fixed(inSecurity+"uefiSettings.secureBootEnabled", func(s *spec) string {
-		return flag(value(value(s.Properties.SecurityProfile).UefiSettings).SecureBootEnabled)
-	}, func(vm *vmView) string { return flag(&vm.SecurityProfile.UefiSettings.SecureBootEnabled) }),
+		return fields.Flag(value(value(s.Properties.SecurityProfile).UefiSettings).SecureBootEnabled)
+	}, func(vm *vmView) string { return fields.Flag(&vm.SecurityProfile.UefiSettings.SecureBootEnabled) }),
 	fixed(inOS+"adminUsername", func(s *spec) string { return s.Properties.OSProfile.AdminUsername },
 		func(vm *vmView) string { return vm.OSProfile.AdminUsername }),
 	// A class cannot tell false from unset here.
 	fixed(inOS+"linuxConfiguration.disablePasswordAuthentication", func(s *spec) string {
-		return strings.TrimPrefix(flag(&s.Properties.OSProfile.LinuxConfiguration.DisablePasswordAuthentication), "false")
-	}, func(vm *vmView) string { return flag(&vm.OSProfile.LinuxConfiguration.DisablePasswordAuthentication) }),
+		return strings.TrimPrefix(fields.Flag(&s.Properties.OSProfile.LinuxConfiguration.DisablePasswordAuthentication), "false")
+	}, func(vm *vmView) string {
+		return fields.Flag(&vm.OSProfile.LinuxConfiguration.DisablePasswordAuthentication)
+	}),
 	fixed(inStorage+"diskControllerType", func(s *spec) string { return s.Properties.StorageProfile.DiskControllerType },
 		func(vm *vmView) string { return cmp.Or(vm.StorageProfile.DiskControllerType, "SCSI") }),
 	fixed(inStorage+"osDisk.managedDisk.securityProfile", func(s *spec) string {
@@ -143,13 +147,6 @@ func like(want settings.Want, shown string) settings.Have {
 		shown = want.Value
 	}
 	return settings.Have{Value: shown}
-}
-
-func flag(set *bool) string {
-	if set == nil {
-		return ""
-	}
-	return strconv.FormatBool(*set)
 }
 
 // diskField reads one field from a disk of a class, and from a VM's entry for a disk.

@@ -16,6 +16,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/providers/fields"
 	"github.com/mcm-driver/mcm-driver/pkg/providers/providerspec"
 	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
@@ -137,7 +138,7 @@ func (a *zoneAccount) changeScheduling(ctx context.Context, name string, writes 
 	scheduling, changed := cmp.Or(vm.Scheduling, &computepb.Scheduling{}), false
 	for _, w := range writes {
 		switch {
-		case w.Path == restartPath && flag(scheduling.AutomaticRestart) != w.Value:
+		case w.Path == restartPath && fields.Flag(scheduling.AutomaticRestart) != w.Value:
 			scheduling.AutomaticRestart, changed = new(w.Value == "true"), true
 		case w.Path == maintenancePath && scheduling.GetOnHostMaintenance() != w.Value:
 			scheduling.OnHostMaintenance, changed = new(w.Value), true

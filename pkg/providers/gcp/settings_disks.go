@@ -11,6 +11,7 @@ import (
 
 	"cloud.google.com/go/compute/apiv1/computepb"
 
+	"github.com/mcm-driver/mcm-driver/pkg/providers/fields"
 	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
 
@@ -122,7 +123,7 @@ func (u *measure) row() row {
 			if u.lackedBy(d.Type) {
 				return ""
 			}
-			return number(*u.inSpec(&d))
+			return fields.Number(*u.inSpec(&d))
 		})
 	}}
 }
@@ -135,7 +136,7 @@ func (u *measure) have(m *machineState, want settings.Want) settings.Have {
 	case d.err != nil:
 		return settings.Have{Err: d.err}
 	}
-	have := settings.Have{Value: number(u.onDisk(d))}
+	have := settings.Have{Value: fields.Number(u.onDisk(d))}
 	differs := have.Value != want.Value
 	switch {
 	case differs && !u.changesOn(d.diskType):

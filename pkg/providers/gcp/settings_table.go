@@ -36,8 +36,8 @@ var settingsTable = &fields.Table[spec, machineState]{Overlay: overlay, Rows: []
 	throughput.row(),
 	{Path: metadataPath, Way: settings.InPlace, Shared: true, Hidden: true, Want: (*spec).wantedMetadata, Have: (*machineState).metadataItem,
 		Note: "Startup, shutdown and sysprep scripts, user data and SSH keys are neither compared nor changed"},
-	schedulingRow(restartPath, func(s *spec) string { return flag(s.Scheduling.AutomaticRestart) },
-		func(s *computepb.Scheduling) string { return flag(cmp.Or(s.AutomaticRestart, new(true))) }),
+	schedulingRow(restartPath, func(s *spec) string { return fields.Flag(s.Scheduling.AutomaticRestart) },
+		func(s *computepb.Scheduling) string { return fields.Flag(cmp.Or(s.AutomaticRestart, new(true))) }),
 	schedulingRow(maintenancePath, func(s *spec) string { return s.Scheduling.OnHostMaintenance }, (*computepb.Scheduling).GetOnHostMaintenance),
 
 	fixed("zone", func(s *spec) string { return s.Zone }, func(m *machineState, _ string) string { return m.zone }),
@@ -62,16 +62,16 @@ var settingsTable = &fields.Table[spec, machineState]{Overlay: overlay, Rows: []
 		}),
 	nicRow("network", func(n nicSpec) string { return n.Network }, (*computepb.NetworkInterface).GetNetwork),
 	nicRow("subnetwork", func(n nicSpec) string { return n.Subnetwork }, (*computepb.NetworkInterface).GetSubnetwork),
-	nicRow("disableExternalIP", func(n nicSpec) string { return flag(n.DisableExternalIP) },
+	nicRow("disableExternalIP", func(n nicSpec) string { return fields.Flag(n.DisableExternalIP) },
 		func(n *computepb.NetworkInterface) string { return strconv.FormatBool(len(n.AccessConfigs) == 0) }),
 	{Path: "disks[].type", Way: settings.ByReplacement, Want: func(s *spec) map[string]string { return fields.One(s.diskTypes()) },
 		Have: func(m *machineState, want settings.Want) settings.Have { return m.diskTypes(want.Value) }},
 	fixed("disks[].interface", (*spec).localSSDs, (*machineState).localSSDs),
-	diskRow("autoDelete", "", func(d diskSpec) string { return flag(d.AutoDelete) }, func(d *diskState, _ string) string { return strconv.FormatBool(d.autoDelete) }),
+	diskRow("autoDelete", "", func(d diskSpec) string { return fields.Flag(d.AutoDelete) }, func(d *diskState, _ string) string { return strconv.FormatBool(d.autoDelete) }),
 	diskRow("encryption.kmsKeyName", "", diskSpec.kmsKey, func(d *diskState, _ string) string { return d.kmsKey }),
-	diskRow("sizeGb", "A larger disk will do", func(d diskSpec) string { return number(d.SizeGB) }, func(d *diskState, want string) string {
+	diskRow("sizeGb", "A larger disk will do", func(d diskSpec) string { return fields.Number(d.SizeGB) }, func(d *diskState, want string) string {
 		least, _ := strconv.ParseInt(want, 10, 64)
-		return number(min(d.sizeGB, least))
+		return fields.Number(min(d.sizeGB, least))
 	}),
 	{Path: "shieldedInstanceConfiguration", Way: settings.ByReplacement, Want: (*spec).shielding, Have: (*machineState).shielding,
 		Note: "Not `vtpm: false` or `integrityMonitoring: false`, which upstream never sent"},
@@ -97,7 +97,7 @@ func fixed(path string, want func(*spec) string, have func(*machineState, string
 }
 
 func fixedFlag(path string, want func(*spec) *bool, have func(*computepb.Instance) bool) row {
-	return fixed(path, func(s *spec) string { return flag(want(s)) }, func(m *machineState, _ string) string { return strconv.FormatBool(have(m.vm)) })
+	return fixed(path, func(s *spec) string { return fields.Flag(want(s)) }, func(m *machineState, _ string) string { return strconv.FormatBool(have(m.vm)) })
 }
 
 func schedulingRow(path string, want func(*spec) string, have func(*computepb.Scheduling) string) row {
@@ -145,20 +145,6 @@ func list[Item any](items []Item, valueOf func(Item) string, wanted string) stri
 	return strings.Join(values, ", ")
 }
 
-func flag(value *bool) string {
-	if value == nil {
-		return ""
-	}
-	return strconv.FormatBool(*value)
-}
-
-func number(value int64) string {
-	if value == 0 {
-		return ""
-	}
-	return strconv.FormatInt(value, 10)
-}
-
 func scopes[Account any](accounts []Account, scopesOf func(Account) []string) string {
 	var names []string
 	for _, account := range accounts {
@@ -194,7 +180,7 @@ func (s *spec) shielding() map[string]string {
 	wanted, config := map[string]string{}, cmp.Or(s.Shielded, &shieldedSpec{})
 	for item, value := range map[string]*bool{"secureBoot": config.SecureBoot, "vtpm": config.VTPM, "integrityMonitoring": config.IntegrityMonitoring} {
 		if value != nil && (*value || item == "secureBoot") {
-			wanted[item] = flag(value)
+			wanted[item] = fields.Flag(value)
 		}
 	}
 	return wanted

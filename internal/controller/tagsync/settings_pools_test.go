@@ -18,6 +18,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/internal/controller/tagsync"
 	"github.com/mcm-driver/mcm-driver/internal/controller/trial"
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/fakecluster"
 )
@@ -110,6 +111,57 @@ func TestTwoMachineSetsShareTheirPoolsHalt(t *testing.T) {
 		f.wantReasons(halted, halted, halted, synced)
 		f.wantHaving(iops, "9000", "web-0")
 	})
+}
+
+func (f *settingsFixture) setPolicy(text string) {
+	fakecluster.Edit(f.Cluster, tags.PolicySecret, func(s *corev1.Secret) { s.Data = map[string][]byte{tags.PolicyKey: []byte(text)} })
+	advance(moment)
+}
+
+func (f *settingsFixture) createPolicy(text string) {
+	f.Create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: tags.PolicySecret}, Data: map[string][]byte{tags.PolicyKey: []byte(text)}})
+	advance(moment)
+}
+
+func TestAHaltOutlivesAMissingClass(t *testing.T) {
+	withSettings(t, func(f *settingsFixture) {
+		f.ask(iops, "9000")
+		f.setReady("web-0", corev1.ConditionFalse)
+		fakecluster.Delete[*v1alpha1.MachineClass](f.Cluster, "web")
+		advance(time.Minute)
+		f.wantReasons(driver.CloudError, driver.CloudError, driver.CloudError)
+		f.addClass("web", "main")
+		advance(sweep)
+		f.wantReasons(halted, halted, halted)
+	})
+}
+
+func TestWhatHasPassedOutlivesAnUnreadablePolicy(t *testing.T) {
+	withSettings(t, func(f *settingsFixture) {
+		f.createPolicy("settings: {aws: {root-disk-iops: 4000}}")
+		advance(sweep)
+		f.setPolicy("not: valid")
+		f.wantWithheld("4000", nil)
+	})
+}
+
+func TestAPoolsSecondVMGetsWhatItsFirstWasLaunchedWith(t *testing.T) {
+	const readable = "settings: {aws: {root-disk-iops: 4000}}"
+	for _, policy := range []string{readable, "not: valid"} {
+		withSettings(t, func(f *settingsFixture) {
+			f.createPolicy(readable)
+			f.scaleToZero()
+			f.setPolicy(policy)
+			f.addMachine("web-3", func(m *v1alpha1.Machine) { m.Spec.ProviderID = "" })
+			advance(moment)
+			f.pool = []string{"web-3"}
+			f.wantWithheld("4000", nil)
+			advance(moment)
+			f.edit("web-3", func(m *v1alpha1.Machine) { m.Spec.ProviderID = "cloud:///web-3" })
+			advance(time.Second)
+			f.wantWithheld("4000", nil)
+		})
+	}
 }
 
 func TestATrialNeedsNoTargetCluster(t *testing.T) {

@@ -222,7 +222,8 @@ func (c *Controller) trialMachine(machine *v1alpha1.Machine) trial.Machine {
 	m := trial.Machine{Name: machine.Name, UID: string(machine.UID), Health: c.healthOf(machine), Leaving: machine.DeletionTimestamp != nil}
 	switch s := c.settings.Current(machine.Name); {
 	case m.Leaving:
-	case machine.Spec.ProviderID == "":
+	// A launch goes by the last readable policy, so under an unreadable one its request is not known here.
+	case machine.Spec.ProviderID == "" && c.resolver.Policy().Err() == nil:
 		m.Launching = true
 		for name, value := range c.resolver.SettingsRequest(machine).Values {
 			m.Items = append(m.Items, settings.ItemProgress{Item: settings.ItemOf(name, value), Progress: settings.Unknown})

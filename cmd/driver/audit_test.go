@@ -42,3 +42,14 @@ func TestCleanupInAShootLeavesTheRecordOfInitialTaints(t *testing.T) {
 		t.Errorf("got %v\n%s%s", err, stdout, stderr)
 	}
 }
+
+func TestCleanupRefusesIfItMayNotReadALease(t *testing.T) {
+	const leases = "/apis/coordination.k8s.io/v1/namespaces/first/leases"
+	serveCluster(t, map[string]string{machinesAPI: "{}", leases: "", leases + "/mcm-driver-tags": ""})
+	if stdout, stderr, err := invoke(t, "", "cleanup"); err == nil || !strings.Contains(stdout+stderr+err.Error(), "may still be running") {
+		t.Errorf("got %v\n%s%s", err, stdout, stderr)
+	}
+	if stdout, stderr, err := invoke(t, "", "cleanup", "--dry-run"); err != nil || !strings.Contains(stdout, "may not read the lease") {
+		t.Errorf("a dry run got %v\n%s%s", err, stdout, stderr)
+	}
+}

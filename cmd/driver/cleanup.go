@@ -28,9 +28,9 @@ func newCleanupCommand() *cobra.Command {
 have switched back to an upstream sidecar. The tags and settings in the cloud stay, and so do the entries in your
 pools, the policy and all taints. A driver that you start again no longer knows which tags were its own.
 
-It refuses while the sidecar or a tags-only pod holds its lease, and fails if one has come back by the end. If there
-is no lease that it may read, it says so and goes on. It does not write to a Machine whose VM is being created,
-because that could make MCM launch the VM twice.
+It refuses while the sidecar or a tags-only pod holds its lease, or if it may not read the leases. It fails if one
+has come back by the end. If there is no lease, it says so and goes on. It does not write to a Machine whose VM is
+being created, because that could make MCM launch the VM twice.
 
 With --selector it cleans only those Machines and their Nodes. With a Shoot's own kubeconfig it cleans all Nodes and
 PersistentVolumes, but leaves initial-taints-applied, which is safe to remove only with the Machine's annotation.

@@ -40,8 +40,8 @@ func TestAHangingNamespaceIsNamedAndTheOthersAreReported(t *testing.T) {
 	}{
 		{"status -A", "namespace hangs could not be read", "readable", 1},
 		{"status -A --wait --timeout 10m", "namespace hangs could not be read", "readable", 1},
-		{"audit -A --timeout 30s", "Not read: gave up after 30s", "were left out: readable", 2},
-		{"audit -A --timeout 0 -o csv", "hangs,,,,,,,,unread", "were left out: readable", 2},
+		{"audit -A --timeout 30s", "Not read: gave up after 30s", "having no Machine: readable", 2},
+		{"audit -A --timeout 0 -o csv", "hangs,,,,,,,,unread", "having no Machine: readable", 2},
 		{"check -A --timeout 30s", "hangs: not checked in full: gave up after 30s", "of Machine readable", 2},
 		{"cleanup -A --timeout 30s", "Namespace hangs: gave up after 30s", "Namespace ns: removed nothing", 1},
 	} {

@@ -26,7 +26,7 @@ type statusFlags struct {
 	walkFlags
 	absent, absentFromPool               []string
 	nodes, volumes, wait, ignoreHeldBack bool
-	skipOtherClouds                      bool
+	skipOtherClouds, acceptUnverified    bool
 }
 
 func newStatusCommand() *cobra.Command {
@@ -52,7 +52,8 @@ that identifies the VM, that the policy ignores, that a deleted policy has set, 
 
 It needs the right to list Machines, MachineSets, MachineDeployments and MachineClasses, or else Nodes, and with
 --volumes PersistentVolumes and their claims. If it may not get the Secret mcm-driver-policy or the leases
-machine-controller and mcm-driver-tags, it lists them as unverified and goes on.
+machine-controller and mcm-driver-tags, it lists them as unverified. A gate then fails, unless you pass
+--accept-unverified.
 
 Exit codes:
   0  There was no error. Only with --wait or a gate does this mean that the machines are synced.
@@ -92,6 +93,7 @@ Exit codes:
 	flags.StringArrayVar(&f.absentFromPool, "absent-from-pool", nil,
 		"Like --absent, but a class, a providerConfig or the policy may still set the key; repeatable, and not for volumes")
 	flags.BoolVar(&f.ignoreHeldBack, "ignore-held-back", false, "Do not wait for machines to which MCM does not pass the edit, as long as their pool has a synced one")
+	flags.BoolVar(&f.acceptUnverified, "accept-unverified", false, "Let a gate pass although you may not read the operator's policy or the driver's leases")
 	flags.BoolVar(&f.nodes, "nodes", false, "Read the Nodes even if the cluster serves Machines, as a Shoot that is also a seed does")
 	flags.BoolVar(&f.volumes, "volumes", false, "Show the PersistentVolumes instead of the machines")
 	complete(cmd, "absent", nil)
@@ -179,7 +181,7 @@ func (f *statusFlags) criteria() (c status.Criteria, err error) {
 		return c, err
 	}
 	providers := new(providerFlags).providers()
-	c = status.Criteria{Clouds: allRules(), Absent: f.absent, AbsentFromPool: f.absentFromPool, IgnoreHeldBack: f.ignoreHeldBack, SkipOtherClouds: f.skipOtherClouds}
+	c = status.Criteria{Clouds: allRules(), Absent: f.absent, AbsentFromPool: f.absentFromPool, IgnoreHeldBack: f.ignoreHeldBack, AcceptUnverified: f.acceptUnverified, SkipOtherClouds: f.skipOtherClouds}
 	c.VolumeRules = func(source *corev1.PersistentVolumeSource) *tags.Rules {
 		for _, provider := range providers {
 			if volumes, ok := provider.(driver.VolumeProvider); ok && volumes.IsBlockVolume(source) {

@@ -138,6 +138,8 @@ func (r *run) checkStopped(ctx context.Context) error {
 		return fmt.Errorf("find out whether the driver is running: %w", err)
 	case driver.State == cluster.DriverRunning:
 		return fmt.Errorf("the driver is still running (%s) and would put everything back; switch to the upstream sidecar or stop tags-only first", driver.Detail)
+	case driver.LeaseHidden && !r.DryRun:
+		return fmt.Errorf("the driver may still be running (%s), and would no longer know its own tags; get the right to read both leases", driver.Detail)
 	case driver.State == cluster.DriverUnknown || driver.LeaseHidden:
 		r.Notes = append(r.Notes, "Whether the driver has stopped is unverified, because "+driver.Detail+".")
 	}

@@ -274,12 +274,16 @@ func TestStatusWaitsForThePolicyAndForARunningDriver(t *testing.T) {
 	viewer, err := e.Proxy.Kubeconfig("viewer")
 	e.must(err)
 	e.eventually(func() error {
-		output, code := e.command("", "status", "--kubeconfig", viewer, "-n", e.Namespace, "--require", "cost=1")
+		output, code := e.command("", "status", "--kubeconfig", viewer, "-n", e.Namespace, "--require", "cost=1", "--accept-unverified")
 		if code != 0 || !containsAll(output, []string{"may not read the Secret", "may not read the lease"}) {
 			return errors.New(output)
 		}
 		return nil
 	})
+	output, code := e.command("", "status", "--kubeconfig", viewer, "-n", e.Namespace, "--require", "cost=1", "--wait")
+	if code != 1 || !containsAll(output, []string{"cannot be verified", "pass --accept-unverified"}) {
+		t.Errorf("a gate that may not read the policy exited with %d:\n%s", code, output)
+	}
 
 	e.sidecar.Stop(syscall.SIGTERM)
 	// On a busy host the sidecar may end without releasing its lease, which then has to expire.

@@ -17,17 +17,26 @@ type Control struct {
 // judge adds to a report what holds for the whole namespace.
 func (c Control) judge(r *Report, criteria Criteria) {
 	problem := func(message string) { r.Problems = append(r.Problems, Problem{c.Namespace, message}) }
+	// A right that the caller lacks can be granted, so a gate does not do without it unasked. A Shoot has neither object.
+	unverified := func(what string, denied bool) {
+		if denied && c.Namespace != "" && criteria.IsGate() && !criteria.AcceptUnverified {
+			problem("a gate cannot tell " + what + "; get that right, or pass --accept-unverified")
+			r.Unverifiable = true
+		} else {
+			r.Unverified = append(r.Unverified, what)
+		}
+	}
 	switch {
 	// A hibernated cluster has no driver, and no report that could be out of date either.
 	case r.Empty():
 	case c.Driver.State == cluster.DriverStopped:
 		problem("no driver is running, so the reports may be out of date: " + c.Driver.Detail)
 	case c.Driver.State == cluster.DriverUnknown:
-		r.Unverified = append(r.Unverified, "whether a driver is keeping the reports up to date, because "+c.Driver.Detail)
+		unverified("whether a driver is keeping the reports up to date, because "+c.Driver.Detail, c.Driver.LeaseHidden)
 	}
 	switch {
 	case c.PolicyHidden:
-		r.Unverified = append(r.Unverified, "whether the operator's policy is paused or has an edit on its way, because you may not read the Secret "+tags.PolicySecret)
+		unverified("whether the operator's policy is paused or has an edit on its way, because you may not read the Secret "+tags.PolicySecret, true)
 	case c.Policy.Err() != nil:
 		problem("the operator's policy is unreadable: " + c.Policy.Err().Error())
 	case c.Policy.Paused() && criteria.IsGate():

@@ -30,6 +30,8 @@ type Criteria struct {
 	AbsentFromPool []string
 	// IgnoreHeldBack counts an edit as landed without the machines that MCM will not give it.
 	IgnoreHeldBack bool
+	// AcceptUnverified lets a gate pass although the caller may not read the policy or the leases.
+	AcceptUnverified bool
 	// SkipOtherClouds leaves out the pools and volumes of clouds that the driver does not serve.
 	SkipOtherClouds bool
 }

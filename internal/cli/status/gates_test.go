@@ -92,6 +92,8 @@ func TestAGateNeverPassesOnWhatItDidNotSee(t *testing.T) {
 		"on Machine b, tag-sync":       edited(func(f *status.Fleet) { f.Machines[1].Annotations = paused }),
 		"policy is paused":             edited(policy("paused: true"), converge),
 		"no driver is running":         edited(driverIs(cluster.DriverStopped)),
+		"may not read the Secret":      edited(hidePolicy),
+		"cannot tell whether a driver": edited(driverIs(cluster.DriverUnknown), func(f *status.Fleet) { f.Driver.LeaseHidden = true }),
 	} {
 		absent := criteria(t)
 		absent.Absent = []string{"owner"}
@@ -103,9 +105,14 @@ func TestAGateNeverPassesOnWhatItDidNotSee(t *testing.T) {
 func TestRequireCountsThePolicysTagsEvenIfItIsHidden(t *testing.T) {
 	for _, hide := range []func(*status.Fleet){func(*status.Fleet) {}, hidePolicy} {
 		f := edited(policy("enforced: {vm: {env: test, of: '${pool}'}, instance: {role: a}}"), converge, hide)
-		wantSummary(t, f.Judge(criteria(t, "of=web", "env=test")), true, "2 of 2")
-		wantSummary(t, f.Judge(criteria(t, "env=prod")), false, `it is "test"`)
-		wantSummary(t, f.Judge(criteria(t, "role")), false, "missing on a disk")
+		judge := func(required ...string) *status.Report {
+			c := criteria(t, required...)
+			c.AcceptUnverified = true
+			return f.Judge(c)
+		}
+		wantSummary(t, judge("of=web", "env=test"), true, "2 of 2")
+		wantSummary(t, judge("env=prod"), false, `it is "test"`)
+		wantSummary(t, judge("role"), false, "missing on a disk")
 	}
 }
 
@@ -132,7 +139,7 @@ func TestAbsentPassesOnlyOnceTheTagIsGone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := criteria(t)
-			c.Absent = []string{test.key}
+			c.Absent, c.AcceptUnverified = []string{test.key}, true
 			wantSummary(t, test.fleet.Judge(c), test.why == "", test.why)
 		})
 	}

@@ -238,11 +238,12 @@ func (c Change) Split(paths []string) (blamed Change, rest []Change) {
 }
 
 // Changes returns the requests that are due. One waits for any of its fields that is under way. It does not wait for a field's
-// trial, which may never pass. But a shared set changes as a whole, or an entry could go long before its successor comes.
+// trial, which may never pass. But a shared set changes as a whole, or an entry could go long before its successor comes. And
+// a field that SetsAll would bring an untried value with it.
 func Changes(steps []Step) (changes []Change) {
 	isDue := func(step Step) bool {
 		return step.Outcome == Due && !slices.ContainsFunc(steps, func(s Step) bool {
-			return s.Have.Call == step.Have.Call && (s.Outcome == UnderWay || s.Outcome == Untried && s.Shared && s.Path == step.Path)
+			return s.Have.Call == step.Have.Call && (s.Outcome == UnderWay || s.Outcome == Untried && (step.Have.SetsAll || s.Shared && s.Path == step.Path))
 		})
 	}
 	for _, first := range steps {

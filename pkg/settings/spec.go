@@ -66,6 +66,8 @@ type Have struct {
 	Absent bool
 	// Call is the request that would change the field. It is set if Cannot is not, and the field changes in place.
 	Call Call
+	// SetsAll says that a change of this field also sets the other fields of its Call.
+	SetsAll bool
 	// Changing says that the cloud has accepted a change of the field and not finished it, whatever Value shows.
 	Changing bool
 	// Cannot says why this VM cannot take the wanted value while it runs, although others can.

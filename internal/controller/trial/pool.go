@@ -177,14 +177,14 @@ func (p *Pool) HaltOf(request string) *Halt {
 	return nil
 }
 
-// Withheld returns the settings that a new VM must not get yet, each with the last good value, or "". If the VM is among the
-// first of its MachineSet, no running one could try them, so they count as good from now on.
-func (p *Pool) Withheld(values map[string]string, startsSet bool) map[string]string {
+// Withheld returns the settings that a new VM must not get yet, each with the last good value, or "". If no running VM of its
+// MachineSet could try them, they count as good from now on.
+func (p *Pool) Withheld(values map[string]string, noneCanTry bool) map[string]string {
 	instead := map[string]string{}
 	for name, value := range values {
 		switch item := settings.ItemOf(name, value); {
 		case slices.Contains(p.Good, item):
-		case startsSet && !p.suspects(item):
+		case noneCanTry && !p.suspects(item):
 			p.Good = append(p.Good, item)
 		default:
 			instead[name] = ""

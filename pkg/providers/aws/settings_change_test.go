@@ -82,6 +82,17 @@ func TestChangesThatNeedAnotherStart(t *testing.T) {
 	a.wantReason(a.apply(m, "root-disk-iops=50000"), driver.NeedsReplacement, "only 50 GiB")
 }
 
+func TestANewTypeBringsNoUntriedIOPSWithIt(t *testing.T) {
+	t.Parallel()
+	a := newSettingsAccount(t)
+	m := a.launch(machine("m"))
+	const list = "root-disk-type=io2 root-disk-iops=9000"
+	a.wantReason(a.applyOnly("root-disk-type=io2", list, m)[m.Name], driver.Waiting, "root-disk-iops")
+	equal(t, "accepted", a.accepted(), nil)
+	a.wantReason(a.settle(m, list), driver.Synced)
+	equal(t, "accepted", a.accepted(), []string{"ModifyVolume Iops=9000 VolumeType=io2"})
+}
+
 func TestPendingOptionsAndMonitoringAreNotInPlace(t *testing.T) {
 	t.Parallel()
 	a := newSettingsAccount(t)

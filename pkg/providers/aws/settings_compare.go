@@ -217,7 +217,7 @@ func (vm *shownVM) havePerformance(want settings.Want) settings.Have {
 		case want.Path == iopsPath && have.Value != want.Value && numberOf(want.Value) > most:
 			have.Cannot = fmt.Sprintf("the disk has only %d GiB, which allows %s %d IOPS", d.size, volumeType, most)
 		default:
-			have.Call = d.call
+			have.Call, have.SetsAll = d.call, want.Path == typePath
 		}
 		return have
 	})

@@ -73,13 +73,18 @@ func asking(name, list string) *v1alpha1.Machine {
 // applyAll makes one pass over the machines' settings, as if all had passed their trial.
 func (c *caller) applyAll(list string, machines ...*v1alpha1.Machine) map[string]*driver.UpdateMachineResponse {
 	c.Helper()
+	return c.applyOnly(settings.AllItems, list, machines...)
+}
+
+func (c *caller) applyOnly(cleared settings.Item, list string, machines ...*v1alpha1.Machine) map[string]*driver.UpdateMachineResponse {
+	c.Helper()
 	results := map[string]*driver.UpdateMachineResponse{}
 	for again := true; again; {
 		pool := driver.Pool{MachineClass: c.class, Annotations: annotationsFor(list)}
 		for _, m := range machines {
 			pool.Machines = append(pool.Machines, driver.Member{
 				Name: m.Name, UID: string(m.UID), ProviderID: m.Spec.ProviderID,
-				SettingsLedger: m.Annotations[tags.SettingsLedgerAnnotation], Cleared: []settings.Item{settings.AllItems},
+				SettingsLedger: m.Annotations[tags.SettingsLedgerAnnotation], Cleared: []settings.Item{cleared},
 			})
 		}
 		req := &driver.UpdateMachinesRequest{Secret: c.secret, Pools: []driver.Pool{pool}, Settings: true}

@@ -206,7 +206,9 @@ func TestAPolicysHaltOutlivesItsSecret(t *testing.T) {
 			return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: tags.PolicySecret}, Data: map[string][]byte{tags.PolicyKey: []byte(text)}}
 		}
 		const good = "settings: {aws: {root-disk-iops: 9000}}"
-		f.pause("web-0", "paused")
+		for _, name := range f.pool {
+			f.pause(name, "paused")
+		}
 		f.Create(policy(good))
 		advance(moment)
 		f.setReady("web-0", corev1.ConditionFalse)

@@ -1,7 +1,6 @@
 package ledger_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -246,11 +245,13 @@ func TestAnEditedLedgerRemovesNoKeyWhoseEnforcedValueIsRefused(t *testing.T) {
 }
 
 func TestNothingIsPutBackOverAMissingPolicysEnforcedValue(t *testing.T) {
-	const stored = `{"version":2,"tags":{"a":{"values":[{"value":"old","dropped":true}%s],"displaced":{"VM":"old"}}}}`
-	for enforced, want := range map[string]int{"": 1, `,{"value":"e","by":"enforced"}`: 0} {
-		s := asking(kv{"b": "1"}).declared(aws, fmt.Sprintf(stored, enforced))
-		// The read is stale, and does not show the enforced value.
+	for policy, want := range map[string]int{"{}": 1, "enforced: {vm: {a: e}}": 0} {
+		p := asking(kv{"b": "1"})
+		s := p.under(policy).declared(aws, `{"version":2,"tags":{"a":{"values":[{"value":"old","dropped":true}],"displaced":{"VM":"old"}}}}`)
+		s.Note([]ledger.Reading{{Target: s.Target("VM", tags.Instance, nil)}}, true)
+		// After a crash the policy is gone, and a stale read does not show what was written.
+		s = p.declared(aws, s.Stored())
 		target := s.Target("VM", tags.Instance, nil)
-		equal(t, "put back with "+enforced, len(s.PutBack(target, nil, s.Diff(target, nil).Set)), want)
+		equal(t, "put back after "+policy, len(s.PutBack(target, nil, s.Diff(target, nil).Set)), want)
 	}
 }

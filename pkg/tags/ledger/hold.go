@@ -118,12 +118,6 @@ func (k spot) holdOfSet(step Step) Hold {
 	return HoldUnrecorded
 }
 
-// enforced reports whether the policy enforces the key or, while there is none, whether the last one did.
-func (k spot) enforced() bool {
-	last, _ := k.entry.Winner(k.target.Kind)
-	return k.Plan.Enforced(k.target.Kind, k.key.Name) != nil || !k.Plan.Operator.Policy.InForce() && last.By == tags.ByEnforced
-}
-
 // enforcedIsRefused reports whether an enforced entry has the key and cannot be applied. That must leave the tag as it is.
 func (k spot) enforcedIsRefused() bool {
 	enforced := k.Plan.Enforced(k.target.Kind, k.key.Name)

@@ -32,6 +32,13 @@ func (s *Subject) Note(readings []Reading, complete bool) (changed bool) {
 			}
 		}
 		changed = s.noteFound(spots, e, complete) || changed
+		// Were the policy to go missing, a stale read could otherwise get the old value put back over the enforced one.
+		for _, k := range spots {
+			if _, displaced := e.Displaced[k.target.Name]; displaced && s.Plan.Enforced(k.target.Kind, key) != nil {
+				delete(e.Displaced, k.target.Name)
+				changed = true
+			}
+		}
 	}
 	for _, r := range readings {
 		for _, step := range s.Diff(r.Target, r.Tags).Set {

@@ -106,7 +106,7 @@ func (s *Subject) pausedNewKeys(t Target, have map[string]string) []Step {
 func (s *Subject) owesReturn(t Target, key string, lacking []Step) bool {
 	value := s.Ledger.entry(t.key(key)).Displaced[t.Name]
 	k := s.spot(t, key, t.Rules.Index(map[string]string{key: value}))
-	if !k.ours() || k.ignored() || !t.Rules.Takes(key, value) || k.enforced() {
+	if !k.ours() || k.ignored() || !t.Rules.Takes(key, value) || s.Plan.Enforced(t.Kind, key) != nil {
 		return false
 	}
 	if _, _, wanted := t.Rules.Lookup(t.want, key); wanted {

@@ -2,9 +2,13 @@ package model
 
 import (
 	"encoding/json"
+	"path"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/mcm-driver/mcm-driver/pkg/driver"
 )
 
 // maxLedgerBytes leaves room for other annotations within the 256 KiB that Kubernetes allows.
@@ -12,9 +16,10 @@ const maxLedgerBytes = 220 << 10
 
 // storedLedger is the model's own reading of what docs/internals/ledger.md describes.
 type storedLedger struct {
-	text    string
-	Version int
-	Tags    map[string]struct{ Values []ledgerValue }
+	text         string
+	Version      int
+	Tags         map[string]struct{ Values []ledgerValue }
+	RefusedSwaps map[string]struct{}
 }
 
 type ledgerValue struct{ Value, Kind string }
@@ -25,6 +30,15 @@ func (m *model) readLedger(text string) storedLedger {
 		m.fatalf("the ledger %s cannot be read: %v", text, err)
 	}
 	return l
+}
+
+func (l storedLedger) gaveUpSwapOn(r identity) bool {
+	for resource := range l.RefusedSwaps {
+		if kind, name, _ := strings.Cut(resource, " "); modelKinds[driver.Kind(kind)]+" "+path.Base(name) == r.name {
+			return true
+		}
+	}
+	return false
 }
 
 // lists reports whether the ledger has a value of a key for a kind of resource.

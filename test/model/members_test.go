@@ -104,7 +104,7 @@ func (m *model) resourcesWhere(wanted func(identity) bool) (found []resource) {
 
 // resourceFor returns what the driver calls by this name. GCP's network tags are not among the model's resources.
 func (m *model) resourceFor(r driver.Resource) (_ resource, ok bool) {
-	name := map[driver.Kind]string{driver.Instance: instance, driver.Disk: disk, driver.NIC: nic, driver.Volume: volume}[r.Kind] + " " + path.Base(r.Name)
+	name := modelKinds[r.Kind] + " " + path.Base(r.Name)
 	found := m.resourcesWhere(func(id identity) bool { return id.name == name })
 	if len(found) == 0 {
 		if r.Kind != driver.NetworkTags {
@@ -130,3 +130,5 @@ func (m *model) machines() []*member {
 func (m *model) member(name string) *member {
 	return m.members[slices.IndexFunc(m.members, func(member *member) bool { return member.Name == name })]
 }
+
+var modelKinds = map[driver.Kind]string{driver.Instance: instance, driver.Disk: disk, driver.NIC: nic, driver.Volume: volume}

@@ -284,8 +284,9 @@ func (m *model) mayWait(r resource, key string, x expectation, unmet bool) bool 
 	have := r.Tags[key]
 	switch {
 	case x.source[key] == enforced:
-		// On a full resource, the class's tag at least can make room.
-		return m.refused[key] || m.crowded(r) && r.Tags["tier"] == ""
+		// On a full resource, the class's tag at least can make room. If that was in vain once, the driver cannot tell when the
+		// cloud changes its mind, and does not keep taking a tag off to find out.
+		return m.refused[key] || m.crowded(r) && (r.Tags["tier"] == "" || r.owner.stored.gaveUpSwapOn(r.identity))
 	case m.crowded(r):
 		return true
 	case x.tags[key] != "":

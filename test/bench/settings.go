@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -124,7 +125,9 @@ func (t *settingsTrial) sweepWith(row string) func(context.Context) error {
 			return errors.Join(err, errors.New("no sweep over settings was counted"))
 		}
 		t.set(settingsSweepSection, row+": further cloud calls", count((calls.Of()-overTags*t.tagReads)/overSettings))
-		t.set(settingsSweepSection, row+": writes, in the cloud and Kubernetes", count(calls.Of(sim.SettingWrite, sim.TagWrite)+t.ourWrites()))
+		// The ledgers of tags are still being trimmed this soon after a launch.
+		conditions := slices.DeleteFunc(t.shoot.Proxy.Writes(), func(w stack.Write) bool { return !w.Ours || !strings.HasSuffix(w.Path, "/status") })
+		t.set(settingsSweepSection, row+": writes to the cloud or to conditions", count(calls.Of(sim.SettingWrite, sim.TagWrite)+len(conditions)))
 		return t.setPrivate(settingsSweepSection, row+": private memory")
 	}
 }

@@ -22,7 +22,7 @@ type Operation struct {
 	Permission string
 	// Metric is its service label in mcm_cloud_api_*.
 	Metric string
-	// Quotas are the buckets that it draws one token from.
+	// Quotas are the buckets that it draws one token from. There is at least one.
 	Quotas []Quota
 	// Writes marks a request that changes something. Once sent, it is not cancelled: its outcome would be unknown.
 	Writes bool

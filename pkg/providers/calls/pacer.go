@@ -92,6 +92,9 @@ func (p *Pacer) wait(ctx context.Context, op Operation, deadline time.Time) erro
 	case slot <- struct{}{}:
 		defer func() { <-slot }()
 	case <-waiting.Done():
+	}
+	// If both were ready, select has picked one at random, and the error must not depend on which.
+	if waiting.Err() != nil {
 		return driver.Postponed(0, "the rate limit on "+op.Quotas[0].Name)
 	}
 	for {
@@ -103,11 +106,11 @@ func (p *Pacer) wait(ctx context.Context, op Operation, deadline time.Time) erro
 			}
 			continue
 		}
-		delay, limit := time.Duration(0), "its turn"
+		delay, limit := time.Duration(0), op.Quotas[0].Name
 		p.eachBucket(op.Quotas, func(b *bucket, now time.Time) {
 			token := b.ReserveN(now, 1)
 			if tokens = append(tokens, token); token.DelayFrom(now) > delay {
-				delay, limit = token.DelayFrom(now), "the rate limit on "+b.name
+				delay, limit = token.DelayFrom(now), b.name
 			}
 		})
 		if delay > 0 {
@@ -117,7 +120,7 @@ func (p *Pacer) wait(ctx context.Context, op Operation, deadline time.Time) erro
 			for _, token := range tokens {
 				token.Cancel()
 			}
-			return driver.Postponed(delay, limit)
+			return driver.Postponed(delay, "the rate limit on "+limit)
 		}
 		if p.blockedFor(op) <= 0 {
 			return nil

@@ -111,6 +111,21 @@ func TestOnlyCallsOfOneAccountRegionAndQuotaShareABucket(t *testing.T) {
 	}
 }
 
+// The text ends up in a condition, and each change of that is a write to a Machine and a Node.
+func TestACancelledCallAlwaysHasTheSameError(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	p := newPacer(newBudgets())
+	both := calls.Operation{Metric: "set", Quotas: []calls.Quota{writes, {Name: "scarce", Burst: 1, PerSecond: 0.001}}}
+	if err := p.Call(t.Context(), both, accept); err != nil {
+		t.Fatal(err)
+	}
+	for range 100 {
+		wantPostponed(t, p.Call(ctx, read, accept), "the rate limit on reads")
+		wantPostponed(t, p.Call(ctx, both, accept), "the rate limit on writes")
+	}
+}
+
 func TestPassesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		budgets := newBudgets()

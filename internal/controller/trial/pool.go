@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -181,8 +182,8 @@ func (p *Pool) HaltOf(request string) *Halt {
 // MachineSet could try them, they count as good from now on.
 func (p *Pool) Withheld(values map[string]string, noneCanTry bool) map[string]string {
 	instead := map[string]string{}
-	for name, value := range values {
-		switch item := settings.ItemOf(name, value); {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		switch item := settings.ItemOf(name, values[name]); {
 		case slices.Contains(p.Good, item):
 		case noneCanTry && !p.suspects(item):
 			p.Good = append(p.Good, item)

@@ -13,6 +13,7 @@ func (p *Pool) halt(unseen bool) {
 // requests at that moment, since MCM copies an edit to one after another. And all requests change if the policy goes missing.
 func (p *Pool) spreadHalts(machines []Machine, at Moment) {
 	var more []Halt
+	empty := !slices.ContainsFunc(machines, func(m Machine) bool { return m.runs() })
 	for i := range p.Halts {
 		h := &p.Halts[i]
 		if h.heard == nil {
@@ -27,7 +28,8 @@ func (p *Pool) spreadHalts(machines []Machine, at Moment) {
 				more = append(more, Halt{Request: m.Request, Items: items, Machine: h.Machine, Unseen: h.Unseen, UnderPolicy: !at.PolicyMissing})
 			}
 		}
-		h.Open = h.Open && slices.ContainsFunc(machines, func(m Machine) bool { return m.runs() && !h.heard[m.UID] })
+		// If all machines have gone unheard, only the next one can show what the pool asks for.
+		h.Open = h.Open && (empty || slices.ContainsFunc(machines, func(m Machine) bool { return m.runs() && !h.heard[m.UID] }))
 	}
 	for _, h := range more {
 		if p.HaltOf(h.Request) == nil {

@@ -148,6 +148,22 @@ func TestAHaltCoversEveryRequestThatIsNoAnswerToIt(t *testing.T) {
 	}
 }
 
+func TestAHaltWaitsForANewMachineIfAllGoBeforeTheirRequestsAreKnown(t *testing.T) {
+	p := newPool(t, "x=1:needed")
+	p.machines[1].Answered = false
+	p.failFirst("x=1:done")
+	p.machines = nil
+	p.restart()
+	p.after(time.Hour)
+	p.machines = []trial.Machine{{Name: "new", UID: "a", Health: "Ready", Idle: true}}
+	p.answer("a", "x=1:needed y=2:done")
+	p.wantCleared("[] [] []")
+
+	t.Log("a later edit is an answer")
+	p.answer("a", "x=1:needed y=3:done")
+	p.wantCleared("[x=1] [] []")
+}
+
 // Clusters hold this text, so every later version must read it.
 const formatOne = `{"version":1,"pools":{"pool":{"good":["x=1","y=1"],"passed":["x=1"],` +
 	`"first":{"machine":"a","uid":"a","request":"r1","items":["y=2"],"health":"Ready","underPolicy":true},` +

@@ -378,7 +378,7 @@ func (m *settingsModel) restless() string {
 }
 
 // checkLaunch allows the class's values, and those that have passed a trial or can get none.
-func (m *settingsModel) checkLaunch(n *node, startsSet bool) {
+func (m *settingsModel) checkLaunch(n *node, noneCanTry bool) {
 	values, expected := m.valuesOf(n), m.expected(n)
 	m.logf("    %s is born with %v %v", n.Name, values, m.sim.Entries(n.Name))
 	for _, name := range m.names {
@@ -390,11 +390,11 @@ func (m *settingsModel) checkLaunch(n *node, startsSet bool) {
 		case i.value == "false" && m.classValues[name] == "":
 		case m.halted[i] != "":
 			m.fatalf("%s is born with %v, although %s has failed with it", n.Name, i, m.halted[i])
-		case startsSet:
+		case noneCanTry:
 		case !m.proven[i] && !m.unneeded[i]:
 			m.fatalf("%s is born with %v, which has passed no trial", n.Name, i)
 		}
-		if startsSet && expected[name].by != byClass {
+		if noneCanTry && expected[name].by != byClass {
 			m.unneeded[item{name, expected[name].value}] = true
 		}
 	}

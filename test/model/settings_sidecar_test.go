@@ -269,13 +269,16 @@ func (m *settingsModel) launch() *node {
 	if len(m.nodes) == 5 {
 		return nil
 	}
-	startsSet := len(m.running()) == 0
+	noneCanTry := !slices.ContainsFunc(m.running(), func(n *node) bool { return n.health != "" })
 	n, ctx := m.newNode(), driver.WithPolicy(m.t.Context(), m.policySecret())
 	m.logf("launch %s", n.Name)
 	m.tick()
 	if asked := m.read(n); asked.Asks() {
-		withheld := m.trials.Withheld(asked.Values, startsSet)
+		withheld := m.trials.Withheld(asked.Values, noneCanTry)
 		m.logf("    withheld: %v", withheld)
+		if noneCanTry && len(withheld) > 0 && m.trials.First == nil && len(m.trials.Halts) == 0 {
+			m.fatalf("%s does not get %v, which no machine can try", n.Name, withheld)
+		}
 		ctx = driver.Withhold(ctx, withheld)
 		m.noteCall(n)
 		n.SettingsLedger = m.call(ctx, true, n)[n.Name].Ledger
@@ -291,7 +294,7 @@ func (m *settingsModel) launch() *node {
 	if err != nil {
 		m.fatalf("launch %s: %v", n.Name, err)
 	}
-	m.checkLaunch(n, startsSet)
+	m.checkLaunch(n, noneCanTry)
 	n.ProviderID = created.ProviderID
 	m.gate.run(func() {
 		_, err = m.driver.InitializeMachine(ctx, &mcm.InitializeMachineRequest{Machine: pool.Machine(n.Member), MachineClass: m.class, Secret: m.secret})

@@ -72,6 +72,8 @@ type verdicts struct {
 	halted            map[item]string
 	haltedRequest     string
 	haltedUnderPolicy bool
+	// witnesses holds the machines that had haltedRequest at the failure, until the sidecar has an answer about one of them.
+	witnesses []*node
 	// changesSeen counts the cloud's accepted requests that have been checked.
 	changesSeen int
 }
@@ -131,13 +133,7 @@ func (m *settingsModel) observe() {
 		m.fatalf("the driver has disrupted a VM: %q", disruptions)
 	}
 	m.checkNothingIsSentForNothing()
-	// The sidecar sees requests only on Machines. So a halt also ends if those that have its request go before MCM has copied
-	// it to any other.
-	running := m.running()
-	if m.requestOf(m.template) != m.haltedRequest ||
-		len(running) > 0 && !slices.ContainsFunc(running, func(n *node) bool { return m.requestOf(n.template) == m.haltedRequest }) {
-		clear(m.halted)
-	}
+	m.endHalts()
 	holders := map[item]string{}
 	for _, n := range m.running() {
 		m.checkWhatChanged(n)
@@ -166,6 +162,22 @@ func (m *settingsModel) observe() {
 			}
 			holders[i] = n.Name
 		}
+	}
+}
+
+// endHalts follows a change of the request. The sidecar learns of requests only from answers about Machines. So to the sidecar
+// it also changes if those that have it go before MCM has copied it to any other, or before any of them has had an answer.
+func (m *settingsModel) endHalts() {
+	running := m.running()
+	runs := func(n *node) bool { return slices.Contains(running, n) }
+	hasIt := func(n *node) bool { return m.requestOf(n.template) == m.haltedRequest }
+	if slices.ContainsFunc(m.witnesses, func(n *node) bool { return runs(n) && !m.down && n.answered == m.inputOf(n) }) {
+		m.witnesses = nil
+	}
+	if m.requestOf(m.template) != m.haltedRequest || len(running) > 0 && !slices.ContainsFunc(running, hasIt) ||
+		len(m.witnesses) > 0 && !slices.ContainsFunc(m.witnesses, runs) {
+		clear(m.halted)
+		m.witnesses = nil
 	}
 }
 
@@ -293,12 +305,13 @@ func (m *settingsModel) noteFailure(n *node) {
 	}
 	request := m.requestOf(m.template)
 	// An edit that MCM has copied to no machine yet is still to come.
-	copied := slices.IndexFunc(m.running(), func(other *node) bool { return m.requestOf(other.template) == request })
+	copied := slices.DeleteFunc(m.running(), func(other *node) bool { return m.requestOf(other.template) != request })
 	for i, given := range n.given {
-		if given && n.has(i) && !m.proven[i] && copied >= 0 && slices.Contains(m.itemsOf(m.running()[copied]), i) {
-			m.halted[i], m.haltedRequest = n.Name, request
+		if given && n.has(i) && !m.proven[i] && len(copied) > 0 && slices.Contains(m.itemsOf(copied[0]), i) {
+			m.halted[i], m.haltedRequest, m.witnesses = n.Name, request, copied
 		}
 	}
+	m.endHalts()
 	clear(n.given)
 	clear(n.hadSince)
 }

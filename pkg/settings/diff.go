@@ -110,10 +110,7 @@ func (m *Machine) Diff(haves []Have, now time.Time) []Step {
 		steps[i] = Step{Want: want, Have: haves[i]}
 		steps[i].Outcome, steps[i].Why = m.outcomeOf(want, haves[i], assumed[want.key()], now)
 	}
-	m.History.settled = !slices.ContainsFunc(steps, func(s Step) bool {
-		_, recent := m.History.recent(s.Field, now)
-		return recent || s.Outcome == UnderWay || s.Outcome == Unread
-	})
+	m.History.noteRead(steps, assumed, now)
 	return steps
 }
 

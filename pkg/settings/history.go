@@ -20,8 +20,9 @@ type History struct {
 	// of its values.
 	inherited string
 	metAt     time.Time
-	// settled says that the last read showed no change under way, and that none has been sent since.
-	settled bool
+	// unsettled holds the fields of which a change may be under way. It is nil before the first read. Only a read of a field
+	// takes it out, since one that is no longer wanted may soon be wanted again.
+	unsettled map[Field]bool
 	// RefusedAt is when the cloud last refused one of the machine's requests.
 	RefusedAt time.Time
 }
@@ -50,9 +51,33 @@ func NewHistory(stored string, now time.Time) *History {
 	return &History{inherited: stored, metAt: now}
 }
 
-// Unsettled reports whether a change may be under way.
-func (h *History) Unsettled() bool {
-	return !h.settled
+// Unsettled reports whether a change of any of these fields may be under way.
+func (h *History) Unsettled(wants []Want) bool {
+	return h.unsettled == nil || slices.ContainsFunc(wants, func(w Want) bool { return h.unsettled[w.Field] })
+}
+
+// noteRead settles the fields that a read has shown at rest.
+func (h *History) noteRead(steps []Step, assumed map[string]*entry, now time.Time) {
+	next := map[Field]bool{}
+	wasRead := func(field Field) bool {
+		return slices.ContainsFunc(steps, func(s Step) bool { return s.Field == field })
+	}
+	for key := range assumed {
+		if field := fieldOf(key); h.unsettled == nil && !wasRead(field) {
+			next[field] = true
+		}
+	}
+	for field := range h.unsettled {
+		if !wasRead(field) {
+			next[field] = true
+		}
+	}
+	for _, s := range steps {
+		if _, recent := h.recent(s.Field, now); recent || s.Outcome == UnderWay || s.Outcome == Unread {
+			next[s.Field] = true
+		}
+	}
+	h.unsettled = next
 }
 
 // recent returns our last request for a field, if it is too young for reads to be trusted.
@@ -74,7 +99,7 @@ func (h *History) assumed(now time.Time) map[string]*entry {
 
 // NoteSent records a request that the cloud has accepted or, if it is unanswered, may have.
 func (h *History) NoteSent(writes []Write, unanswered bool, now time.Time) {
-	if h.settled = false; h.sent == nil {
+	if h.sent == nil {
 		h.sent = map[Field]sending{}
 	}
 	for _, w := range writes {
@@ -88,7 +113,9 @@ func (h *History) NoteSent(writes []Write, unanswered bool, now time.Time) {
 		if old := (Want{Value: w.Old, Hidden: w.Hidden, Remove: w.Old == ""}).target(); old != next.value && !slices.Contains(next.replaced, old) {
 			next.replaced = append(next.replaced, old)
 		}
-		h.sent[w.Field] = next
+		if h.sent[w.Field] = next; h.unsettled != nil {
+			h.unsettled[w.Field] = true
+		}
 	}
 }
 

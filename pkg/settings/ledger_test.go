@@ -127,6 +127,28 @@ func TestNoReadIsTrustedSoonAfterAChange(t *testing.T) {
 	}
 }
 
+func TestAFieldStaysUnsettledWhileItIsNotRead(t *testing.T) {
+	changing, other := []settings.Want{disk("6000")}, []settings.Want{metadata("team", "a")}
+	read := func(history *settings.History, wants []settings.Want, at time.Time) {
+		m := open("", wants...)
+		m.History = history
+		m.Diff([]settings.Have{{Value: wants[0].Value}}, at)
+	}
+	sent := &settings.History{}
+	read(sent, changing, noon)
+	sent.NoteSent([]settings.Write{{Want: changing[0], Old: "4000", Differs: true}}, false, noon)
+	for name, history := range map[string]*settings.History{"sent": sent, "inherited": settings.NewHistory(declare("", changing...), noon)} {
+		read(history, other, noon)
+		read(history, other, noon.Add(time.Hour))
+		if !history.Unsettled(changing) || history.Unsettled(other) {
+			t.Errorf("%s: the field that was not read is unsettled: %t, and the other: %t", name, history.Unsettled(changing), history.Unsettled(other))
+		}
+		if read(history, changing, noon.Add(time.Hour)); history.Unsettled(changing) {
+			t.Errorf("%s: a read has not settled it", name)
+		}
+	}
+}
+
 func TestAnEntryWaitsForItsSuccessorsTrialAndOtherFieldsDoNot(t *testing.T) {
 	m := open(declare(declare("", metadata("old", "a"))), disk("6000"), metadata("new", "a"))
 	m.Declare(noon)

@@ -89,7 +89,7 @@ func (p *settingsPlace) read(ctx context.Context) (differing []*machine) {
 			continue
 		}
 		machines = append(machines, m)
-		toRead = append(toRead, driver.SettingsSubject{Subject: m.subject(), Wants: m.wants, Unsettled: m.history.Unsettled()})
+		toRead = append(toRead, driver.SettingsSubject{Subject: m.subject(), Wants: m.wants, Unsettled: m.history.Unsettled(m.wants)})
 	}
 	if len(machines) == 0 {
 		return nil

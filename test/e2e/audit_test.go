@@ -292,7 +292,9 @@ func TestAuditFindsWhatFollowClassThenMends(t *testing.T) {
 	onEveryCloud(t, func(plain *env) {
 		e := withSettings(plain)
 		giveClass := func(entries ...string) {
-			e.must(e.pool.EditClass(e.ctx, func(class *v1alpha1.MachineClass) { class.ProviderSpec.Raw = e.cloud.SettingsSpec(e.Namespace, entries...) }))
+			e.must(e.pool.EditClass(e.ctx, func(class *v1alpha1.MachineClass) {
+				class.ProviderSpec.Raw = e.cloud.SettingsSpec(e.Namespace, entries...)
+			}))
 		}
 		wantAudit := func(code int, mentions ...string) {
 			e.t.Helper()

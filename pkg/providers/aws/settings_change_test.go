@@ -280,10 +280,10 @@ func TestCallsForTheSettingsOfAFleet(t *testing.T) {
 		equal(t, "another reason than "+string(reason), slices.ContainsFunc(machines, func(m *v1alpha1.Machine) bool { return results[m.Name].Reason != reason }), false)
 		equal(t, "calls for "+list, a.calls(), want)
 	}
-	pass("http-hop-limit=2", driver.Synced, map[string]int{"DescribeInstances": 4})
-	pass(follow, driver.Synced, map[string]int{"DescribeInstances": 4, "DescribeVolumes": 5})
-	pass(moreIOPS, driver.Pending, map[string]int{"DescribeInstances": 4, "DescribeVolumes": 5, "DescribeVolumesModifications": 5, "ModifyVolume": 1000})
-	pass(moreIOPS, driver.Synced, map[string]int{"DescribeInstances": 4, "DescribeVolumes": 5, "DescribeVolumesModifications": 5})
+	pass("http-hop-limit=2", driver.Synced, map[string]int{"DescribeInstances": 1})
+	pass(follow, driver.Synced, map[string]int{"DescribeInstances": 1, "DescribeVolumes": 5})
+	pass(moreIOPS, driver.Pending, map[string]int{"DescribeInstances": 1, "DescribeVolumes": 5, "DescribeVolumesModifications": 5, "ModifyVolume": 1000})
+	pass(moreIOPS, driver.Synced, map[string]int{"DescribeInstances": 1, "DescribeVolumes": 5, "DescribeVolumesModifications": 5})
 }
 
 func TestSimulatorRecordsDisruptionsAndCountsEmptyModifications(t *testing.T) {

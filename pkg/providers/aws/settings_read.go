@@ -96,8 +96,6 @@ func (a *settingsAccount) newRead(targets []target) *settingsRead {
 	r.seen.onVolume = func(v *types.Volume) { r.disks[sdk.ToString(v.VolumeId)] = newShownDisk(v) }
 	r.instanceReader, r.volumeReader, _ = a.machineReaders(r.seen, clusterKeys(targets))
 	r.instanceReader.op.Metric, r.volumeReader.op.Metric = settingsReadMetric, settingsReadMetric
-	// A full page takes some 14 MiB while it is decoded, and a pass over tags may be holding one at the same time.
-	r.instanceReader.pageSize = maxResults / 4
 	r.changesReader = &reader{account: a.account, op: describeModifications, idFilter: "volume-id"}
 	r.changesReader.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
 		page, err := a.client.api.DescribeVolumesModifications(ctx,

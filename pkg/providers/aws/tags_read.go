@@ -29,7 +29,6 @@ type reader struct {
 	// describe reads one page. It returns the IDs of the subjects that the page was about, and the next token.
 	describe func(ctx context.Context, filters []types.Filter, token *string) (subjectIDs []string, next *string, err error)
 	idFilter string
-	pageSize int32
 	// byName finds a machine's resources by their Name tag, which leaves out CSI volumes and CNI interfaces.
 	byName bool
 	// listing selects all such resources of the cluster. It is nil where a listing would save no requests.
@@ -58,9 +57,9 @@ func (a *account) machineReaders(seen *inventory, clusterKeys []string) (instanc
 
 // instanceReader returns a reader that hands each page to add.
 func (a *account) instanceReader(add func(*ec2.DescribeInstancesOutput) (subjectIDs []string)) *reader {
-	r := &reader{account: a, op: describeInstances, idFilter: "instance-id", pageSize: maxResults}
+	r := &reader{account: a, op: describeInstances, idFilter: "instance-id"}
 	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := a.client.api.DescribeInstances(ctx, &ec2.DescribeInstancesInput{Filters: filters, NextToken: token, MaxResults: &r.pageSize})
+		page, err := a.client.api.DescribeInstances(ctx, &ec2.DescribeInstancesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -71,9 +70,9 @@ func (a *account) instanceReader(add func(*ec2.DescribeInstancesOutput) (subject
 
 // nicReader returns a reader that hands each page to add.
 func (a *account) nicReader(add func(*ec2.DescribeNetworkInterfacesOutput) (subjectIDs []string)) *reader {
-	r := &reader{account: a, op: describeNICs, idFilter: "network-interface-id", pageSize: maxResults}
+	r := &reader{account: a, op: describeNICs, idFilter: "network-interface-id"}
 	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := a.client.api.DescribeNetworkInterfaces(ctx, &ec2.DescribeNetworkInterfacesInput{Filters: filters, NextToken: token, MaxResults: &r.pageSize})
+		page, err := a.client.api.DescribeNetworkInterfaces(ctx, &ec2.DescribeNetworkInterfacesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -84,9 +83,9 @@ func (a *account) nicReader(add func(*ec2.DescribeNetworkInterfacesOutput) (subj
 
 // volumeReader returns a reader that hands each page to add.
 func (a *account) volumeReader(add func(*ec2.DescribeVolumesOutput) (subjectIDs []string)) *reader {
-	r := &reader{account: a, op: describeVolumes, idFilter: "volume-id", pageSize: maxResults}
+	r := &reader{account: a, op: describeVolumes, idFilter: "volume-id"}
 	r.describe = func(ctx context.Context, filters []types.Filter, token *string) ([]string, *string, error) {
-		page, err := a.client.api.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{Filters: filters, NextToken: token, MaxResults: &r.pageSize})
+		page, err := a.client.api.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{Filters: filters, NextToken: token, MaxResults: new(maxResults)})
 		if err != nil {
 			return nil, nil, err
 		}

@@ -153,6 +153,19 @@ func TestAnOverwriteIsReportedBeforeTheNextOneIsNoted(t *testing.T) {
 	equal(t, "tags", h.have, kv{"a": "next"})
 }
 
+func TestAnOverwriteIsReportedEvenIfTheFoundValueIsBackByThen(t *testing.T) {
+	h := newHistory(aws, pool{policy: "{}"}, kv{"a": "found"})
+	h.ask(pool{policy: "enforced: {vm: {a: e}}"})
+	h.write()
+	h.have = kv{"a": "theirs"}
+	h.look()
+	// Nobody hears of the pass that repairs it, nor of the one that restores the found value.
+	h.ask(pool{policy: "{}"})
+	h.have = kv{"a": "found"}
+	replaced := h.look().Replacements
+	equal(t, "reported", len(replaced) == 1 && *replaced[0].Old == "theirs", true)
+}
+
 func TestADisksOwnLabelsAreCorrectedAndNeverRemoved(t *testing.T) {
 	own := kv{"use": "logs"}
 	s := pool{disks: []kv{own}}.declared(gcp, pool{disks: []kv{{"use": "db", "tier": "a"}}}.declared(gcp, "").Stored())

@@ -60,11 +60,13 @@ func hasNote(notes map[string]string, resource, value string) bool {
 	return ok && noted == value
 }
 
-// overwroteNoted reports whether the resource holds one of the ledger's values in place of the one noted in Replaced.
+// overwroteNoted reports whether the resource holds something that we write in place of the value noted in Replaced: one of the
+// ledger's values, or a found one that has come back since.
 func (k spot) overwroteNoted() bool {
 	old, noted := k.entry.Replaced[k.target.Name]
 	_, listed := k.listed()
-	return noted && listed && !k.hasValue(old)
+	found, _ := k.found()
+	return noted && (listed || found.Touched && k.hasValue(found.Value)) && !k.hasValue(old)
 }
 
 // Replacement is a foreign value that an earlier pass overwrote but could not report, because it never got the cloud's

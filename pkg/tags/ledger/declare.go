@@ -184,7 +184,7 @@ func (s *Subject) request(key tags.Key, e *Entry, values []Value, now time.Time)
 }
 
 // needsRecheck reports whether a stale read of a resource of this kind could show the key as it is about to be
-// requested. Soon after a write that can be any value, since the ledger does not keep the foreign ones that it has replaced.
+// requested: absent, or with a value that it had earlier.
 func (e *Entry) needsRecheck(values []Value, kind tags.Kind, now time.Time) bool {
 	recent := e.New || now.Sub(e.Written) < LateWrites
 	for _, found := range e.Found {
@@ -196,8 +196,8 @@ func (e *Entry) needsRecheck(values []Value, kind tags.Kind, now time.Time) bool
 	if slices.Equal(texts, textsOn(e.current(), kind)) {
 		return false
 	}
-	return recent || slices.ContainsFunc(e.Values, func(v Value) bool {
-		return v.Kind.Reaches(kind) && slices.Contains(texts, v.Text) && v.Dropped
+	return len(texts) == 0 && recent || slices.ContainsFunc(e.Values, func(v Value) bool {
+		return v.Kind.Reaches(kind) && slices.Contains(texts, v.Text) && (v.Dropped || recent)
 	})
 }
 

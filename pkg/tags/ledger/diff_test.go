@@ -166,16 +166,6 @@ func TestAnOverwriteIsReportedEvenIfTheFoundValueIsBackByThen(t *testing.T) {
 	equal(t, "reported", len(replaced) == 1 && *replaced[0].Old == "theirs", true)
 }
 
-func TestAStaleReadOfAnOverwrittenValueIsNoProofOfIt(t *testing.T) {
-	h := newHistory(aws, pool{}, kv{"a": "theirs"})
-	h.ask(asking(kv{"a": "1"}))
-	h.write()
-	h.ask(asking(kv{"a": "theirs"}))
-	h.have = kv{"a": "theirs"}
-	steps := h.diff().Set
-	equal(t, "a precaution", len(steps) == 1 && steps[0].Precaution, true)
-}
-
 func TestADisksOwnLabelsAreCorrectedAndNeverRemoved(t *testing.T) {
 	own := kv{"use": "logs"}
 	s := pool{disks: []kv{own}}.declared(gcp, pool{disks: []kv{{"use": "db", "tier": "a"}}}.declared(gcp, "").Stored())

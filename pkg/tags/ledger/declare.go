@@ -184,9 +184,10 @@ func (s *Subject) request(key tags.Key, e *Entry, values []Value, now time.Time)
 }
 
 // needsRecheck reports whether a stale read of a resource of this kind could show the key as it is about to be
-// requested: absent, or with a value that it had earlier.
+// requested. Soon after a write that can be any value, since the ledger does not keep the foreign ones that it replaced.
 func (e *Entry) needsRecheck(values []Value, kind tags.Kind, now time.Time) bool {
-	recent := e.New || now.Sub(e.Written) < LateWrites
+	// Written is stored late, so an unfinished edit may have been written too, and so may a noted overwrite.
+	recent := now.Sub(e.Written) < LateWrites || e.New && len(e.current()) > 0
 	for _, found := range e.Found {
 		if found.Touched && recent {
 			return true
@@ -196,9 +197,13 @@ func (e *Entry) needsRecheck(values []Value, kind tags.Kind, now time.Time) bool
 	if slices.Equal(texts, textsOn(e.current(), kind)) {
 		return false
 	}
-	return len(texts) == 0 && recent || slices.ContainsFunc(e.Values, func(v Value) bool {
-		return v.Kind.Reaches(kind) && slices.Contains(texts, v.Text) && (v.Dropped || recent)
-	})
+	earlier := slices.Collect(maps.Values(e.Replaced))
+	for _, v := range e.Values {
+		if v.Dropped && v.Kind.Reaches(kind) {
+			earlier = append(earlier, v.Text)
+		}
+	}
+	return recent || slices.ContainsFunc(texts, func(text string) bool { return slices.Contains(earlier, text) })
 }
 
 // textsOn returns what a key holds on the resources of one kind, given its requested values. There can be several texts,

@@ -166,6 +166,24 @@ func TestAnOverwriteIsReportedEvenIfTheFoundValueIsBackByThen(t *testing.T) {
 	equal(t, "reported", len(replaced) == 1 && *replaced[0].Old == "theirs", true)
 }
 
+func TestAStaleReadOfAnOverwrittenValueIsNoProofOfIt(t *testing.T) {
+	h := newHistory(aws, pool{}, kv{"a": "theirs"})
+	h.ask(asking(kv{"a": "1"}))
+	h.write()
+	h.ask(asking(kv{"a": "theirs"}))
+	h.have = kv{"a": "theirs"}
+	steps := h.diff().Set
+	equal(t, "a precaution", len(steps) == 1 && steps[0].Precaution, true)
+}
+
+func TestTheEndOfASwapIsStoredAtOnce(t *testing.T) {
+	h := newHistory(aws, asking(kv{"old": "1"}), kv{"old": "1"})
+	h.ask(asking(kv{"new": "1"}))
+	h.NoteDisplaced(h.target(), h.diff().Drop)
+	equal(t, "stored", h.write().Store, true)
+	equal(t, "displaced", h.Ledger.Tags["old"].Displaced, nil)
+}
+
 func TestADisksOwnLabelsAreCorrectedAndNeverRemoved(t *testing.T) {
 	own := kv{"use": "logs"}
 	s := pool{disks: []kv{own}}.declared(gcp, pool{disks: []kv{{"use": "db", "tier": "a"}}}.declared(gcp, "").Stored())

@@ -119,14 +119,17 @@ func (s *Subject) owesReturn(t Target, key string, lacking []Step) bool {
 	})
 }
 
-// settleDisplaced forgets the displaced tags of a resource that need not be put back any more.
-func (s *Subject) settleDisplaced(t Target, after Delta) {
+// settleDisplaced forgets the displaced tags of a resource that need not be put back any more. If it reports a change,
+// the ledger is to be stored: after a restart, an outdated note could bring back a tag that has rightly gone.
+func (s *Subject) settleDisplaced(t Target, after Delta) (changed bool) {
 	lacking := slices.DeleteFunc(slices.Clone(after.Set), func(set Step) bool { return set.Old != nil || !set.Differs() })
 	for key, e := range s.Ledger.section(t.Kind == tags.Network) {
 		if _, displaced := e.Displaced[t.Name]; displaced && !s.owesReturn(t, key, lacking) {
 			delete(e.Displaced, t.Name)
+			changed = true
 		}
 	}
+	return changed
 }
 
 // NoteRefusedSwap records why a full resource could not exchange an old key for a new one.

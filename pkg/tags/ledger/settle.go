@@ -54,10 +54,10 @@ func (s *Subject) Settle(resources []Progress, complete bool, now time.Time) (re
 	if result.Changed = len(followed) > 0 || !s.Paused; !result.Changed {
 		return result
 	}
-	for _, r := range passes {
-		s.settleDisplaced(r.Target, r.left)
-	}
 	due, moving := false, false
+	for _, r := range passes {
+		due = s.settleDisplaced(r.Target, r.left) || due
+	}
 	for _, k := range followed {
 		k.advance(now)
 		due = complete && k.trim(now) || k.noted || due

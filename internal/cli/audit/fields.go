@@ -57,18 +57,7 @@ func (s *subject) takeFields(result driver.Result) {
 }
 
 func (n *Namespace) fieldRows() iter.Seq[FieldRow] {
-	return func(yield func(FieldRow) bool) {
-		for _, s := range n.subjects {
-			for _, row := range s.fieldRows(n.Name) {
-				if !yield(row) {
-					return
-				}
-			}
-		}
-		if len(n.failures) > 0 {
-			yield(FieldRow{Namespace: n.Name, State: unread, Checked: timestamp(time.Now())})
-		}
-	}
+	return rowsOf(n, (*subject).fieldRows, FieldRow{Namespace: n.Name, State: unread, Checked: timestamp(time.Now())})
 }
 
 func (s *subject) fieldRows(namespace string) (rows []FieldRow) {

@@ -77,16 +77,21 @@ type Pool struct {
 }
 
 func (n *Namespace) rows() iter.Seq[Row] {
-	return func(yield func(Row) bool) {
+	return rowsOf(n, (*subject).rows, Row{Namespace: n.Name, State: unread, Checked: timestamp(time.Now())})
+}
+
+// rowsOf yields the rows of each subject, and then forFailures if something in the namespace could not be read.
+func rowsOf[R any](n *Namespace, rows func(s *subject, namespace string) []R, forFailures R) iter.Seq[R] {
+	return func(yield func(R) bool) {
 		for _, s := range n.subjects {
-			for _, row := range s.rows(n.Name) {
+			for _, row := range rows(s, n.Name) {
 				if !yield(row) {
 					return
 				}
 			}
 		}
 		if len(n.failures) > 0 {
-			yield(Row{Namespace: n.Name, State: unread, Checked: timestamp(time.Now())})
+			yield(forFailures)
 		}
 	}
 }

@@ -12,7 +12,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -24,14 +23,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mcm-driver/mcm-driver/internal/fleet"
-	"github.com/mcm-driver/mcm-driver/pkg/tags"
 )
 
 // Config holds an Engine's settings.
 type Config struct {
 	// Kind names the subjects in messages, as in "Machine".
 	Kind string
-	// LedgerAnnotation is where their ledgers are stored. If it is empty, they are ledgers of tags.
+	// LedgerAnnotation is where their ledgers are stored.
 	LedgerAnnotation string
 	// Lock guards the Engine, its subjects and its Job. The caller holds it for each method but Run. It is never held
 	// during I/O.
@@ -77,7 +75,6 @@ type Engine[In any] struct {
 
 // New returns an Engine that is not active.
 func New[In any](job Job[In], config Config) *Engine[In] {
-	config.LedgerAnnotation = cmp.Or(config.LedgerAnnotation, tags.LedgerAnnotation)
 	e := &Engine[In]{
 		config: config, job: job, ledgers: newQueue[In](config.LedgerQueue, config.SlowestPatchRetry), wake: make(chan struct{}, 1),
 		failureLog: rate.Sometimes{First: config.Workers, Interval: firstRetry},

@@ -98,7 +98,7 @@ func New(config Config) (*Controller, error) {
 		Quiet: quiet, LongestStream: longestStream, SweepPeriod: config.ResyncPeriod, DryRun: config.DryRun,
 	}
 	forTags, forSettings := shared, shared
-	forTags.LedgerQueue, forTags.StatusQueue, forTags.OnSweep = "tagsync", "tagreport", sweeps.Inc
+	forTags.LedgerQueue, forTags.StatusQueue, forTags.LedgerAnnotation, forTags.OnSweep = "tagsync", "tagreport", tags.LedgerAnnotation, sweeps.Inc
 	forSettings.LedgerQueue, forSettings.StatusQueue, forSettings.LedgerAnnotation = "settingsync", "settingreport", tags.SettingsLedgerAnnotation
 	c.engine, c.settings = engine.New(job{c}, forTags), engine.New(settingsJob{job{c}}, forSettings)
 	locked := func(handle func(string)) func(string) {

@@ -80,7 +80,8 @@ type Controller struct {
 func New(config Config) (*Controller, error) {
 	c := &Controller{Config: config, changed: make(chan struct{}, 1), scope: fleet.NewVolumeScope(config.Namespace, nil)}
 	c.engine = engine.New(job{c}, engine.Config{
-		Kind: "PersistentVolume", Lock: &c.mu, LedgerQueue: "volumesync", StatusQueue: "volumesync", Workers: workers, SlowestPatchRetry: failureRetry,
+		Kind: "PersistentVolume", LedgerAnnotation: tags.LedgerAnnotation, Lock: &c.mu,
+		LedgerQueue: "volumesync", StatusQueue: "volumesync", Workers: workers, SlowestPatchRetry: failureRetry,
 		Quiet: quiet, LongestStream: longestStream, SweepPeriod: config.ResyncPeriod, DryRun: config.DryRun,
 	})
 	return c, errors.Join(caches.OnChange(c.Classes.Informer(), c.classChanged), caches.OnChange(c.Secrets.Informer(), c.secretChanged))

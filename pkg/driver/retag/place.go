@@ -30,42 +30,20 @@ type place struct {
 }
 
 func (p *place) run(ctx context.Context) {
-	defer func() {
-		for _, s := range p.subjects {
-			s.release()
+	defer releaseAll(p.subjects)
+	differing := compareAll(p.subjects, func(subjects []*subject) []driver.Observation {
+		toRead := make([]driver.Subject, len(subjects))
+		for i, s := range subjects {
+			toRead[i] = s.toRead()
 		}
-	}()
-	if differing := p.observe(ctx); len(differing) > 0 {
+		p.countBatch("read", len(subjects))
+		return p.account.Observe(ctx, toRead)
+	})
+	if len(differing) > 0 {
 		ctx, cancel := context.WithTimeout(ctx, observationLifetime)
 		defer cancel()
 		newWriter(p, differing).run(ctx)
 	}
-}
-
-// observe reads all subjects, reports those that need no write, and returns the others.
-func (p *place) observe(ctx context.Context) (differing []*subject) {
-	var subjects []*subject
-	var toRead []driver.Subject
-	for _, s := range p.subjects {
-		if !s.acquire() {
-			s.fail(errEarlierWrite)
-			continue
-		}
-		subjects = append(subjects, s)
-		toRead = append(toRead, s.toRead())
-	}
-	if len(subjects) == 0 {
-		return nil
-	}
-	p.countBatch("read", len(subjects))
-	observations := p.account.Observe(ctx, toRead)
-	for i, s := range subjects {
-		if s.compare(observations[i]) {
-			differing = append(differing, s)
-		}
-		observations[i] = driver.Observation{}
-	}
-	return differing
 }
 
 func (p *place) countBatch(kind string, subjects int) {

@@ -1,6 +1,7 @@
 package retag
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
+	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 var remedies = map[driver.Reason]string{
@@ -169,4 +171,12 @@ func (r *report) oneLine(text string) string {
 		return string(runes[:limit]) + "…"
 	}
 	return string(runes)
+}
+
+// withLedgerRemedy words what is wrong with a stored ledger, and what to do about it.
+func withLedgerRemedy(err error) string {
+	if errors.Is(err, ledger.ErrNewer) {
+		return tags.Quote(err.Error()) + "; run that driver again"
+	}
+	return tags.Quote(err.Error()) + "; correct or delete it"
 }

@@ -162,37 +162,4 @@ func (p *pass) emit(result driver.Result) {
 // These are the same for tags and settings.
 const waitingForLaunch, waitingForRead = "waiting for the VM to be created", "waiting to be compared with the cloud"
 
-var errEarlierWrite, errNextPass = driver.Postponed(time.Second, "an earlier write to finish"), driver.Postponed(0, "the next pass")
-
-// reservation is a pass's hold on a subject.
-type reservation struct {
-	pass *pass
-	// id identifies the subject across all passes.
-	id       string
-	acquired bool
-}
-
-// acquire reserves the subject for this pass, and reports false if another pass has it. A cancelled pass may still have
-// a write under way, and a read from before that write would be taken for the final state.
-func (s *reservation) acquire() bool {
-	r := s.pass.Reconciler
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if s.pass.DryRun {
-		return true
-	}
-	if s.acquired = !r.busy.Has(s.id); s.acquired {
-		r.busy.Insert(s.id)
-	}
-	return s.acquired
-}
-
-func (s *reservation) release() {
-	r := s.pass.Reconciler
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if s.acquired {
-		s.acquired = false
-		r.busy.Delete(s.id)
-	}
-}
+var errNextPass = driver.Postponed(0, "the next pass")

@@ -15,6 +15,10 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/settings"
 )
 
+// machinesInFlight is how many machines are changed at once. A change may wait seconds for its operation, and the rate
+// limit is to be used up meanwhile. At the slowest limit, the last of them still gets its turn within a pass's patience.
+const machinesInFlight = 128
+
 // settingsPlace is the part of a pass over settings whose machines share their reads. Each write is for one resource, and
 // the trial on one machine finds most refusals, so it needs none of the writer's batches and searches.
 type settingsPlace struct {
@@ -51,12 +55,14 @@ func (p *pass) settingsPlaces() map[string]*settingsPlace {
 }
 
 func (p *settingsPlace) run(ctx context.Context) {
-	defer func() {
-		for _, m := range p.machines {
-			m.release()
+	defer releaseAll(p.machines)
+	differing := compareAll(p.machines, func(machines []*machine) []driver.SettingsReading {
+		toRead := make([]driver.SettingsSubject, len(machines))
+		for i, m := range machines {
+			toRead[i] = driver.SettingsSubject{Subject: m.subject(), Wants: m.wants, Unsettled: m.history.Unsettled(m.wants)}
 		}
-	}()
-	differing := p.read(ctx)
+		return p.account.ReadSettings(ctx, toRead)
+	})
 	ctx, cancel := context.WithTimeout(ctx, observationLifetime)
 	defer cancel()
 	// As for tags, small pools go first, and before that those who were refused longest ago.
@@ -64,7 +70,7 @@ func (p *settingsPlace) run(ctx context.Context) {
 		return cmp.Or(a.history.RefusedAt.Compare(b.history.RefusedAt), len(a.pool.Members)-len(b.pool.Members))
 	})
 	var writes errgroup.Group
-	writes.SetLimit(groupsInFlight)
+	writes.SetLimit(machinesInFlight)
 	for _, m := range differing {
 		writes.Go(func() error {
 			defer p.survivePanic()
@@ -77,31 +83,6 @@ func (p *settingsPlace) run(ctx context.Context) {
 	for _, m := range p.unconfirmed {
 		m.finish()
 	}
-}
-
-// read reports the machines that need no write, and returns the others.
-func (p *settingsPlace) read(ctx context.Context) (differing []*machine) {
-	var machines []*machine
-	var toRead []driver.SettingsSubject
-	for _, m := range p.machines {
-		if !m.acquire() {
-			m.fail(errEarlierWrite)
-			continue
-		}
-		machines = append(machines, m)
-		toRead = append(toRead, driver.SettingsSubject{Subject: m.subject(), Wants: m.wants, Unsettled: m.history.Unsettled(m.wants)})
-	}
-	if len(machines) == 0 {
-		return nil
-	}
-	readings := p.account.ReadSettings(ctx, toRead)
-	for i, m := range machines {
-		if m.compare(readings[i]) {
-			differing = append(differing, m)
-		}
-		readings[i] = driver.SettingsReading{}
-	}
-	return differing
 }
 
 // change sends a machine's requests one after another.

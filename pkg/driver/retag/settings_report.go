@@ -2,7 +2,6 @@ package retag
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
 	"github.com/mcm-driver/mcm-driver/pkg/settings"
 	"github.com/mcm-driver/mcm-driver/pkg/tags"
-	"github.com/mcm-driver/mcm-driver/pkg/tags/ledger"
 )
 
 // confirmAfter is how long the cloud is given before the read that confirms a change.
@@ -64,11 +62,7 @@ func reportPlan(rep *report, opened *settings.Machine) {
 		rep.problem(reason, mistake.Entry(), mistake.Why)
 	}
 	if opened.Unusable != nil {
-		remedy := "correct or delete it"
-		if errors.Is(opened.Unusable, ledger.ErrNewer) {
-			remedy = "run that driver again"
-		}
-		rep.problem(driver.InvalidSetting, "Machine annotation "+tags.Quote(tags.SettingsLedgerAnnotation), "it cannot be used: "+tags.Quote(opened.Unusable.Error())+"; "+remedy)
+		rep.problem(driver.InvalidSetting, "Machine annotation "+tags.Quote(tags.SettingsLedgerAnnotation), "it cannot be used: "+withLedgerRemedy(opened.Unusable))
 	}
 }
 

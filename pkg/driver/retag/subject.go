@@ -1,7 +1,6 @@
 package retag
 
 import (
-	"errors"
 	"hash/maphash"
 	"slices"
 	"strings"
@@ -205,11 +204,7 @@ func (s *subject) newReport() *report {
 		rep.problem(driver.TagRequired, "", unmet.String())
 	}
 	if s.Unreadable != nil {
-		remedy := "correct or delete it"
-		if errors.Is(s.Unreadable, ledger.ErrNewer) {
-			remedy = "run that driver again"
-		}
-		rep.problem(driver.InvalidTag, object+" annotation "+tags.Quote(tags.LedgerAnnotation), "it cannot be read: "+tags.Quote(s.Unreadable.Error())+"; "+remedy)
+		rep.problem(driver.InvalidTag, object+" annotation "+tags.Quote(tags.LedgerAnnotation), "it cannot be read: "+withLedgerRemedy(s.Unreadable))
 	}
 	return rep
 }

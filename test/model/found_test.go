@@ -212,6 +212,8 @@ func (m *model) checkSet(r resource, key, old, value string, x expectation) {
 		if isFound {
 			h.mustFind(old, source)
 		}
+	// What may have been found may also have been the driver's own, which goes back if it has made room in vain.
+	case old == nothing && h.mayHaveFound(nothing) && source == "" && r.owner.stored.displaced(r.identity, key, value):
 	case h.mayHaveFound(value) && (source == "" || source == defaults) && (value != x.tags[key] || old != nothing && !h.mayHaveFound(nothing)):
 		if old != value && (old == nothing && source == "" || old != nothing && m.isTheirs(r.identity, key, old)) {
 			m.fatalf("the found %s=%s comes back on %s in place of %q, which is not the driver's", key, value, r.name, old)

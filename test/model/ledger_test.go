@@ -2,6 +2,7 @@ package model
 
 import (
 	"encoding/json"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -18,8 +19,13 @@ const maxLedgerBytes = 220 << 10
 type storedLedger struct {
 	text         string
 	Version      int
-	Tags         map[string]struct{ Values []ledgerValue }
+	Tags         map[string]ledgerEntry
 	RefusedSwaps map[string]struct{}
+}
+
+type ledgerEntry struct {
+	Values    []ledgerValue
+	Displaced map[string]string
 }
 
 type ledgerValue struct{ Value, Kind string }
@@ -33,12 +39,23 @@ func (m *model) readLedger(text string) storedLedger {
 }
 
 func (l storedLedger) gaveUpSwapOn(r identity) bool {
-	for resource := range l.RefusedSwaps {
-		if kind, name, _ := strings.Cut(resource, " "); modelKinds[driver.Kind(kind)]+" "+path.Base(name) == r.name {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(l.RefusedSwaps)), r.isNamed)
+}
+
+// displaced reports whether a value was noted before it made room on a resource.
+func (l storedLedger) displaced(r identity, key, value string) bool {
+	for resource, noted := range l.Tags[key].Displaced {
+		if noted == value && r.isNamed(resource) {
 			return true
 		}
 	}
 	return false
+}
+
+// isNamed reports whether a ledger's name for a resource means this one.
+func (r identity) isNamed(inLedger string) bool {
+	kind, name, _ := strings.Cut(inLedger, " ")
+	return modelKinds[driver.Kind(kind)]+" "+path.Base(name) == r.name
 }
 
 // lists reports whether the ledger has a value of a key for a kind of resource.

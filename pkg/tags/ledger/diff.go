@@ -156,9 +156,10 @@ func (k spot) outOfReach() bool {
 
 // mayHide reports whether the read may be stale and hide a value that can be taken off unseen. If a value was found, that
 // is so only where the read shows it: removing ours would leave no value in whose place it could come back.
+// It would come back over any hidden value, though, so the policy must be known to have let go of its own.
 func (k spot) mayHide(latest Value) bool {
 	if found, recorded := k.found(); recorded {
-		return k.mayBeStale() && found.Touched && k.hasValue(found.Value)
+		return k.mayBeStale() && found.Touched && k.hasValue(found.Value) && !k.foundAwaitsPolicy()
 	}
 	return k.mayBeStale() && !k.hasValue(latest.Text)
 }

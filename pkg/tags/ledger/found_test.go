@@ -153,6 +153,16 @@ func TestAStaleReadDoesNotPassForARestoredValue(t *testing.T) {
 	}
 }
 
+func TestAFoundValueIsNotRestoredUnseenWhileThePolicyIsMissing(t *testing.T) {
+	h := newHistory(aws, asking(kv{"a": "p"}).under("{}"), kv{"a": "x"})
+	h.play("enforced", "e")
+	h.write()
+	h.play("none", "")
+	h.ask(pool{})
+	h.have = kv{"a": "x"}
+	equal(t, "steps after a stale read", h.steps(), nil)
+}
+
 func TestNothingIsRestoredUnderAReservedOrIgnoredKey(t *testing.T) {
 	entry := `{"values":[{"value":"1","by":"enforced"}],"found":{"instance":{"value":"forged","touched":true}}}`
 	s := pool{policy: "ignored: [corp]"}.declared(aws, `{"version":3,"tags":{"Name":`+entry+`,"corp":`+entry+`,"other":`+entry+`}}`)

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,5 +93,18 @@ func TestConformanceOfADriverWithoutPoliciesAndKinds(t *testing.T) {
 	config := c.conformanceConfig(serve(t, withoutPolicies{c.router}))
 	for _, config.Only = range []string{checkKinds, checkPolicy, checkPolicy + ", in a pass"} {
 		conformance.Run(t, config)
+	}
+}
+
+// wantCaught runs one check, and expects it to fail with these words. It has no patience, so the simulator must not lag.
+func wantCaught(t *testing.T, config conformance.Config, check, words string) {
+	t.Helper()
+	config.Patience, config.Only = time.Nanosecond, check
+	results, err := conformance.Check(t.Context(), config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := results[0].Err; got == nil || !strings.Contains(got.Error(), words) {
+		t.Errorf("%q gave %v, want the words %q", check, got, words)
 	}
 }

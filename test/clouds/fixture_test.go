@@ -80,6 +80,15 @@ func (a *account) failCalls(kind sim.CallKind, fault sim.Fault, chosen func(n in
 
 func always(int) bool { return true }
 
+// beforeFirst runs do ahead of the first call of a kind.
+func (a *account) beforeFirst(kind sim.CallKind, do func()) {
+	do = sync.OnceFunc(do)
+	a.failCalls(kind, sim.None, func(int) bool {
+		do()
+		return false
+	})
+}
+
 // holdCalls blocks the calls of a kind until release. The channel closes when the first has arrived.
 func (a *account) holdCalls(t *testing.T, kind sim.CallKind) (arrived <-chan struct{}, release func()) {
 	first, released := make(chan struct{}), make(chan struct{})

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
@@ -248,16 +247,7 @@ func TestConformanceCatchesABrokenDriver(t *testing.T) {
 		t.Run(flaw, func(t *testing.T) {
 			t.Parallel()
 			c := newAccount(t, "aws", 1000).newCluster(t, "shoot", 0)
-			config := c.conformanceConfig(serve(t, broken{c.router, flaw}))
-			// The simulator does not lag.
-			config.Patience, config.Only = time.Nanosecond, want.check
-			results, err := conformance.Check(t.Context(), config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if got := results[0].Err; got == nil || !strings.Contains(got.Error(), want.words) {
-				t.Errorf("%q gave %v, want the words %q", want.check, got, want.words)
-			}
+			wantCaught(t, c.conformanceConfig(serve(t, broken{c.router, flaw})), want.check, want.words)
 			if left := c.World().All(); len(left) > 0 {
 				t.Errorf("the failed check left %v", left)
 			}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -19,11 +18,7 @@ func TestAMissingVMDoesNotHoldUpItsPass(t *testing.T) {
 			onEachCloud(t, func(t *testing.T, a *account) {
 				c := a.newCluster(t, "shoot", 20)
 				missing := c.pool.Machines[0].Name
-				remove := sync.OnceFunc(func() { a.RemoveVM(missing) })
-				a.failCalls(kind, sim.None, func(int) bool {
-					remove()
-					return false
-				})
+				a.beforeFirst(kind, func() { a.RemoveVM(missing) })
 				c.ask(kv{"team": "blue"})
 				got := c.try()
 				c.want(results{missing: got[missing]}, driver.VMNotFound)
@@ -158,6 +153,10 @@ func TestVolumesComeAndGoAndTheLedgerDoesNotGrow(t *testing.T) {
 			volumes := map[string]bool{}
 			for range attached {
 				volumes[a.AttachVolume(name)] = true
+			}
+			before := c.pool.Machines[0].Ledger
+			if c.want(c.try(), driver.Synced); c.pool.Machines[0].Ledger != before || a.writes() > 0 {
+				t.Fatalf("other volumes caused %d writes and the ledger %s", a.writes(), c.pool.Machines[0].Ledger)
 			}
 			pool := kv{"team": fmt.Sprint("v", round)}
 			c.establish(pool)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -67,7 +69,39 @@ func (c *cluster) failLaunches(fault sim.LaunchFault) {
 	c.World().FailLaunches(func(string) sim.LaunchFault { return fault })
 }
 
-func TestALaunchWithoutRoomSaysSoAndLeavesNothing(t *testing.T) {
+func TestConcurrentCreatesShareOneVM(t *testing.T) {
+	const drivers = 4
+	onEachCloud(t, func(t *testing.T, a *account) {
+		// No request for the VM is applied before every driver is past its lookup.
+		var requests atomic.Int32
+		allSent := make(chan struct{})
+		a.World().Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
+			if call.Action == (kv{"aws": "RunInstances", "azure": "VirtualMachines.Create", "gcp": "instances.insert"})[a.name] {
+				if requests.Add(1) == drivers {
+					close(allSent)
+				}
+				<-allSent
+			}
+			return sim.None
+		}})
+		var creates sync.WaitGroup
+		for i := range drivers {
+			c := a.newCluster(t, "shoot", 0)
+			c.ask(kv{"attempt": fmt.Sprint(i % 2)})
+			creates.Go(func() {
+				if err := c.launch("shoot-new"); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		creates.Wait()
+		if launches, vm := a.World().Launches("shoot-new"), a.World().Resources("shoot-new")[0]; launches != 1 || vm.Version > 0 || requests.Load() < drivers {
+			t.Errorf("%d requests made %d VMs, and rewrote the first %d times", requests.Load(), launches, vm.Version)
+		}
+	})
+}
+
+func TestALaunchWithoutRoomSaysSoLeavesNothingAndBlocksNoRetry(t *testing.T) {
 	for name, fault := range map[string]sim.LaunchFault{"no capacity": sim.NoCapacity, "a full subnet": sim.SubnetFull, "a spent quota": sim.OverQuota} {
 		t.Run(name, func(t *testing.T) {
 			onEachCloud(t, func(t *testing.T, a *account) {
@@ -83,6 +117,19 @@ func TestALaunchWithoutRoomSaysSoAndLeavesNothing(t *testing.T) {
 				}
 				if left := a.World().All(); len(left) > 0 || tries != 1 {
 					t.Fatalf("%d tries left %v", tries, left)
+				}
+
+				c.failLaunches(sim.Launches)
+				c.ask(kv{"team": "red"})
+				c.secret.Data[driver.UserDataKey] = []byte("another bootstrap token")
+				requests := c.wantLaunch("shoot-new", nil)
+				for _, r := range a.World().All() {
+					if r.Tags["team"] != "red" {
+						t.Errorf("%s has the tags %v", r.ID, r.Tags)
+					}
+				}
+				if a.name == "gcp" && requests != 1 {
+					t.Errorf("the retry took %d requests", requests)
 				}
 			})
 		})

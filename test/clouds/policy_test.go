@@ -80,12 +80,16 @@ func TestResourcesAreBornWithTheirKindsTags(t *testing.T) {
 		c := a.newCluster(t, "shoot", 0)
 		c.setPolicy("enforced: {vm: {cost: '${pool}'}, disk: {backup: daily}, nic: {lane: fast}}")
 		c.pool.Labels = kv{tags.PoolLabel: "web", tags.Instance.PathPrefix() + "role": "app", tags.Instance.PathPrefix() + "backup": "never"}
+		// GCP refuses a pool's tag for NICs.
+		if c.pool.Labels[onVM+"team"] = "blue"; a.name != "gcp" {
+			c.pool.Labels[tags.NIC.DomainPrefix()+"team"] = "network"
+		}
 		c.launchRecorded("shoot-new")
 		check := func() {
 			t.Helper()
-			c.wantOn(sim.VM, kv{"cost": "web", "role": "app", "backup": "never", "lane": absent})
-			c.wantOn(sim.NIC, kv{"cost": "web", "role": absent, "backup": absent, "lane": "fast"})
-			c.wantOn(sim.Disk, kv{"cost": "web", "role": absent, "backup": "daily", "lane": absent})
+			c.wantOn(sim.VM, kv{"cost": "web", "role": "app", "backup": "never", "lane": absent, "team": "blue"})
+			c.wantOn(sim.NIC, kv{"cost": "web", "role": absent, "backup": absent, "lane": "fast", "team": "network"})
+			c.wantOn(sim.Disk, kv{"cost": "web", "role": absent, "backup": "daily", "lane": absent, "team": "blue"})
 		}
 		// Azure's disks start with the VM's tags.
 		if a.name != "azure" {
@@ -93,7 +97,9 @@ func TestResourcesAreBornWithTheirKindsTags(t *testing.T) {
 		}
 		got := c.settle()
 		c.want(got, driver.Synced)
-		check()
+		if check(); a.name != "azure" && a.writes() > 0 {
+			t.Errorf("%d writes followed the launch", a.writes())
+		}
 		for _, change := range got["shoot-new"].Changes {
 			if change.Cause != ledger.Edit {
 				t.Errorf("what a disk inherited is reported as %+v", change)

@@ -2,7 +2,9 @@ package clouds
 
 import (
 	"fmt"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -192,6 +194,10 @@ func TestTheFewMachinesThatMayBeTaggedAreFoundAmongTheDenied(t *testing.T) {
 				}
 				c.want(got, driver.PermissionDenied)
 				c.wantTags(kv{"team": "blue"}, allowed...)
+				if denied == "VMs" {
+					c.wantOn(sim.Disk, kv{"team": "blue"})
+					c.wantOn(sim.NIC, kv{"team": "blue"})
+				}
 			}
 			a.World().ResetCounts()
 			c.sweep()
@@ -242,5 +248,70 @@ func TestARefusedKeyCostsOneSearchAndThenOneTryPerKindAndSweep(t *testing.T) {
 				c.wantTags(pool)
 			})
 		})
+	}
+}
+
+func TestAKeyThatTheCloudRefusesFailsOnlyItself(t *testing.T) {
+	for reason, refusal := range map[driver.Reason]sim.Refusal{driver.PolicyDenied: sim.Policy, driver.InvalidTag: sim.Invalid} {
+		t.Run(string(reason), func(t *testing.T) {
+			onEachCloud(t, func(t *testing.T, a *account) {
+				c := a.newCluster(t, "shoot", 1)
+				a.World().Refuse("bad", refusal)
+				c.ask(kv{"bad": "x", "good": "y"})
+				got := c.try()
+				if c.want(got, reason, `key "bad" on VM `+path.Base(c.resources()[0].ID)); got["shoot-m0"].Transient {
+					t.Error("the refusal is transient")
+				}
+				c.wantTags(kv{"good": "y"})
+			})
+		})
+	}
+}
+
+// denyRight takes a right away from the credentials, or gives it back.
+func (a *account) denyRight(right string, denied bool) {
+	if ec2, ok := a.Cloud.(*awssim.Server); ok {
+		ec2.DenyAction(strings.TrimPrefix(right, "ec2:"), denied)
+		return
+	}
+	a.Cloud.(interface{ DenyPermission(string, bool) }).DenyPermission(right, denied)
+}
+
+func TestDeniedPartsHoldBackNothingOnTheVM(t *testing.T) {
+	for right, needed := range map[string]struct {
+		cloud string
+		by    sim.Kind
+	}{
+		"ec2:DescribeVolumes":                      {"aws", sim.Disk},
+		"ec2:DescribeNetworkInterfaces":            {"aws", sim.NIC},
+		"Microsoft.Compute/disks/read":             {"azure", sim.Disk},
+		"Microsoft.Network/networkInterfaces/read": {"azure", sim.NIC},
+		"compute.disks.list":                       {"gcp", sim.Disk},
+		"compute.disks.setLabels":                  {"gcp", sim.Disk},
+	} {
+		// Azure gets the parts of one machine, and lists those of four.
+		for _, size := range []int{1, 4} {
+			t.Run(fmt.Sprint(right, " for ", size), func(t *testing.T) {
+				t.Parallel()
+				c := newAccount(t, needed.cloud, 1000).newCluster(t, "shoot", size)
+				var had kv
+				for _, pool := range []kv{{"old": "x"}, {"new": "x"}, nil} {
+					c.denyRight(right, true)
+					c.ask(pool)
+					c.want(c.try(), driver.PermissionDenied, right)
+					for _, kind := range []sim.Kind{sim.VM, sim.Disk, sim.NIC} {
+						want := pool
+						if kind == needed.by {
+							want = had
+						}
+						c.wantOn(kind, kv{"old": valueOf(want, "old"), "new": valueOf(want, "new")})
+					}
+					c.denyRight(right, false)
+					c.want(c.sweep(), driver.Synced)
+					c.wantTags(kv{"old": valueOf(pool, "old"), "new": valueOf(pool, "new")})
+					had = pool
+				}
+			})
+		}
 	}
 }

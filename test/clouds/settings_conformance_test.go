@@ -5,7 +5,6 @@ import (
 	"maps"
 	"strings"
 	"testing"
-	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 
@@ -145,15 +144,7 @@ func TestConformanceCatchesBrokenSettings(t *testing.T) {
 			t.Parallel()
 			// This simulator finishes a change with its request, so the suite need not wait.
 			c := newAccount(t, "gcp", 1000).newSettingsCluster(t, 0)
-			config := c.conformanceConfig(serve(t, brokenSettings{c.router, flaw}))
-			config.Patience, config.Only = time.Nanosecond, want.check
-			results, err := conformance.Check(t.Context(), config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if got := results[0].Err; got == nil || !strings.Contains(got.Error(), want.words) {
-				t.Errorf("%q gave %v, want the words %q", want.check, got, want.words)
-			}
+			wantCaught(t, c.conformanceConfig(serve(t, brokenSettings{c.router, flaw})), want.check, want.words)
 		})
 	}
 }

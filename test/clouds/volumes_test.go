@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -135,14 +134,16 @@ func (s *storage) wantOn(pv *persistentVolume, want kv) {
 func TestTheLifeOfAVolume(t *testing.T) {
 	onEachCloud(t, func(t *testing.T, a *account) {
 		s := newStorage(t, a, volumePolicy)
-		moving := s.provision(sim.Volume{Name: "pv-moving"})
+		claimed := s.provision(sim.Volume{Name: "pv-claimed"})
 		s.provision(sim.Volume{Name: "pv-in-tree", InTree: true})
 		s.provision(sim.Volume{Name: "pv-elsewhere", Elsewhere: true})
 		s.provision(sim.Volume{Name: "pv-in-tree-elsewhere", InTree: true, Elsewhere: true})
 		s.provision(sim.Volume{Name: "pv-regional", Regional: true})
-		s.World().EditTags(moving.id, func(have kv) { have["backup"] = "theirs" })
+		s.provision(sim.Volume{Name: "pv-in-tree-regional", InTree: true, Regional: true})
+		s.provision(sim.Volume{Name: "pv-shoot-" + uuid(1), Elsewhere: true})
 		born := map[*persistentVolume]kv{}
 		for _, pv := range s.volumes {
+			s.setTag(pv.id, "backup", "theirs")
 			born[pv] = s.tagsOf(pv)
 		}
 
@@ -153,34 +154,54 @@ func TestTheLifeOfAVolume(t *testing.T) {
 		}
 		s.want(s.sync(), driver.Synced, "3 tags on volume")
 		later := s.provision(sim.Volume{Name: "pv-later"})
+		s.setTag(later.id, "backup", "theirs")
 		born[later] = s.tagsOf(later)
 		s.want(s.sync(later), driver.Synced)
 		for _, pv := range s.volumes {
 			s.wantOn(pv, kv{"cost": "4711", "team": "platform", "claim": "shop-data"})
 		}
 
-		// A pool's tags stay off the volume wherever it is attached.
+		// A pool's tags stay off a volume wherever it is attached.
 		for i, machine := range []string{s.pool.Machines[0].Name, s.pool.Machines[1].Name, ""} {
-			s.AttachExistingVolume(moving.id, machine)
+			for _, pv := range s.volumes {
+				s.AttachExistingVolume(pv.id, machine)
+			}
 			s.establish(kv{"team": fmt.Sprint("pool", i), "lane": "fast"})
 			s.wantTags(kv{"cost": absent})
-			s.wantOn(moving, kv{"team": "platform", "lane": absent})
+			if machine != "" {
+				s.want(results{machine: s.try()[machine]}, driver.Synced, "8 attached volumes not ours")
+			}
+			for _, pv := range s.volumes {
+				s.wantOn(pv, kv{"team": "platform", "lane": absent, "backup": "theirs"})
+			}
 			if s.want(s.sync(), driver.Synced); s.writes() > 0 {
 				t.Fatalf("a move to %q cost %d writes", machine, s.writes())
 			}
 		}
 
-		moving.ask(kv{"team": "blue", "app-tier": "db"})
+		claimed.ask(kv{"team": "blue", "app-tier": "db"})
 		s.World().ResetCounts()
-		if s.want(s.passOver(moving), driver.LedgerNeeded); s.World().Counts().Of() > 0 {
+		if s.want(s.passOver(claimed), driver.LedgerNeeded); s.World().Counts().Of() > 0 {
 			t.Fatalf("a volume with a ledger needed %v to ask for the next", s.World().Counts().Calls)
 		}
 		s.want(s.sync(), driver.Synced)
-		s.wantOn(moving, kv{"team": "blue", "app-tier": "db"})
+		s.wantOn(claimed, kv{"team": "blue", "app-tier": "db"})
 		s.wantOn(later, kv{"team": "platform", "app-tier": absent})
-		moving.ask(kv{"app-name": "shop"})
+		claimed.ask(kv{"app-name": "shop"})
 		s.want(s.sync(), driver.Synced)
-		s.wantOn(moving, kv{"team": "platform", "app-tier": absent, "app-name": "shop"})
+		s.wantOn(claimed, kv{"team": "platform", "app-tier": absent, "app-name": "shop"})
+
+		s.policy = policyfile.Read(strings.Replace(volumePolicy, "cost", "fund", 1))
+		for _, pv := range s.volumes {
+			s.AttachExistingVolume(pv.id, s.pool.Machines[0].Name)
+			want := s.marks(pv)
+			want["fund"] = "4711"
+			delete(want, "cost")
+			if s.want(s.sync(pv), driver.Synced); !maps.Equal(s.tagsOf(pv), want) {
+				t.Errorf("after a rename %s has %v, want %v", pv.Name, s.tagsOf(pv), want)
+			}
+			s.AttachExistingVolume(pv.id, "")
+		}
 
 		s.policy = policyfile.Read("{}")
 		s.restart()
@@ -199,11 +220,7 @@ func TestAVolumeDeletedInMidPassHoldsUpNoOther(t *testing.T) {
 	onEachCloud(t, func(t *testing.T, a *account) {
 		s := newStorage(t, a, `enforced: {volume: {cost: "4711"}}`)
 		kept, deleted := s.provision(sim.Volume{Name: "pv-kept"}), s.provision(sim.Volume{Name: "pv-deleted"})
-		remove := sync.OnceFunc(func() { s.DetachVolume(deleted.id) })
-		s.failCalls(sim.TagWrite, sim.None, func(int) bool {
-			remove()
-			return false
-		})
+		s.beforeFirst(sim.TagWrite, func() { s.DetachVolume(deleted.id) })
 		for range 2 {
 			got := s.sync()
 			s.want(results{kept.Name: got[kept.Name]}, driver.Synced)

@@ -1,11 +1,9 @@
 package aws_test
 
 import (
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
@@ -27,46 +25,6 @@ func TestCreateLaunchesOneTaggedVM(t *testing.T) {
 	equal(t, "launches", a.world.Launches("m"), 1)
 	equal(t, "team", valuesOf(a.world.Resources("m"), "team"), "R&D R&D R&D R&D")
 	equal(t, "Name", valuesOf(a.world.Resources("m"), "Name"), "m m m m")
-}
-
-func TestEachResourceIsLaunchedWithTheTagsOfItsKind(t *testing.T) {
-	t.Parallel()
-	a := newAccount(t)
-	m := ask(machine("m"), team)
-	m.Spec.NodeTemplateSpec.Labels = map[string]string{
-		"instance.tag.provider.gardener.cloud/patch": "weekly",
-		"disk.tag.provider.gardener.cloud/backup":    "daily",
-		"nic.tag.provider.gardener.cloud/team":       "network",
-	}
-	a.launch(m)
-	for key, want := range map[string]string{"patch": "weekly - - -", "backup": "- daily daily -", "team": "blue blue blue network", "Name": "m m m m"} {
-		equal(t, key, valuesOf(a.world.Resources("m"), key), want)
-	}
-	a.wantReason(a.update(m), driver.Synced)
-	equal(t, "tag writes after the launch", a.world.Counts().Of(sim.TagWrite), 0)
-}
-
-func TestConcurrentCreatesShareOneVM(t *testing.T) {
-	t.Parallel()
-	a := newAccount(t)
-	// No launch is applied before all calls are past their lookup.
-	var launching, calls sync.WaitGroup
-	launching.Add(4)
-	a.answer("RunInstances", func(url.Values) *http.Response {
-		launching.Done()
-		launching.Wait()
-		return nil
-	})
-	for i := range 4 {
-		process := newCaller(t, a.options, a.class.ProviderSpec.Raw, a.secret.Data)
-		calls.Go(func() {
-			if _, err := process.create(ask(machine("m"), map[string]string{"attempt": fmt.Sprint(i % 2)})); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	calls.Wait()
-	equal(t, "launches", a.world.Launches("m"), 1)
 }
 
 func TestCreateAfterALostReplyFindsTheVM(t *testing.T) {

@@ -212,16 +212,8 @@ func TestDeleteWaitsForAHiddenVM(t *testing.T) {
 	t.Parallel()
 	for name, launch := range map[string]func(*account, *v1alpha1.Machine){
 		"reply received": func(a *account, m *v1alpha1.Machine) { a.wantCode(errorOf(a.create(m)), codes.Unavailable) },
-		"reply lost": func(a *account, m *v1alpha1.Machine) {
-			a.fail("RunInstances", sim.LostReply, 1)
-			a.wantCode(errorOf(a.create(m)), codes.Unavailable)
-		},
-		"restarted": func(a *account, m *v1alpha1.Machine) {
-			resp, err := a.create(m)
-			a.wantCode(err, codes.Unavailable)
-			m.Status.LastKnownState = resp.LastKnownState
-			a.restart(a.options)
-		},
+		"reply lost":     unfinishedLaunches["reply lost"],
+		"restarted":      unfinishedLaunches["restarted"],
 		"shown once": func(a *account, m *v1alpha1.Machine) {
 			a.world.HideNewVMs(false)
 			a.launch(m)

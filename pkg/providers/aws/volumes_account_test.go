@@ -74,35 +74,20 @@ func (a *account) tagsOf(id string) (found map[string]string) {
 	return found
 }
 
-func TestVolumesAreTaggedWhereverTheyAre(t *testing.T) {
+func TestVolumeNeedsNeitherMetadataNorAZoneAndItsMarksAreReserved(t *testing.T) {
 	t.Parallel()
 	a := newAccount(t)
-	m := ask(a.adopt("m"), map[string]string{"pool": "web"})
-	volumes := []*volume{
-		a.provision(sim.Volume{Name: "csi", Cluster: cluster}),
-		a.provision(sim.Volume{Name: "in-tree", Cluster: cluster, InTree: true, Elsewhere: true}),
-		a.provision(sim.Volume{Name: "no-metadata", Cluster: cluster}),
-		a.provision(sim.Volume{Name: "bare-id", Cluster: cluster, InTree: true}),
-	}
-	a.world.EditTags(volumes[2].id, func(tags map[string]string) { delete(tags, "kubernetes.io/created-for/pv/name") })
-	volumes[3].Source.AWSElasticBlockStore.VolumeID = volumes[3].id
-	a.cloud.AttachExistingVolume(volumes[0].id, "m")
-	a.cloud.AttachExistingVolume(volumes[1].id, "m")
-	a.wantReason(a.update(m), driver.Synced, "2 attached volumes not ours")
-
-	for _, v := range volumes {
-		marks := a.tagsOf(v.id)
-		want := maps.Clone(marks)
-		want["team"] = "blue"
-		a.wantReason(a.updateVolumes(teamOnVolumes, v)[v.Name], driver.Synced, v.id)
-		equal(t, "tags of "+v.Name, a.tagsOf(v.id), want)
-		a.wantReason(a.updateVolumes("{}", v)[v.Name], driver.Synced)
-		equal(t, "tags of "+v.Name+" under an empty policy", a.tagsOf(v.id), marks)
-		for key := range marks {
+	noMetadata := a.provision(sim.Volume{Name: "no-metadata", Cluster: cluster})
+	a.world.EditTags(noMetadata.id, func(tags map[string]string) { delete(tags, "kubernetes.io/created-for/pv/name") })
+	bareID := a.provision(sim.Volume{Name: "bare-id", Cluster: cluster, InTree: true})
+	bareID.Source.AWSElasticBlockStore.VolumeID = bareID.id
+	for _, v := range []*volume{noMetadata, bareID} {
+		for key := range a.tagsOf(v.id) {
 			equal(t, key+" is reserved", awstags.Rules.ReservedKey(key), true)
 		}
+		a.wantReason(a.updateVolumes(teamOnVolumes, v)[v.Name], driver.Synced, v.id)
+		equal(t, "team of "+v.Name, a.tagsOf(v.id)["team"], "blue")
 	}
-	equal(t, "the machine's own resources", valuesOf(a.world.Resources("m"), "team"), "- - - -")
 }
 
 func TestForgedPersistentVolumeReachesNothing(t *testing.T) {

@@ -45,23 +45,6 @@ func TestCallsPerMachine(t *testing.T) {
 	f.equal("resources left", len(f.world.All()), 0)
 }
 
-func TestLaunchWithoutRoomLeavesNothingAndTheNextOneWorks(t *testing.T) {
-	t.Parallel()
-	for name, fault := range map[string]sim.LaunchFault{"zone": sim.NoCapacity, "subnet": sim.SubnetFull, "quota": sim.OverQuota} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			f.failLaunches(fault)
-			f.wantError(f.create(newMachine("vm", kv{"team": "red"})), codes.ResourceExhausted)
-			f.equal("resources left", len(f.world.All()), 0)
-
-			f.world.FailLaunches(nil)
-			f.secret.Data["userData"] = []byte("another bootstrap token")
-			f.must(f.create(newMachine("vm", blue)))
-			f.wantTag("vm", "team", "blue")
-		})
-	}
-}
-
 func TestDeadVMOfAnInterruptedLaunchIsReplaced(t *testing.T) {
 	t.Parallel()
 	for name, interrupt := range map[string]func(*fixture){

@@ -2,7 +2,6 @@ package azure_test
 
 import (
 	"net/http"
-	"sync"
 	"testing"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
@@ -165,25 +164,6 @@ func TestCreateSurvivesALostReply(t *testing.T) {
 	}
 }
 
-func TestRacingCreatesMakeOneVM(t *testing.T) {
-	f := setup(t)
-	var arrived, done sync.WaitGroup
-	arrived.Add(2)
-	f.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
-		if call.Action == "VirtualMachines.Create" {
-			arrived.Done()
-			arrived.Wait()
-		}
-		return sim.None
-	}})
-	for _, team := range []string{"blue", "red"} {
-		done.Go(func() { f.equal("error", f.create(newMachine("vm", map[string]string{"team": team})), nil) })
-	}
-	done.Wait()
-	f.equal("launches", f.world.Launches("vm"), 1)
-	f.equal("rewrites of the VM", f.world.Resources("vm")[0].Version, 0)
-}
-
 func TestCreateDoesNotReturnAVMThatIsBeingDeleted(t *testing.T) {
 	f := setup(t)
 	m := f.adopt("vm", nil)
@@ -191,10 +171,10 @@ func TestCreateDoesNotReturnAVMThatIsBeingDeleted(t *testing.T) {
 	f.wantError(f.create(m), codes.Internal, "Deleting")
 }
 
-func TestRefusedPoolTagDoesNotStopTheLaunch(t *testing.T) {
+func TestTagThatIsRefusedAfterTheNICDoesNotStopTheLaunch(t *testing.T) {
 	t.Parallel()
 	for name, refusal := range map[string]sim.Refusal{"policy": sim.Policy, "invalid": sim.Invalid} {
-		for _, action := range []string{"NetworkInterfaces.Create", "Disks.Create", "VirtualMachines.Create"} {
+		for _, action := range []string{putDisk, putVM} {
 			t.Run(name+" at "+action, func(t *testing.T) {
 				f := setup(t)
 				f.set("properties.storageProfile.dataDisks", imageDisk)

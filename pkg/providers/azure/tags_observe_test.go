@@ -102,30 +102,6 @@ func TestFailedListIsNoMissingVMAndStartsNoGets(t *testing.T) {
 	f.wantCalls("calls", map[string]int{"VirtualMachines.List": 1})
 }
 
-func TestUnreadablePartsHoldBackNothingOnTheVM(t *testing.T) {
-	t.Parallel()
-	for right, values := range map[string][]string{
-		"Microsoft.Compute/disks/read":             {"blue", absent, absent, "blue"},
-		"Microsoft.Network/networkInterfaces/read": {"blue", "blue", "blue", absent},
-	} {
-		for name, size := range map[string]int{"gets": 1, "lists": 4} {
-			t.Run(right+" by "+name, func(t *testing.T) {
-				f := setup(t)
-				f.cloud.DenyPermission(right, true)
-				machines := f.fleet(size, blue)
-				resp := f.pass(machines...)["vm0000"]
-				f.equal("reason", resp.Reason, driver.PermissionDenied)
-				f.contains(resp.Message, right)
-				f.wantValues("vm0000", "team", values...)
-
-				ask(machines[0], nil)
-				f.pass(machines...)
-				f.wantTag("vm0000", "team", absent)
-			})
-		}
-	}
-}
-
 func TestDiskThatIsNotVisibleYetIsPendingAndHidesNoFault(t *testing.T) {
 	f := setup(t)
 	f.cloud.Fail("Disks.Get", failure(404, "ResourceNotFound", "not yet"))

@@ -31,26 +31,6 @@ func (f *fixture) tagsOf(resource int) kv {
 	return f.world.Resources("vm")[resource].Tags
 }
 
-func TestAddChangeAndRemoveSpareForeignTagsAndVolumes(t *testing.T) {
-	f := setup(t)
-	m := f.adopt("vm", blue)
-	f.cloud.AttachVolume("vm")
-	f.before("Tags.Update", sim.None, func() { f.setEverywhere("vm", "audit", "on") })
-	f.wantReason(m, driver.Synced, "2 disks and 1 NIC", "1 attached volume")
-	f.wantTag("vm", "team", "blue")
-
-	ask(m, map[string]string{"team": ""})
-	f.syncTogether(m)
-	f.wantTag("vm", "team", "")
-
-	ask(m, nil)
-	f.syncTogether(m)
-	f.wantTag("vm", "team", absent)
-	f.wantTag("vm", "audit", "on")
-	f.wantTag("vm", "Name", cluster)
-	f.equal("writes to the volume", f.world.Resources("")[0].Version, 0)
-}
-
 func TestKeySpelling(t *testing.T) {
 	f := setup(t)
 	m := f.adopt("vm", map[string]string{"BuildRing": "Inner", "example.org/tier": "gold", "squad": "red"})
@@ -75,16 +55,6 @@ func TestKeySpelling(t *testing.T) {
 		f.wantTag("vm", "ZONE", "y")
 		f.wantTag("vm", "zone", absent)
 	}
-}
-
-func TestOnlyTheResourceThatLacksATagIsWritten(t *testing.T) {
-	f := setup(t)
-	m := f.adopt("vm", blue)
-	f.setEverywhere("vm", "team", "blue")
-	f.world.EditTags(f.world.Resources("vm")[3].ID, func(tags map[string]string) { delete(tags, "team") })
-	f.syncTogether(m)
-	f.wantTag("vm", "team", "blue")
-	f.equal("writes", f.world.Counts().Of(sim.TagWrite), 1)
 }
 
 func TestLockedScopeIsALastingFault(t *testing.T) {

@@ -81,45 +81,14 @@ func (f *fixture) wantResults(results map[string]*driver.UpdateMachineResponse, 
 	}
 }
 
-func (f *fixture) syncVolumes(policy string, volumes ...*volume) {
+func (f *fixture) syncVolumes(volumes ...*volume) {
 	f.Helper()
-	f.wantResults(f.volumePass(policy, volumes...), driver.Synced, volumes...)
+	f.wantResults(f.volumePass(teamPolicy, volumes...), driver.Synced, volumes...)
 }
 
 func (f *fixture) diskTags(id string) (found kv) {
 	f.world.Do(func(state *sim.State) { found = maps.Clone(state.Get(id).Tags) })
 	return found
-}
-
-func TestVolumesOfEverySourceAreTaggedAndUntagged(t *testing.T) {
-	t.Parallel()
-	for name, v := range map[string]sim.Volume{
-		"CSI":                                 {Name: "pvc-1"},
-		"in-tree":                             {Name: "pvc-1", InTree: true},
-		"another group, with the cluster key": {Name: "pvc-1", Elsewhere: true},
-		"another group, named by Gardener":    {Name: "pv-" + cluster + "-" + claimUID, Elsewhere: true},
-		"another group, named by the in-tree provisioner": {Name: "pvc-1", InTree: true, Elsewhere: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			m, pv := f.adopt("vm", kv{"pool": "a"}), f.addVolume(v)
-			original := f.diskTags(pv.id)
-			f.syncVolumes(teamPolicy, pv)
-			f.equal("team", f.diskTags(pv.id)["team"], "blue")
-
-			f.cloud.AttachExistingVolume(pv.id, "vm")
-			f.equal("attached volumes", f.observe("vm").ForeignVolumes, 1)
-			f.syncTogether(m)
-			f.syncVolumes("enforced: {volume: {squad: red}}", pv)
-			want := maps.Clone(original)
-			want["squad"] = "red"
-			f.equal("tags after a rename", f.diskTags(pv.id), want)
-
-			f.cloud.AttachExistingVolume(pv.id, "")
-			f.volumePass("{}", pv)
-			f.equal("tags under an empty policy", f.diskTags(pv.id), original)
-		})
-	}
 }
 
 func TestDiskIDsMatchInAnyCase(t *testing.T) {
@@ -128,9 +97,9 @@ func TestDiskIDsMatchInAnyCase(t *testing.T) {
 	for _, v := range volumes[4:] {
 		v.Source.CSI.VolumeHandle = strings.ToUpper(v.id)
 	}
-	f.syncVolumes(teamPolicy, volumes...)
+	f.syncVolumes(volumes...)
 	f.world.ResetCounts()
-	f.syncVolumes(teamPolicy, volumes...)
+	f.syncVolumes(volumes...)
 	f.wantCalls("a sweep", map[string]int{"Disks.List": 1, "Disks.Get": 1})
 }
 
@@ -160,7 +129,7 @@ func TestDisksWithOtherMarksAreLeftAlone(t *testing.T) {
 			f := setup(t)
 			c.tags["owner"] = "confidential"
 			forged, good := csiVolume(c.volume, f.cloud.AddDisk(c.group, c.disk, c.tags)), f.addVolume(sim.Volume{Name: "good"})
-			f.syncVolumes(teamPolicy, good)
+			f.syncVolumes(good)
 			f.world.ResetCounts()
 			// A ledger does not stand in for the marks.
 			for _, forged.Ledger = range []string{"", good.Ledger} {
@@ -240,7 +209,7 @@ func TestVolumeDeletedInMidPass(t *testing.T) {
 func TestNothingIsRemovedFromADiskWhoseMarksChangedAfterTheListing(t *testing.T) {
 	f := setup(t)
 	volumes := f.addVolumes(4, sim.Volume{Name: "pv"})
-	f.syncVolumes(teamPolicy, volumes...)
+	f.syncVolumes(volumes...)
 	f.afterCalls("Disks.List", 1, func() {
 		f.world.EditTags(volumes[0].id, func(tags kv) { tags[volumeMark] = "other" })
 		f.world.EditTags(volumes[2].id, func(tags kv) { tags["mcm-driver-volume-uid"] = "other" })
@@ -255,13 +224,13 @@ func TestCostOfVolumes(t *testing.T) {
 		const count, pages = 300, 300 / azuresim.PageSize
 		f.cloud.SetDiskOperationTime(diskOperationTime)
 		volumes := f.addVolumes(count, sim.Volume{Name: "pv"})
-		f.syncVolumes(teamPolicy, volumes[:1]...)
+		f.syncVolumes(volumes[:1]...)
 		f.wantCalls("one volume", map[string]int{"Disks.Get": 3, "Tags.Get": 1, "Tags.Update": 1, diskPoll: 2})
-		f.syncVolumes(teamPolicy, volumes...)
+		f.syncVolumes(volumes...)
 		f.wantAtMost("the first tag", count+80)
-		f.syncVolumes(teamPolicy, volumes...)
+		f.syncVolumes(volumes...)
 		f.wantCalls("an idle sweep", map[string]int{"Disks.List": pages})
-		f.syncVolumes(teamPolicy, volumes[:5]...)
+		f.syncVolumes(volumes[:5]...)
 		f.wantCalls("five volumes", map[string]int{"Disks.Get": 5})
 	})
 }

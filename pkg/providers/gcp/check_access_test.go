@@ -123,7 +123,7 @@ func (f *fixture) works(use driver.Use) bool {
 		return f.settle(m, labels{followClass: "true", rootIOPS: "5000"}).Reason == driver.Synced
 	}
 	zonal, regional := f.volume(sim.Volume{Name: "pv-b", InTree: true}), f.volume(sim.Volume{Name: "pv-c", Regional: true})
-	return f.tagVolumes("env: qa", zonal)["pv-b"].Reason == driver.Synced && f.tagVolumes("env: qa", regional)["pv-c"].Reason == driver.Synced
+	return f.tagVolumes(zonal)["pv-b"].Reason == driver.Synced && f.tagVolumes(regional)["pv-c"].Reason == driver.Synced
 }
 
 func TestEachMissingPermissionIsReportedAndBreaksWhatNeedsIt(t *testing.T) {

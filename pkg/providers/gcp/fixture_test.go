@@ -282,8 +282,8 @@ func (f *fixture) inject(action string, faults ...sim.Fault) {
 	}})
 }
 
-func (f *fixture) always(fault sim.Fault, actions ...string) (stop func()) {
-	return f.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
+func (f *fixture) always(fault sim.Fault, actions ...string) {
+	f.world.Intercept(sim.Hook{Before: func(call sim.Call) sim.Fault {
 		if slices.Contains(actions, call.Action) {
 			return fault
 		}

@@ -25,19 +25,6 @@ func TestCallsPerMachine(t *testing.T) {
 	equal(f, "calls for a delete", f.calls(), map[string]int{"instances.get": 1, "instances.delete": 1, "zoneOperations.wait": 1})
 }
 
-func TestLaunchWithoutRoomLeavesNothingAndBlocksNoRetry(t *testing.T) {
-	each(t, map[string]sim.LaunchFault{"capacity": sim.NoCapacity, "subnet": sim.SubnetFull, "quota": sim.OverQuota}, func(f *fixture, fault sim.LaunchFault) {
-		f.world.FailLaunches(func(string) sim.LaunchFault { return fault })
-		_, err := f.create(machine("node-a", labels{"team": "blue"}))
-		f.fails(err, codes.ResourceExhausted)
-		equal(f, "left", f.remaining(), nil)
-		f.world.FailLaunches(nil)
-		f.secret.Data["userData"] = []byte("#cloud-config")
-		f.launch("node-a", labels{"team": "red"})
-		equal(f, "inserts and VMs", []int{f.calls()["instances.insert"], f.world.Launches("node-a")}, []int{2, 1})
-	})
-}
-
 func TestLackOfRoomWithStatus429IsNoThrottle(t *testing.T) {
 	each(t, map[string]sim.LaunchFault{"capacity": sim.NoCapacity, "quota": sim.OverQuota}, func(f *fixture, fault sim.LaunchFault) {
 		f.cloud.ExhaustWith429(true)
@@ -150,14 +137,11 @@ func TestRoleThatCannotLabelVMsLaunchesAClassWithoutLabels(t *testing.T) {
 	equal(f, "the VM's label", f.values("team")[0], "-")
 }
 
-func TestRequiredLabelIsKeptWhileARefusedOneGoes(t *testing.T) {
+func TestLaunchWithoutARequiredLabelNamesIt(t *testing.T) {
 	f := parallel(t)
 	f.world.Require("fund", true)
 	_, err := f.create(machine("node-a", nil))
 	f.fails(err, codes.Internal, "fund is required")
-	f.world.Refuse("stage", sim.Policy)
-	f.launch("node-a", labels{"fund": "42", "stage": "trail"})
-	equal(f, "fund and stage", []string{f.values("fund")[0], f.values("stage")[0]}, []string{"42", "-"})
 }
 
 func TestRoleThatCannotLabelDisksPaysForOneRefusedInsert(t *testing.T) {

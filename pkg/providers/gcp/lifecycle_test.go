@@ -290,30 +290,14 @@ func TestListThatGetsNoReplyEndsWithItsContext(t *testing.T) {
 	f.fails(err, codes.Internal, "context canceled")
 }
 
-func TestVMIsBornWithItsTags(t *testing.T) {
+func TestVMIsBornWithTheNetworkTagsThatAreAllowedAndAccepted(t *testing.T) {
 	f := parallel(t)
-	f.launch("node-a", labels{"team": "blue", "net:allow-web": "", "net:open-ssh": ""})
+	f.world.Refuse("allow-db", sim.Invalid)
+	f.world.Refuse("odd", sim.Invalid)
+	f.world.Refuse("banned", sim.Policy)
+	f.launch("node-a", labels{"team": "blue", "odd": "x", "banned": "x", "net:allow-web": "", "net:allow-db": "", "net:open-ssh": ""})
 	equal(f, "labels", f.values("team"), []string{"blue", "blue", "blue"})
 	equal(f, "network tags", f.networkTags(), classTags("allow-web"))
-}
-
-func TestRefusedPoolTagDoesNotStopALaunch(t *testing.T) {
-	type refusal struct {
-		key         string
-		how         sim.Refusal
-		team        string
-		networkTags []string
-	}
-	each(t, map[string]refusal{
-		"invalid label":       {"team", sim.Invalid, "-", classTags("allow-web")},
-		"invalid network tag": {"allow-web", sim.Invalid, "blue", classTags()},
-		"policy":              {"team", sim.Policy, "-", classTags("allow-web")},
-	}, func(f *fixture, c refusal) {
-		f.world.Refuse(c.key, c.how)
-		f.launch("node-a", labels{"team": "blue", "net:allow-web": ""})
-		equal(f, "labels", f.values("team"), []string{c.team, c.team, c.team})
-		equal(f, "network tags", f.networkTags(), c.networkTags)
-	})
 }
 
 func TestVolumeIDs(t *testing.T) {

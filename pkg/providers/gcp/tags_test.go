@@ -22,26 +22,18 @@ func (f *fixture) setNetworkTags(names ...string) {
 	f.world.Do(func(s *sim.State) { s.Get("instances/node-a").NetworkTags = names })
 }
 
-func TestLabelIsAddedChangedAndRemoved(t *testing.T) {
+func TestLabelIsRespeltAndCostsOneWritePerResource(t *testing.T) {
 	f := parallel(t)
 	m := f.adopt("node-a", labels{"rel": "V2.4"})
-	f.world.EditTags("disks/node-a", func(have labels) { have["audit"] = "on" })
-	f.expect(m, driver.Synced, "2 disks", `"rel=V2.4" to "rel=v2_4"`)
+	f.expect(m, driver.Synced, `"rel=V2.4" to "rel=v2_4"`)
 	equal(f, "added", f.values("rel"), []string{"v2_4", "v2_4", "v2_4"})
 	equal(f, "calls", f.calls(), map[string]int{
 		"instances.list": 1, "disks.list": 1, "instances.setLabels": 1, "disks.setLabels": 2, "zoneOperations.wait": 1,
 	})
 	f.expect(m, driver.Synced)
 	equal(f, "calls when idle", f.calls(), map[string]int{"instances.list": 1, "disks.list": 1})
-
-	ask(m, labels{"rel": ""})
-	f.expect(m, driver.Synced)
-	equal(f, "changed", f.values("rel"), []string{"", "", ""})
 	ask(m, nil)
 	f.expect(m, driver.Synced)
-	equal(f, "removed", f.values("rel"), []string{"-", "-", "-"})
-	equal(f, "another writer's label", f.values("audit"), []string{"-", "on", "-"})
-	equal(f, "identity", f.values("k8s-cluster-name"), []string{"demo", "demo", "demo"})
 	equal(f, "instances read with user data", f.cloud.Traffic().Metadata, 0)
 }
 
@@ -76,34 +68,6 @@ func TestDroppedLabelLeavesADiskThatStoppedLookingLikeOurs(t *testing.T) {
 		ask(m, nil)
 		f.expect(m, driver.Synced)
 		equal(f, "labels", f.values("env"), []string{"-", "-", "-"})
-	})
-}
-
-func TestWriteWhoseWaitFailsIsNotStranded(t *testing.T) {
-	f := parallel(t)
-	m := f.adopt("node-a", labels{"env": "qa"})
-	f.world.HoldWrites(true)
-	stop := f.always(sim.Denied, "zoneOperations.wait")
-	f.expect(m, driver.CloudError, "outcome is unknown")
-	stop()
-	f.world.HoldWrites(false)
-	ask(m, nil)
-	f.update(m)
-	f.world.Land()
-	equal(f, "after landing", f.values("env"), []string{"qa", "qa", "qa"})
-	f.expect(m, driver.Synced)
-	equal(f, "after the next pass", f.values("env"), []string{"-", "-", "-"})
-}
-
-func TestDeniedDisksHoldBackNothingOnTheVM(t *testing.T) {
-	each(t, map[string]string{"reads": "compute.disks.list", "writes": "compute.disks.setLabels"}, func(f *fixture, permission string) {
-		m := f.adopt("node-a", labels{"old": "x"})
-		f.expect(m, driver.Synced)
-		f.cloud.DenyPermission(permission, true)
-		ask(m, labels{"new": "x"})
-		f.expect(m, driver.PermissionDenied, permission)
-		equal(f, "old", f.values("old"), []string{"-", "x", "x"})
-		equal(f, "new", f.values("new"), []string{"x", "-", "-"})
 	})
 }
 
@@ -188,21 +152,5 @@ func TestNetworkTagIsRefusedByName(t *testing.T) {
 		_, name, _ := strings.Cut(f.Name(), "/")
 		f.expect(f.adopt("node-a", labels{"net:" + name: "", "net:allow-web": ""}), driver.InvalidTag, name, why)
 		equal(f, "network tags", f.networkTags(), classTags("allow-web"))
-	})
-}
-
-func TestKeyThatTheCloudRefusesFailsOnlyItself(t *testing.T) {
-	type refusal struct {
-		how    sim.Refusal
-		reason driver.Reason
-	}
-	each(t, map[string]refusal{
-		"invalid":                            {sim.Invalid, driver.InvalidTag},
-		"policy, with the status of a clash": {sim.Policy, driver.PolicyDenied},
-	}, func(f *fixture, c refusal) {
-		f.world.Refuse("bad", c.how)
-		resp := f.expect(f.adopt("node-a", labels{"bad": "x", "good": "y"}), c.reason, `key "bad" on VM node-a`)
-		equal(f, "transient", resp.Transient, false)
-		equal(f, "labels", f.values("good"), []string{"y", "y", "y"})
 	})
 }

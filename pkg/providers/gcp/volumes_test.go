@@ -53,11 +53,11 @@ func (f *fixture) forged(name, handle string) *pv {
 	return &pv{PersistentVolume: driver.PersistentVolume{Name: name, Source: source}}
 }
 
-// tagVolumes runs passes until the ledgers are stored, under a policy with these enforced volume tags.
-func (f *fixture) tagVolumes(enforced string, volumes ...*pv) map[string]*driver.UpdateMachineResponse {
+// tagVolumes runs passes until the ledgers are stored, under a policy that enforces env=qa on volumes.
+func (f *fixture) tagVolumes(volumes ...*pv) map[string]*driver.UpdateMachineResponse {
 	f.Helper()
 	req := &driver.UpdateVolumesRequest{Secret: f.secret, Classes: []*v1alpha1.MachineClass{f.class},
-		Policy: policyfile.Read("enforced: {volume: {" + enforced + "}}")}
+		Policy: policyfile.Read("enforced: {volume: {env: qa}}")}
 	f.must(req.Policy.Err())
 	results := map[string]*driver.UpdateMachineResponse{}
 	for again := true; again; {
@@ -86,7 +86,7 @@ func countReasons(results map[string]*driver.UpdateMachineResponse) map[driver.R
 
 func (f *fixture) expectVolume(v *pv, reason driver.Reason, words ...string) string {
 	f.Helper()
-	result := f.tagVolumes("env: qa", v)[v.Name]
+	result := f.tagVolumes(v)[v.Name]
 	if result.Reason != reason {
 		f.Errorf("%s is %s, want %s: %s", v.Name, result.Reason, reason, result.Message)
 	}
@@ -110,26 +110,6 @@ func (f *fixture) volumeSubjects(volumes ...*pv) (subjects []driver.Subject) {
 		subjects = append(subjects, v.Subject())
 	}
 	return subjects
-}
-
-func TestVolumeOfEachSortIsTaggedAndUntagged(t *testing.T) {
-	each(t, map[string]sim.Volume{
-		"CSI": {}, "CSI in another zone": {Elsewhere: true}, "CSI regional": {Regional: true},
-		"in-tree": {InTree: true}, "in-tree in another zone": {InTree: true, Elsewhere: true}, "in-tree regional": {InTree: true, Regional: true},
-	}, func(f *fixture, sort sim.Volume) {
-		v, m := f.volume(sort), f.adopt("node-a", labels{"pool": "blue"})
-		f.world.EditTags(v.id, func(have labels) { have["scan"] = "ok" })
-		before := f.labelsOf(v.id)
-		f.cloud.AttachExistingVolume(v.id, "node-a")
-		f.expect(m, driver.Synced)
-		f.expectVolume(v, driver.Synced)
-		after := f.labelsOf(v.id)
-		equal(f, "env, scan and pool", []string{after["env"], after["scan"], after["pool"]}, []string{"qa", "ok", ""})
-
-		f.cloud.AttachExistingVolume(v.id, "")
-		f.tagVolumes("", v)
-		equal(f, "labels under an empty policy", f.labelsOf(v.id), before)
-	})
 }
 
 func TestMarksThatMakeAVolumeOurs(t *testing.T) {
@@ -204,7 +184,7 @@ func TestDiskWithoutBothMarksIsLeftAlone(t *testing.T) {
 		v := arrange(f)
 		// The ledger of a volume that is ours makes the first pass write at once.
 		honest := f.volume(sim.Volume{Name: "pv-honest"})
-		f.tagVolumes("env: qa", honest)
+		f.tagVolumes(honest)
 		f.calls()
 		for _, v.Ledger = range []string{"", honest.Ledger} {
 			if message := f.expectVolume(v, driver.NotOurs); strings.Contains(message, "=rival") || strings.Contains(message, `"rival"`) {
@@ -263,7 +243,7 @@ func TestVolumesCostOneListingAndOneWriteEach(t *testing.T) {
 	f := unpaced(t)
 	volumes := f.volumes(60)
 	f.cloud.SetPageSize(25)
-	equal(f, "reasons", countReasons(f.tagVolumes("env: qa", volumes...)), map[driver.Reason]int{driver.Synced: 60})
+	equal(f, "reasons", countReasons(f.tagVolumes(volumes...)), map[driver.Reason]int{driver.Synced: 60})
 	equal(f, "calls for the first tag", f.calls(),
 		map[string]int{"disks.aggregatedList": 2 * 3, "disks.setLabels": 48, "regionDisks.setLabels": 12, "regionOperations.wait": 12})
 	for _, c := range []struct {
@@ -271,7 +251,7 @@ func TestVolumesCostOneListingAndOneWriteEach(t *testing.T) {
 		calls           map[string]int
 	}{{60, 60, map[string]int{"disks.aggregatedList": 3}}, {5, 5, map[string]int{"disks.aggregatedList": 1}}, {1, 0, map[string]int{"disks.get": 1}}} {
 		before := f.cloud.Traffic().Listed
-		equal(f, "reasons", countReasons(f.tagVolumes("env: qa", volumes[:c.volumes]...)), map[driver.Reason]int{driver.Synced: c.volumes})
+		equal(f, "reasons", countReasons(f.tagVolumes(volumes[:c.volumes]...)), map[driver.Reason]int{driver.Synced: c.volumes})
 		equal(f, fmt.Sprint("calls to compare ", c.volumes), f.calls(), c.calls)
 		equal(f, fmt.Sprint("disks listed to compare ", c.volumes), f.cloud.Traffic().Listed-before, c.listed)
 	}
@@ -284,7 +264,7 @@ func TestVolumesWithoutOurMarksCostOneListing(t *testing.T) {
 		volumes = append(volumes, f.volume(sim.Volume{Name: fmt.Sprint("pv-demo-", i), Cluster: "unlabelled"}))
 	}
 	f.volume(sim.Volume{Name: "pv-rival-0", Cluster: "rival"})
-	equal(f, "reasons", countReasons(f.tagVolumes("env: qa", volumes...)), map[driver.Reason]int{driver.NotOurs: 2000})
+	equal(f, "reasons", countReasons(f.tagVolumes(volumes...)), map[driver.Reason]int{driver.NotOurs: 2000})
 	equal(f, "calls, at 500 disks a page", f.calls(), map[string]int{"disks.aggregatedList": 4})
 	equal(f, "disks listed", f.cloud.Traffic().Listed, 2000)
 }
@@ -300,7 +280,7 @@ func TestBadVolumesFailOnlyThemselves(t *testing.T) {
 		volumes = append(volumes, f.volume(sim.Volume{Name: "pv-rival", Cluster: "rival"}),
 			f.forged("pv-no-zone", "projects/$P/zones/nowhere/disks/pv-3"), f.forged("pv-no-region", "projects/$P/regions/nowhere/disks/pv-3"),
 			f.forged("pv-twin", "projects/$P/zones/europe-west3-a/disks/pv-2"), f.forged("pv-junk", "junk"))
-		equal(f, "reasons", countReasons(f.tagVolumes("env: qa", volumes...)),
+		equal(f, "reasons", countReasons(f.tagVolumes(volumes...)),
 			map[driver.Reason]int{driver.Synced: n - 3, driver.VolumeNotFound: 5, driver.NotOurs: 3})
 	})
 }

@@ -403,7 +403,9 @@ func (m *settingsModel) checkLaunch(n *node, noneCanTry bool) {
 		case i.value == "false" && m.classValues[name] == "":
 		case m.halted[i] != "":
 			m.fatalf("%s is born with %v, although %s has failed with it", n.Name, i, m.halted[i])
+		// Under an unreadable policy, this need not be the expected value.
 		case noneCanTry:
+			m.unneeded[i] = true
 		case !m.proven[i] && !m.unneeded[i]:
 			m.fatalf("%s is born with %v, which has passed no trial", n.Name, i)
 		}

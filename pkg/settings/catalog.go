@@ -53,7 +53,9 @@ var catalog = map[string][]Setting{
 		{
 			Name:   CapacityReservationGroup,
 			Values: "the group's whole ID, /subscriptions/…/resourceGroups/…/providers/Microsoft.Compute/capacityReservationGroups/…",
-			parse:  func(text string) (string, bool) { return text, reservationGroupID.MatchString(text) },
+			parse: func(text string) (string, bool) {
+				return text, len(text) <= longestID && reservationGroupID.MatchString(text)
+			},
 		},
 	},
 	"gcp": {
@@ -64,8 +66,12 @@ var catalog = map[string][]Setting{
 	},
 }
 
+// reservationGroupID leaves the length to its caller, since a counted repeat of all letters takes megabytes to compile.
 var reservationGroupID = regexp.MustCompile(
-	`^(?i)/subscriptions/[\w-]{1,64}/resourceGroups/[\pL\pN_.()-]{1,90}/providers/Microsoft\.Compute/capacityReservationGroups/[\w.-]{1,80}$`)
+	`^(?i)/subscriptions/[\w-]+/resourceGroups/[\pL\pN_.()-]+/providers/Microsoft\.Compute/capacityReservationGroups/[\w.-]+$`)
+
+// longestID is ample for the names that Azure allows.
+const longestID = 512
 
 // Of returns the settings of a cloud, which is named as in Clouds.
 func Of(cloud string) []Setting {

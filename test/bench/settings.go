@@ -60,15 +60,14 @@ func measureSettings(ctx context.Context, binaries stack.Binaries, c *column) er
 }
 
 func (t *settingsTrial) sweepWithout(ctx context.Context) error {
-	if err := t.use(ctx, sweeping); err != nil {
+	const row = "No setting"
+	overTags, _, err := t.idle(ctx, row)
+	if err != nil {
 		return err
 	}
-	if err := stack.Wait(ctx, func() error { return t.countOneSweep(ctx) }); err != nil {
-		return err
-	}
-	t.tagReads = t.world.Counts().Of()
-	t.set(settingsSweepSection, "No setting: cloud calls", count(t.tagReads))
-	return t.setPrivate(settingsSweepSection, "No setting: private memory")
+	t.tagReads = t.world.Counts().Of() / overTags
+	t.set(settingsSweepSection, row+": cloud calls", count(t.tagReads))
+	return t.setPrivate(settingsSweepSection, row+": private memory")
 }
 
 func (t *settingsTrial) change(ctx context.Context) error {
@@ -104,26 +103,32 @@ func (t *settingsTrial) follow(ctx context.Context) error {
 	return t.pools[0].WaitForSettings(ctx, driver.Synced)
 }
 
-// sweepWith counts over several sweeps, since those for tags and for settings each keep their own time.
+// idle restarts the sidecar, and counts over several sweeps, since those for tags and for settings each keep their own time.
+func (t *settingsTrial) idle(ctx context.Context, row string) (overTags, overSettings int, _ error) {
+	if err := t.start(sweeping); err != nil {
+		return 0, 0, err
+	}
+	defer t.profileHeap(ctx, strings.ReplaceAll(strings.ToLower(row), " ", "-"))()
+	if err := errors.Join(t.awaitStartUp(ctx), t.awaitSweeps(ctx, 1)); err != nil {
+		return 0, 0, err
+	}
+	t.resetCounts()
+	sweepsBefore, passesBefore, err := t.sweepsAndPasses()
+	if err := errors.Join(err, t.awaitSweeps(ctx, 2)); err != nil {
+		return 0, 0, err
+	}
+	sweeps, passes, err := t.sweepsAndPasses()
+	overTags = sweeps - sweepsBefore
+	return overTags, passes - passesBefore - overTags, err
+}
+
 func (t *settingsTrial) sweepWith(row string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		if err := errors.Join(t.start(sweeping), t.awaitStartUp(ctx)); err != nil {
-			return err
-		}
-		if err := t.awaitSweeps(ctx, 1); err != nil {
-			return err
-		}
-		t.resetCounts()
-		sweepsBefore, passesBefore, err := t.sweepsAndPasses()
-		if err := errors.Join(err, t.awaitSweeps(ctx, 2)); err != nil {
-			return err
-		}
-		sweeps, passes, err := t.sweepsAndPasses()
-		overTags, calls := sweeps-sweepsBefore, t.world.Counts()
-		overSettings := passes - passesBefore - overTags
+		overTags, overSettings, err := t.idle(ctx, row)
 		if err != nil || overSettings < 1 {
 			return errors.Join(err, errors.New("no sweep over settings was counted"))
 		}
+		calls := t.world.Counts()
 		t.set(settingsSweepSection, row+": further cloud calls", count((calls.Of()-overTags*t.tagReads)/overSettings))
 		// The ledgers of tags are still being trimmed this soon after a launch.
 		conditions := slices.DeleteFunc(t.shoot.Proxy.Writes(), func(w stack.Write) bool { return !w.Ours || !strings.HasSuffix(w.Path, "/status") })

@@ -83,7 +83,7 @@ test-live: ## Test against a real cloud account, which costs money (CLASS=FILE w
 fuzz: ## Run each fuzz target (FUZZTIME=30s)
 	hack/fuzz.sh $(or $(FUZZTIME),30s)
 
-bench: build ## Measure 100 and 1,000 machines on each cloud (BENCH='-clouds aws -machines 100 -steps floor,tag')
+bench: build ## Measure the documented figures, or others (BENCH='-clouds aws -machines 100 -steps floor,tag')
 	@go build -o bin/bench ./test/bench
 	@env=$$($(SETUP)) && eval "$$env" && exec bin/bench -driver bin/driver $(BENCH)
 

@@ -55,7 +55,7 @@ var (
 	lifecycleSizes = flag.String("lifecycle", "100,1000", "the numbers of machines to create and delete")
 	volumeCount    = flag.Int("volumes", 5000, "the number of persistent volumes")
 	steps          = flag.String("steps", defaultSteps, stepsHelp)
-	speedup        = flag.Float64("speedup", 4, "factor on Azure's and GCP's quotas in the timed steps, in the simulator and the driver alike")
+	speedup        = flag.Float64("speedup", 4, "factor on the slow quotas in the timed steps, in the simulator and the driver alike")
 	azurePage      = flag.Int("azure-page", 50, "the length of a page of Azure's lists")
 	azureDiskTime  = flag.Duration("azure-disk-time", 1500*time.Millisecond, "how long a write to the tags of an Azure disk takes")
 	binary         = flag.String("driver", "bin/driver", "the driver to measure")
@@ -63,6 +63,18 @@ var (
 	profiles       = flag.String("profiles", "", "a folder for the sidecar's CPU and heap profiles; taking them raises its RSS")
 	timeout        = flag.Duration("timeout", 20*time.Minute, "how long one step may take")
 )
+
+// part is a value for each of -clouds, -machines and -steps.
+type part struct{ clouds, sizes, steps string }
+
+// published are the parts behind the figures in the docs, and make up a run that has none of those flags. All steps at all sizes on all
+// clouds would take several hours.
+var published = []part{
+	{*clouds, "100", "value,rename,removal,new"},
+	{"aws", "100", "orphans,replace"},
+	{*clouds, "1000", "floor,tag,sweep,settings,audit"},
+	{"aws", "1000", "pools,policy,volumes"},
+}
 
 func main() {
 	flag.Parse()
@@ -76,6 +88,23 @@ func main() {
 }
 
 func run(ctx context.Context) error {
+	parts := published
+	flag.Visit(func(f *flag.Flag) {
+		if slices.Contains([]string{"clouds", "machines", "steps"}, f.Name) {
+			parts = []part{{*clouds, *sizes, *steps}}
+		}
+	})
+	printConditions()
+	for _, p := range parts {
+		*clouds, *sizes, *steps = p.clouds, p.sizes, p.steps
+		if err := runPart(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func runPart(ctx context.Context) error {
 	poolSizes, poolErr := parseSizes("machines", *sizes)
 	fleetSizes, fleetErr := parseSizes("alone", *aloneSizes)
 	launchSizes, launchErr := parseSizes("lifecycle", *lifecycleSizes)
@@ -86,20 +115,14 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	printConditions()
 	var all []*column
+	// The figures from before a failure or an interrupt are still good.
+	defer func() { printTables(os.Stdout, all) }()
 	for cloud := range strings.SplitSeq(*clouds, ",") {
 		columns, err := measureCloud(ctx, binaries, cloud, poolSizes, fleetSizes, launchSizes)
-		// The figures from before a failure or an interrupt are still good.
-		printTables(os.Stdout, columns)
-		if err != nil {
+		if all = append(all, columns...); err != nil {
 			return err
 		}
-		all = append(all, columns...)
-	}
-	if strings.Contains(*clouds, ",") {
-		fmt.Print("All clouds:\n\n")
-		printTables(os.Stdout, all)
 	}
 	return nil
 }
@@ -231,6 +254,7 @@ func prepare(ctx context.Context) (binaries stack.Binaries, err error) {
 
 func printConditions() {
 	fmt.Printf("For one added tag and the one-machine pool, Azure's and GCP's quotas ran %g times faster than assumed, and AWS's as assumed.\n", *speedup)
+	fmt.Println("For a change of a setting it was the other way round.")
 	fmt.Printf("In all other rows, every quota ran %d times faster. Azure's pages held %d resources, and a write to a disk took %v.\n", lifted, *azurePage, *azureDiskTime)
 	if *profiles != "" {
 		fmt.Println("Profiles were taken, which raises the sidecar's RSS and CPU time.")

@@ -71,12 +71,17 @@ func (t *settingsTrial) sweepWithout(ctx context.Context) error {
 }
 
 func (t *settingsTrial) change(ctx context.Context) error {
-	if err := t.use(ctx, settings{quotaFactor: *speedup, resync: noSweeps}); err != nil {
+	// Only EC2's limit on such changes is low. If the others ran faster, the time would be that of MCM's copy.
+	factor := 1.0
+	if t.column.cloud == "aws" {
+		factor = *speedup
+	}
+	if err := t.use(ctx, settings{quotaFactor: factor, resync: noSweeps}); err != nil {
 		return err
 	}
 	values := t.cloud.TwoValues()
 	name := slices.Max(slices.Collect(maps.Keys(values)))
-	t.world.ScaleQuotas(*speedup)
+	t.world.ScaleQuotas(factor)
 	t.resetCounts()
 	start := time.Now()
 	if err := errors.Join(t.pools[0].SetSetting(ctx, name, values[name][0]), t.pools[0].WaitForSettings(ctx, driver.Synced)); err != nil {
@@ -89,7 +94,7 @@ func (t *settingsTrial) change(ctx context.Context) error {
 		}
 	}
 	t.set(settingsSection, "From the end of the trial to the last write", seconds(changes[len(changes)-1].At.Sub(changes[0].At)-trialPeriod))
-	t.set(settingsSection, "Least that the rate limit allows", seconds(leastTime(calls.WritesByQuota, *speedup)))
+	t.set(settingsSection, "Least that the rate limit allows", seconds(leastTime(calls.WritesByQuota, factor)))
 	t.set(settingsSection, "From the edit to the last condition", seconds(reported))
 	t.setCalls(settingsSection, calls)
 	t.setKubernetesWrites(settingsSection, t.ourWrites())

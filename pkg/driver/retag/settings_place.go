@@ -16,7 +16,7 @@ import (
 )
 
 // machinesInFlight is how many machines are changed at once. A change may wait seconds for its operation, and the rate
-// limit is to be used up meanwhile. At the slowest limit, the last of them still gets its turn within a pass's patience.
+// limit is to be used up meanwhile.
 const machinesInFlight = 128
 
 // settingsPlace is the part of a pass over settings whose machines share their reads. Each write is for one resource, and

@@ -22,10 +22,10 @@ rules:
   - apiGroups: [machine.sapcloud.io]
     resources: [machinesets/status, machinedeployments/status, machinesets/finalizers, machinedeployments/finalizers]
     verbs: [update]
-  # MCM puts a finalizer on each Secret that a class names, and the sidecar writes mcm-driver-trials.
+  # MCM puts a finalizer on each Secret that a class names, and the sidecar creates and writes mcm-driver-trials.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, create, update]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

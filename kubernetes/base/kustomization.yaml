@@ -4,5 +4,4 @@ kind: Kustomization
 resources:
   - control-rbac.yaml
   - target-rbac.yaml
-  - trials.yaml
   - deployment.yaml

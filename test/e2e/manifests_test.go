@@ -194,9 +194,9 @@ func (e *env) landSetting() {
 }
 
 // wantApplyToKeepTheTrials uses a dry run, which shows what an apply leaves before the sidecar could mend it.
-func (e *env) wantApplyToKeepTheTrials(folder string) {
+func (e *env) wantApplyToKeepTheTrials() {
 	e.t.Helper()
-	objects := e.render(folder, "")
+	objects := e.render("tags-only/standalone", "")
 	for _, mode := range []string{"", "--server-side --force-conflicts --field-manager=pipeline"} {
 		args := strings.Fields("apply --dry-run=server -f - " + mode + ` -o jsonpath={.items[?(@.kind=="Secret")].data}`)
 		if data := e.kubectl(objects, args...); !regexp.MustCompile(trial.Key + `":"\w`).MatchString(data) {
@@ -222,10 +222,12 @@ func TestManifestsRunTheMainScenario(t *testing.T) {
 	e.sidecar = e.startContainer(pod, "driver", shortTrialVariable)
 	mainScenario(e)
 	e.landSetting()
-	e.wantApplyToKeepTheTrials("standalone")
+	t.Log("the sidecar restores the Secret that the removal of tags-only takes along")
+	e.kubectl("", "delete", "-n", e.Namespace, "secret", trial.Secret)
+	e.waitStoredTrials()
 	e.drainAndDelete()
 	e.wantNothingForbidden()
-	e.wantDenied(pod, "create secrets")
+	e.wantDenied(pod, "delete secrets")
 }
 
 func TestGardenersRBACIsEnough(t *testing.T) {
@@ -282,11 +284,16 @@ func TestTagsOnlyManifestsRetagUnderTheirRBAC(t *testing.T) {
 	})
 	e.wantNothingForbidden()
 	e.wantDenied(pod, "create machines", "delete machines", "patch nodes", "create secrets", "update secrets/"+stack.CredentialsSecret, "update leases/machine-controller")
-	e.wantApplyToKeepTheTrials("tags-only/standalone")
+	e.wantApplyToKeepTheTrials()
 
 	t.Log("the sidecar fills a Secret that was deleted and applied again")
 	e.kubectl("", "delete", "-n", e.Namespace, "secret", trial.Secret)
 	e.kubectl(e.render("tags-only/standalone", ""), "apply", "-f", "-")
+	e.waitStoredTrials()
+}
+
+func (e *env) waitStoredTrials() {
+	e.t.Helper()
 	e.eventually(func() error {
 		secret, err := e.Core.CoreV1().Secrets(e.Namespace).Get(e.ctx, trial.Secret, metav1.GetOptions{})
 		if err == nil && len(secret.Data[trial.Key]) == 0 {

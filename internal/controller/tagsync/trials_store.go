@@ -76,7 +76,7 @@ func (c *Controller) storeTrials(ctx context.Context) (again time.Duration) {
 	return 0
 }
 
-// writeTrials creates the Secret only if it is missing. The manifests bring an empty one, so that their roles need not allow that.
+// writeTrials creates the Secret only if it is missing. The manifests of tags-only bring an empty one, so that its role need not allow that.
 func (c *Controller) writeTrials(ctx context.Context, text string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

@@ -2,8 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
@@ -88,23 +90,18 @@ func (c *class) unfit(values map[string]string) map[string]string {
 	return nil
 }
 
-// unfitOn returns the unfitFunc of a worker. It goes by the types of its volumes alone, since the providers know the
-// rest, and the admission must do without their SDKs.
+// unfitOn returns the unfitFunc of a worker. It goes by the types and sizes of its volumes alone, since the providers know
+// the rest, and the admission must do without their SDKs.
 func (w worker) unfitOn(cloud string) unfitFunc {
 	return func(values map[string]string) map[string]string {
 		unfit := map[string]string{}
-		for prefix, volumes := range map[string][]volume{settings.RootDisk: {w.Volume}, settings.DataDisk: w.DataVolumes} {
+		for prefix, volumes := range map[string][]volume{settings.RootDisk: {w.Volume}, settings.DataDisk: slices.Clone(w.DataVolumes)} {
+			for i := range volumes {
+				volumes[i].Type = cmp.Or(values[prefix+settings.DiskType], volumes[i].Type)
+			}
 			for _, suffix := range []string{settings.DiskType, settings.IOPS, settings.Throughput} {
-				typeOf := func(v volume) string { return cmp.Or(values[prefix+settings.DiskType], v.Type) }
-				switch name := prefix + suffix; {
-				case values[name] == "":
-				case len(volumes) == 0:
-					unfit[name] = "the worker has no dataVolumes; remove the setting"
-				case slices.ContainsFunc(volumes, func(v volume) bool { return !lacks(typeOf(v), suffix) }):
-				case cloud == "AWS":
-					unfit[name] = "a volume of the type " + tags.Quote(typeOf(volumes[0])) + " cannot take it; set " + prefix + settings.DiskType + " to gp3"
-				default:
-					unfit[name] = "a running volume of the type " + tags.Quote(typeOf(volumes[0])) + " cannot take it; use a Hyperdisk, or remove the setting"
+				if why := cannotTake(cloud, volumes, prefix, suffix, values[prefix+suffix]); why != "" {
+					unfit[prefix+suffix] = why
 				}
 			}
 		}
@@ -112,15 +109,34 @@ func (w worker) unfitOn(cloud string) unfitFunc {
 	}
 }
 
-// lacks reports whether a type of volume is known to have no IOPS, or no throughput, that can be changed.
-func lacks(volumeType, suffix string) bool {
-	switch volumeType {
-	case "io1", "io2":
-		return suffix == settings.Throughput
-	case "gp2", "st1", "sc1", "standard":
-		return suffix != settings.DiskType
+// cannotTake says why a setting of disks does not fit these volumes, or is empty.
+func cannotTake(cloud string, volumes []volume, prefix, suffix, value string) string {
+	switch {
+	case value == "":
+		return ""
+	case len(volumes) == 0:
+		return "the worker has no dataVolumes; remove the setting"
 	}
-	return strings.HasPrefix(volumeType, "pd-")
+	number, _ := strconv.ParseInt(value, 10, 64)
+	taken := false
+	for _, v := range volumes {
+		size, _ := strconv.ParseInt(strings.TrimSuffix(v.Size, "Gi"), 10, 64)
+		allowed := settings.RangeOf(suffix, v.Type, size)
+		// Of Google's disks, only a Hyperdisk changes while it runs.
+		if allowed.Lacking() || strings.HasPrefix(v.Type, "pd-") {
+			continue
+		}
+		if taken = true; allowed.Excludes(number) {
+			return fmt.Sprintf("a volume of the type %s and this size takes %d to %d; set it within that range", tags.Quote(v.Type), allowed.Least, allowed.Most)
+		}
+	}
+	switch {
+	case taken:
+		return ""
+	case cloud == "AWS":
+		return "a volume of the type " + tags.Quote(volumes[0].Type) + " cannot take it; set " + prefix + settings.DiskType + " to gp3"
+	}
+	return "a running volume of the type " + tags.Quote(volumes[0].Type) + " cannot take it; use a Hyperdisk, or remove the setting"
 }
 
 // appliedSettings returns the values by name.

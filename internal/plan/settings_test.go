@@ -47,6 +47,7 @@ func TestPlanAndTheAdmissionRefuseABadSetting(t *testing.T) {
 		"labels: {" + setting + "root-disk-iops: '6000'}":                     "settings are annotations",
 		"volume: {" + setting + "root-disk-iops: '6000'}":                     "move it to the annotations of an entry of spec.provider.workers",
 		"volume: {type: gp2}, " + moreIOPS:                                    "set root-disk-type to gp3",
+		"volume: {type: gp3, size: 10Gi}, " + moreIOPS:                        "takes 3000 to 5000",
 		"machineControllerManager: {nodeConditions: [VMSettingsSynced]}":      "would replace healthy machines",
 	} {
 		wantTable(t, build(t, plan.Options{Policy: readPolicy(t, imdsV2)}, shoot("aws", worker)), 1, remedy)
@@ -74,23 +75,24 @@ func TestASettingThatTheClassCannotTakeIsRefusedOrSkipped(t *testing.T) {
 	wantTable(t, build(t, o, string(example), pool), 1, `root-disk-iops"]: the root disk `, "policy root-disk-throughput=2000 skipped: the root disk ")
 }
 
-func TestAWorkersVolumeTypeRefusesWhatItsProviderWould(t *testing.T) {
+func TestAWorkersVolumeRefusesWhatItsProviderWould(t *testing.T) {
 	for _, c := range []struct {
 		cloud, spec, types string
 		provider           driver.SettingsProvider
 	}{
-		{"aws", `{"blockDevices": [{"ebs": {"volumeType": %q, "volumeSize": 500, "iops": %d}}]}`, "gp2 gp3 io1 io2 st1 sc1 standard", &aws.Provider{}},
-		{"gcp", `{"disks": [{"boot": true, "type": %q, "sizeGb": 500, "provisionedIops": %d}]}`, "pd-standard pd-balanced pd-ssd pd-extreme hyperdisk-balanced", &gcp.Provider{}},
+		{"aws", `{"blockDevices": [{"ebs": {"volumeType": %q, "volumeSize": 125, "iops": %d}}]}`, "gp2 gp3 io1 io2 st1 sc1 standard", &aws.Provider{}},
+		{"gcp", `{"disks": [{"boot": true, "type": %q, "sizeGb": 125, "provisionedIops": %d}]}`, "pd-standard pd-balanced pd-ssd pd-extreme hyperdisk-balanced", &gcp.Provider{}},
 	} {
 		for volumeType := range strings.FieldsSeq(c.types) {
-			for name, value := range map[string]string{"root-disk-iops": "6000", "root-disk-throughput": "300"} {
+			for asked := range strings.FieldsSeq("iops=100 iops=6000 iops=70000 throughput=130 throughput=300") {
+				name, value, _ := strings.Cut("root-disk-"+asked, "=")
 				spec, err := c.provider.EffectiveSpec(fmt.Appendf(nil, c.spec, volumeType, 4000), map[string]string{name: value})
 				if err != nil {
 					t.Fatal(err)
 				}
-				report := build(t, plan.Options{}, shoot(c.cloud, fmt.Sprintf("volume: {type: %s}, annotations: {%s: '%s'}", volumeType, setting+name, value)))
+				report := build(t, plan.Options{}, shoot(c.cloud, fmt.Sprintf("volume: {type: %s, size: 125Gi}, annotations: {%s: '%s'}", volumeType, setting+name, value)))
 				if report.Refusals != len(spec.Unfit) {
-					t.Errorf("%s on %s: plan refuses %v, and the provider %v", name, volumeType, report.Pools[0].Problems, spec.Unfit)
+					t.Errorf("%s on %s: plan refuses %v, and the provider %v", asked, volumeType, report.Pools[0].Problems, spec.Unfit)
 				}
 			}
 		}

@@ -71,6 +71,7 @@ type worker struct {
 
 type volume struct {
 	Type string `json:"type"`
+	Size string `json:"size"`
 }
 
 // workerSet is the workers of one Shoot, from the Shoot itself or from its Worker.

@@ -206,7 +206,7 @@ func (vm *shownVM) havePerformance(want settings.Want) settings.Have {
 				volumeType = other.Value
 			}
 		}
-		switch most := volumeTypes[volumeType].mostIOPS(d.size); {
+		switch most := iopsRange(volumeType, d.size).Most; {
 		case vm.read.changesReader.unread[d.id]:
 			have.Err = vm.read.changesReader.err
 		case d.change.failedAt(want) && vm.read.now.Sub(d.change.ended) < failureLifetime:
@@ -214,7 +214,7 @@ func (vm *shownVM) havePerformance(want settings.Want) settings.Have {
 				d.call.Resource, cmp.Or(d.change.message, "no reason given"), failureLifetime.Hours()))
 		case !typeHas(volumeType, want.Path):
 			have.Cannot = "the disk is still " + volumeType + ", and neither a setting nor follow-class changes its type"
-		case want.Path == iopsPath && have.Value != want.Value && numberOf(want.Value) > most:
+		case want.Path == iopsPath && have.Value != want.Value && int64(numberOf(want.Value)) > most:
 			have.Cannot = fmt.Sprintf("the disk has only %d GiB, which allows %s %d IOPS", d.size, volumeType, most)
 		default:
 			have.Call, have.SetsAll = d.call, want.Path == typePath

@@ -13,25 +13,16 @@ const (
 	gp3IOPSPerMiBPerS = 4
 )
 
-// typeLimits is what EBS allows a type of volume. Sizes are in GiB, and a type without maxIOPS has none to set.
-type typeLimits struct{ minSize, maxSize, minIOPS, maxIOPS, iopsPerGiB int32 }
+// sizes holds the least and the most GiB of each type of volume.
+var sizes = map[string][2]int32{"gp3": {1, 65_536}, "io1": {4, 16_384}, "io2": {4, 65_536}, "gp2": {1, 16_384}, "st1": {125, 16_384}, "sc1": {125, 16_384}}
 
-var volumeTypes = map[string]typeLimits{
-	"gp3": {1, 65_536, gp3BaseIOPS, 80_000, 500},
-	"io1": {4, 16_384, 100, 64_000, 50},
-	"io2": {4, 65_536, 100, 256_000, 1000},
-	"gp2": {minSize: 1, maxSize: 16_384},
-	"st1": {minSize: 125, maxSize: 16_384},
-	"sc1": {minSize: 125, maxSize: 16_384},
-}
-
-func (l typeLimits) mostIOPS(size int32) int32 {
-	return max(l.minIOPS, min(l.maxIOPS, min(size, l.maxSize)*l.iopsPerGiB))
+func iopsRange(volumeType string, size int32) settings.Range {
+	return settings.RangeOf(settings.IOPS, volumeType, int64(size))
 }
 
 // typeHas reports whether a field can be set on a type of volume.
 func typeHas(volumeType, path string) bool {
-	return path == typePath || path == iopsPath && volumeTypes[volumeType].maxIOPS > 0 || volumeType == "gp3"
+	return path == typePath || path == iopsPath && iopsRange(volumeType, 0).Most > 0 || volumeType == "gp3"
 }
 
 // diskSettings ends the names of a disk's settings. Where not all fit together, the earlier ones are kept.
@@ -141,20 +132,20 @@ func (e ebs) with(values map[string]string) ebs {
 
 // fault says why EBS would refuse a disk, with the remedy, or is empty.
 func (e ebs) fault(prefix string) string {
-	limits, known := volumeTypes[e.VolumeType]
+	size, known := sizes[e.VolumeType]
 	iops, throughput := e.IOPS, orZero(e.Throughput)
 	if e.VolumeType == "gp3" {
 		iops = cmp.Or(iops, gp3BaseIOPS)
 	}
-	switch most := limits.mostIOPS(e.VolumeSize); {
+	switch allowed := iopsRange(e.VolumeType, e.VolumeSize); {
 	case iops != 0 && !typeHas(e.VolumeType, iopsPath):
 		return fmt.Sprintf("is %s, which has no IOPS to set; set %s to gp3", e.VolumeType, prefix+settings.DiskType)
 	case throughput != 0 && !typeHas(e.VolumeType, throughputPath):
 		return fmt.Sprintf("is %s, which has no throughput to set; set %s to gp3", e.VolumeType, prefix+settings.DiskType)
-	case known && (e.VolumeSize < limits.minSize || e.VolumeSize > limits.maxSize):
-		return fmt.Sprintf("has %d GiB, and %s takes %d to %d; choose another type", e.VolumeSize, e.VolumeType, limits.minSize, limits.maxSize)
-	case iops < limits.minIOPS || iops > most:
-		return fmt.Sprintf("takes %d to %d IOPS as %s of %d GiB; set %s within that range", limits.minIOPS, most, e.VolumeType, e.VolumeSize, prefix+settings.IOPS)
+	case known && (e.VolumeSize < size[0] || e.VolumeSize > size[1]):
+		return fmt.Sprintf("has %d GiB, and %s takes %d to %d; choose another type", e.VolumeSize, e.VolumeType, size[0], size[1])
+	case allowed.Excludes(int64(iops)):
+		return fmt.Sprintf("takes %d to %d IOPS as %s of %d GiB; set %s within that range", allowed.Least, allowed.Most, e.VolumeType, e.VolumeSize, prefix+settings.IOPS)
 	case throughput > iops/gp3IOPSPerMiBPerS:
 		return fmt.Sprintf("takes at most %d MiB/s with %d IOPS; raise %s or lower %s", iops/gp3IOPSPerMiBPerS, iops, prefix+settings.IOPS, prefix+settings.Throughput)
 	}

@@ -16,33 +16,25 @@ const balanced = "hyperdisk-balanced"
 // measure is one of the two things that a Hyperdisk is provisioned with.
 type measure struct {
 	path, setting, word string
-	// limits holds the least and the most of each type that is known, and zeros if the type lacks the measure. Google
-	// has further limits, and is left to enforce them.
-	limits map[string][2]int64
-	inSpec func(*diskSpec) *int64
-	onDisk func(*diskState) int64
+	inSpec              func(*diskSpec) *int64
+	onDisk              func(*diskState) int64
 }
 
 var (
 	iops = &measure{
 		path: iopsPath, setting: settings.IOPS, word: "IOPS",
-		limits: map[string][2]int64{
-			balanced: {3000, 160_000}, "hyperdisk-extreme": {1, 350_000}, "pd-extreme": {1, 120_000}, "hyperdisk-throughput": {}, "hyperdisk-ml": {},
-		},
 		inSpec: func(d *diskSpec) *int64 { return &d.ProvisionedIOPS },
 		onDisk: func(d *diskState) int64 { return d.iops },
 	}
 	throughput = &measure{
 		path: throughputPath, setting: settings.Throughput, word: "throughput",
-		limits: map[string][2]int64{balanced: {140, 2400}, "hyperdisk-throughput": {20, 2400}, "hyperdisk-ml": {1, 2_097_152}, "hyperdisk-extreme": {}},
 		inSpec: func(d *diskSpec) *int64 { return &d.ProvisionedThroughput },
 		onDisk: func(d *diskState) int64 { return d.throughput },
 	}
 )
 
 func (u *measure) lackedBy(diskType string) bool {
-	limits, known := u.limits[diskType]
-	return limits[1] == 0 && (known || strings.HasPrefix(diskType, "pd-"))
+	return settings.RangeOf(u.setting, diskType, 0).Lacking()
 }
 
 func (u *measure) changesOn(diskType string) bool {
@@ -109,12 +101,12 @@ func (g diskGroup) checkRange(u *measure, value int64) string {
 		return fmt.Sprintf("the %s has the type %s, whose %s cannot be changed; use %s, which takes new VMs", noun, tags.Quote(g.disks[0].Type), u.word, balanced)
 	}
 	for _, d := range g.disks {
-		limits, size := u.limits[d.Type], ""
-		if bySize := 500 * d.SizeGB; u == iops && d.Type == balanced && 0 < bySize && bySize < limits[1] {
-			limits, size = [2]int64{min(limits[0], bySize), bySize}, fmt.Sprintf(" of %d GiB", d.SizeGB)
+		allowed, size := settings.RangeOf(u.setting, d.Type, d.SizeGB), ""
+		if allowed != settings.RangeOf(u.setting, d.Type, 0) {
+			size = fmt.Sprintf(" of %d GiB", d.SizeGB)
 		}
-		if u.changesOn(d.Type) && limits[1] != 0 && (value < limits[0] || value > limits[1]) {
-			return fmt.Sprintf("the %s is a %s%s, whose %s must be from %d to %d", noun, d.Type, size, u.word, limits[0], limits[1])
+		if u.changesOn(d.Type) && allowed.Excludes(value) {
+			return fmt.Sprintf("the %s is a %s%s, whose %s must be from %d to %d", noun, d.Type, size, u.word, allowed.Least, allowed.Most)
 		}
 	}
 	return ""

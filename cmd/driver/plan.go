@@ -53,7 +53,7 @@ Exit codes:
   driver plan -f shoot.yaml
 
   # What does this edit add, change and remove?
-  git show HEAD:shoot.yaml | driver plan -f shoot.yaml --base -
+  git show HEAD:./shoot.yaml | driver plan -f shoot.yaml --base -
 
   # What does this edit of the landscape's policy change for each Shoot, and would Gardener take it?
   kubectl get shoots -A -o yaml | driver plan -f - --policy extension.yaml --base-policy old-extension.yaml

@@ -99,6 +99,7 @@ func TestPlanAsAGateNeverPassesOverASubfolder(t *testing.T) {
 		"-f plain --require owner -R":                  {`the tag "owner" is required: it is missing`, "reported"},
 		"-f clusters --policy clusters/policy.yaml":    {"0 refusals", "skipped: clusters/a"},
 		"-f clusters --policy clusters/policy.yaml -R": {`the operator's policy requires the tag "owner"`, "reported"},
+		"-f plain/good.yaml --base -":                  {"the base has no pool", ""},
 		"-f plain/good.yaml --base clusters/good.yaml": {`owner=al, was "jo"`, ""},
 	} {
 		stdout, _, err := invoke(t, "", append([]string{"plan"}, strings.Fields(args)...)...)

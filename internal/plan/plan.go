@@ -104,6 +104,9 @@ func Build(input manifest.Input, o Options) (*Report, error) {
 	report := &b.Report
 	if base != nil {
 		report.compare(&base.Report)
+		if len(base.Pools) == 0 {
+			b.note("the base has no pool, so every pool counts as new and no removal shows; unless that is so, check the command that gave --base")
+		}
 	}
 	if o.BasePolicy != nil {
 		report.Reach = report.reach()

@@ -1,6 +1,7 @@
 # MCM's CRDs store anything under nodeTemplate.metadata. One value that is not text stops MCM for the whole
 # namespace, and oversized annotations stop its sync of a pool's Nodes. With one of the driver's conditions
-# among its nodeConditions, a pool under an upstream sidecar has its healthy machines replaced.
+# among its nodeConditions, a pool under an upstream sidecar has its healthy machines replaced. A pause in the
+# wrong place holds back no removal.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -49,6 +50,10 @@ spec:
     # MCM's copies are let through, so that a pool from before this policy can still grow.
     - name: copied
       expression: has(object.metadata.ownerReferences) && object.kind != 'MachineDeployment'
+    # Whether the object's own annotations have the pause, after and before the request.
+    - name: pauses
+      expression: >-
+        [object, oldObject].map(o, o != null && 'provider.gardener.cloud/tag-sync' in dyn(o).metadata.?annotations.orValue({}))
   validations:
     - expression: variables.unchanged || variables.maps == variables.fields
       message: the labels and annotations of a nodeTemplate must be maps
@@ -63,6 +68,9 @@ spec:
       messageExpression: >-
         'MCM takes a condition in nodeConditions for a fault unless it is False, and would replace the healthy machines; ' +
         'remove ' + variables.newlyListed.join(' and ') + ' from the list'
+    - expression: object.kind != 'MachineDeployment' || !variables.pauses[0] || variables.pauses[1]
+      message: >-
+        provider.gardener.cloud/tag-sync pauses nothing here; move it to spec.template.spec.nodeTemplate.metadata.annotations
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

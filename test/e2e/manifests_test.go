@@ -21,6 +21,7 @@ import (
 	"github.com/mcm-driver/mcm-driver/internal/controller/trial"
 	"github.com/mcm-driver/mcm-driver/internal/plan"
 	"github.com/mcm-driver/mcm-driver/pkg/driver"
+	"github.com/mcm-driver/mcm-driver/pkg/tags"
 	"github.com/mcm-driver/mcm-driver/test/sim"
 	"github.com/mcm-driver/mcm-driver/test/sim/simulators"
 	"github.com/mcm-driver/mcm-driver/test/stack"
@@ -463,4 +464,10 @@ func TestAdmissionPolicyRefusesWhatStopsMCM(t *testing.T) {
 		t.Errorf("listing the second condition beside the first gave %v", err)
 	}
 	e.kubectl("", "patch", "-n", e.Namespace, "machinedeployment/listing", "--type=merge", "--patch", `{"spec": {"replicas": 2}}`)
+
+	_, err = e.tryKubectl("", "annotate", "-n", e.Namespace, "machinedeployment/listing", tags.SyncAnnotation+"=paused")
+	if !strings.Contains(fmt.Sprint(err), "pauses nothing here") {
+		t.Errorf("a pause on the MachineDeployment itself gave %v", err)
+	}
+	e.must(tryCreate(strings.Replace(withTemplate("Machine", "m", `{}`), `"name": "m"`, `"name": "m", "annotations": {"`+tags.SyncAnnotation+`": "paused"}`, 1)))
 }

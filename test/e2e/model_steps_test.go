@@ -309,9 +309,15 @@ func (m *model) holdUp() {
 	defer release()
 	m.rename()
 	m.await(arrived, "the write")
-	m.small.setLabel(pathKey+"round", m.fresh("v"))
+	round := m.fresh("v")
+	m.small.edit(func(t *stack.Template) { *t = labels(kv{pathKey + "round": round}) })
 	m.small.waitFor(driver.Synced)
 	if m.pool.Reports(m.ctx, driver.Synced) == nil {
 		m.blame(nobodyStarves, errors.New("the small pool's edit landed only after the held write had timed out and been repeated"))
 	}
+	// Other steps count the account's writes, and a stale read would rightly cause one in the small pool.
+	m.small.edit(func(t *stack.Template) {
+		t.Labels[editionLabel], t.Annotations = round, kv{tags.SyncAnnotation: tags.PausedValue}
+	})
+	m.small.waitCopied(kv{editionLabel: round})
 }

@@ -103,7 +103,9 @@ const (
 func (w *write) guardAgainstLag(ctx context.Context) error {
 	note, known := w.disks.get(w.diskNamed(w.Name))
 	if known && !w.disks.takeCheck() {
-		if pause(ctx, w.waits.diskLag-time.Since(note.knownAt)) != nil {
+		// Rounded up, the waits for disks that were read together do not end at one instant, in an order that no run repeats.
+		left := w.waits.diskLag - time.Since(note.knownAt)
+		if pause(ctx, (left+time.Millisecond).Truncate(time.Millisecond)) != nil {
 			return errInterrupted
 		}
 		if w.disks.doubts.Load() == 0 {

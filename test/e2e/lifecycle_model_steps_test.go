@@ -84,6 +84,12 @@ func (m *lifecycleModel) resize(replicas int) {
 	m.replicas = replicas
 	m.scale(int32(replicas))
 	m.until(func() error {
+		select {
+		// MCM counts a deleted Machine until the sidecar has marked it as terminating, so after a crash it may not follow.
+		case <-m.sidecar.Exited():
+			return nil
+		default:
+		}
 		if n := len(m.live()); n != replicas {
 			return fmt.Errorf("the pool has %d live machines, want %d", n, replicas)
 		}

@@ -91,10 +91,16 @@ func (p *Pool) follow(m *Machine, at Moment) (again time.Duration) {
 	if !watched {
 		first.since = at.Now
 	}
-	if m != nil && m.Answered {
+	failed := first.hasFailed(m, watched)
+	switch {
+	case m == nil || !m.Answered:
+	// An item that has gone with its policy may have caused the failure, and will be back.
+	case failed && first.UnderPolicy && at.PolicyMissing && len(without(first.Items, m.with())) > 0:
+		first.untouched = false
+	default:
 		p.update(m, at.Now)
 	}
-	switch failed := first.hasFailed(m, watched); {
+	switch {
 	case failed && first.isUndecided(m):
 		return 0
 	case failed && !first.untouched && len(first.Items) > 0:

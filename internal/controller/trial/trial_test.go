@@ -230,3 +230,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAFailureHaltsAnItemThatHasJustGoneWithItsPolicy(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		p := newPool(t, "x=1:needed")
+		p.answer("a", "x=1:done")
+		if restart {
+			p.restart()
+		}
+		p.machines[0].Health, p.at.PolicyMissing = "", true
+		p.answer("abc", "")
+		p.at.PolicyMissing = false
+		p.answer("abc", "x=1:needed")
+		p.after(patience)
+		p.wantCleared("[] [] []")
+	}
+}

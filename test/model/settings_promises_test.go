@@ -46,7 +46,8 @@ type truth struct {
 	// ofClass holds the names whose value was the class's at the last call.
 	ofClass map[string]bool
 
-	// given holds what was sent to a healthy machine that still asks for it. hadSince says since when it has been healthy with each item.
+	// given holds what was sent to a healthy machine that still asks for it. hadSince says since when it has been healthy with each item,
+	// and is zero until it is healthy. Another writer's change does not end that time, since a trial reads nothing while it waits.
 	given    map[item]bool
 	hadSince map[item]time.Time
 }
@@ -74,6 +75,8 @@ type verdicts struct {
 	haltedUnderPolicy bool
 	// witnesses holds the machines that had haltedRequest at the failure, until the sidecar has an answer about one of them.
 	witnesses []*node
+	// requestsAtHalt holds what the machines asked for at the failure. It differs on those that MCM had not copied an edit to.
+	requestsAtHalt []string
 	// changesSeen counts the cloud's accepted requests that have been checked.
 	changesSeen int
 }
@@ -140,12 +143,16 @@ func (m *settingsModel) observe() {
 		items := m.itemsOf(n)
 		maps.DeleteFunc(n.given, func(i item, _ bool) bool { return !slices.Contains(items, i) })
 		for _, i := range items {
-			if _, had := n.hadSince[i]; !had && n.has(i) && n.health != "" {
-				n.hadSince[i] = time.Now()
+			if _, had := n.hadSince[i]; !had && n.has(i) {
+				n.hadSince[i] = time.Time{}
 			}
 		}
 		for i, since := range n.hadSince {
-			m.proven[i] = m.proven[i] || time.Since(since) >= trialPeriod
+			if !since.IsZero() {
+				m.proven[i] = m.proven[i] || time.Since(since) >= trialPeriod
+			} else if n.health != "" {
+				n.hadSince[i] = time.Now()
+			}
 		}
 	}
 	for _, n := range m.running() {
@@ -167,15 +174,17 @@ func (m *settingsModel) observe() {
 
 // endHalts follows a change of the request. The sidecar learns of requests only from answers about Machines. So to the sidecar
 // it also changes if those that have it go before MCM has copied it to any other, or before any of them has had an answer.
+// And an edit of the class or the policy can be a new request for a machine with an older template alone.
 func (m *settingsModel) endHalts() {
 	running := m.running()
 	runs := func(n *node) bool { return slices.Contains(running, n) }
 	hasIt := func(n *node) bool { return m.requestOf(n.template) == m.haltedRequest }
+	asksAnew := func(n *node) bool { return !slices.Contains(m.requestsAtHalt, m.requestOf(n.template)) }
 	if slices.ContainsFunc(m.witnesses, func(n *node) bool { return runs(n) && !m.down && n.answered == m.inputOf(n) }) {
 		m.witnesses = nil
 	}
 	if m.requestOf(m.template) != m.haltedRequest || len(running) > 0 && !slices.ContainsFunc(running, hasIt) ||
-		len(m.witnesses) > 0 && !slices.ContainsFunc(m.witnesses, runs) {
+		len(m.witnesses) > 0 && !slices.ContainsFunc(m.witnesses, runs) || slices.ContainsFunc(running, asksAnew) {
 		clear(m.halted)
 		m.witnesses = nil
 	}
@@ -306,9 +315,13 @@ func (m *settingsModel) noteFailure(n *node) {
 	request := m.requestOf(m.template)
 	// An edit that MCM has copied to no machine yet is still to come.
 	copied := slices.DeleteFunc(m.running(), func(other *node) bool { return m.requestOf(other.template) != request })
+	var requests []string
+	for _, other := range m.nodes {
+		requests = append(requests, m.requestOf(other.template))
+	}
 	for i, given := range n.given {
 		if given && n.has(i) && !m.proven[i] && len(copied) > 0 && slices.Contains(m.itemsOf(copied[0]), i) {
-			m.halted[i], m.haltedRequest, m.witnesses = n.Name, request, copied
+			m.halted[i], m.haltedRequest, m.witnesses, m.requestsAtHalt = n.Name, request, copied, requests
 		}
 	}
 	m.endHalts()

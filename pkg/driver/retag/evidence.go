@@ -25,6 +25,8 @@ type evidence struct {
 	// denials counts the resources on which it denied every write, and denial is its last such error.
 	denials int
 	denial  *driver.Error
+	// oldestTurn says, of the resources that it has refused, how far back the earliest of their previous turns lies.
+	oldestTurn int
 }
 
 // answers are those to one value.
@@ -63,6 +65,24 @@ func (ps *probes) accept(r *resource, step ledger.Step) {
 	ps.refusals.forget(keyScope(r, step), tagScope(r, step), resourceScope(r, step.Remove))
 }
 
+// endTurn notes that a resource has had its turn with steps that the cloud refused.
+func (ps *probes) endTurn(r *resource, steps []ledger.Step, err *driver.Error) {
+	for _, step := range steps {
+		for _, about := range []scope{keyScope(r, step), kindScope(r, step)} {
+			p, turn := ps.of(about), turnScope(about, r)
+			p.oldestTurn = min(p.oldestTurn, ps.refusals.get(turn).serial)
+			_ = ps.refusals.add(turn, r.subject, err)
+		}
+	}
+}
+
+// isDue reports whether a resource has waited longer for its turn in a probe than all that were refused there in this pass.
+// Their refusals then say nothing about it. Otherwise a few resources with problems of their own could come first in every
+// pass, and keep a tag off the others for good.
+func (ps *probes) isDue(r *resource, about scope) bool {
+	return ps.refusals.get(turnScope(about, r)).serial < ps.of(about).oldestTurn
+}
+
 // learnFrom takes in the refusals of a resource that is done. Only then does it show what a missing permission is about:
 // the tag if the cloud took another write of the same sort, here or earlier, and otherwise the resource.
 func (ps *probes) learnFrom(r *resource) {
@@ -73,7 +93,6 @@ func (ps *probes) learnFrom(r *resource) {
 		}
 		err := driver.AsError(a.err)
 		_ = ps.refusals.add(subjectScope(r.subject), r.subject, err)
-		_ = ps.refusals.add(turnScope(r), r.subject, err)
 		tookAnother := slices.ContainsFunc(r.attempts, func(b attempt) bool { return b.fate == acknowledged && b.Remove == a.Remove && !b.Precaution })
 		if err.TagRefusal && (err.Reason != driver.PermissionDenied || tookAnother || ps.refusals.get(tagScope(r, a.Step)).err != nil) {
 			r.attempts[i].err = ps.learnTagRefusal(r, a, err)
@@ -121,7 +140,7 @@ func (ps *probes) presume(r *resource, step ledger.Step) bool {
 }
 
 func (ps *probes) presumedDenial(r *resource, step ledger.Step) *driver.Error {
-	if err := ps.expectedDenial(r, step); err != nil && ps.of(kindScope(r, step)).deniesKind() {
+	if err := ps.expectedDenial(r, step); err != nil && ps.of(kindScope(r, step)).deniesKind() && !ps.isDue(r, kindScope(r, step)) {
 		return ps.refusals.add(resourceScope(r, step.Remove), r.subject, err)
 	}
 	return nil
@@ -132,7 +151,7 @@ func (ps *probes) presumedTagRefusal(r *resource, step ledger.Step) *driver.Erro
 	said, tag := cmp.Or(key.values[step.Value], &answers{}), ps.refusals.get(tagScope(r, step))
 	tagRefused := said.refused && !said.accepted && len(tag.witnesses) >= subjectsToRefuseTag
 	keyRefused := !key.accepted && len(key.values) >= valuesToRefuseKey
-	if !tagRefused && !keyRefused || !slices.Contains(known.witnesses, r.subject.pool.Class.Name) {
+	if !tagRefused && !keyRefused || !slices.Contains(known.witnesses, r.subject.pool.Class.Name) || ps.isDue(r, keyScope(r, step)) {
 		return nil
 	}
 	err := tag.err

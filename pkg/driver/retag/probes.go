@@ -1,6 +1,7 @@
 package retag
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -43,7 +44,7 @@ type probes struct {
 
 func (ps *probes) of(about scope) *probe {
 	if ps.all[about] == nil {
-		ps.all[about] = &probe{leaders: map[*resource]bool{}}
+		ps.all[about] = &probe{leaders: map[*resource]bool{}, evidence: evidence{oldestTurn: math.MaxInt}}
 		if about.about == aboutKind || ps.refusals.get(about).err != nil {
 			ps.all[about].state = doubted
 		}

@@ -68,9 +68,10 @@ func subjectScope(s *subject) scope {
 	return scope{about: aboutSubject, name: s.id}
 }
 
-// turnScope is the same for one of a subject's resources.
-func turnScope(r *resource) scope {
-	return scope{about: aboutSubject, kind: r.Kind, name: r.Name}
+// turnScope is one resource's part in a probe. It only says when the resource was last tried there.
+func turnScope(probe scope, r *resource) scope {
+	probe.name = r.Name
+	return probe
 }
 
 // refusal is what is remembered about a scope. The zero value stands for nothing.

@@ -227,3 +227,40 @@ func TestADiskWithAProblemOfItsOwnDoesNotKeepATagOffItsSibling(t *testing.T) {
 	}
 	equal(t, "tags", f.of("sibling"), kv{"a": "1"})
 }
+
+// The second disk is tried in each pass with a key that it refuses. That must not count as its turn with the other key.
+func TestATurnWithOneKeyIsNoTurnWithAnother(t *testing.T) {
+	f, wanted := newFleet(t, 2), kv{"a": "1", "b": "1"}
+	f.add("disk0", kv{"a": "1"})
+	f.refuse = setting(errPolicy, "a", "b")
+	f.pass(wanted)
+	f.refuse = func(resource string, change driver.Change) error {
+		if resource == "disk0" {
+			return errPolicy
+		}
+		return setting(errPolicy, "a")(resource, change)
+	}
+	for range 3 {
+		f.pass(wanted)
+	}
+	equal(t, "tags", f.of("disk1"), kv{"b": "1"})
+}
+
+func TestSweepsStayCheapOnceEachResourceHasHadItsTurn(t *testing.T) {
+	for name, c := range map[string]struct {
+		most int
+		err  *driver.Error
+	}{
+		"a refused key": {4, errPolicy},
+		"a denied kind": {6, &driver.Error{Reason: driver.PermissionDenied, Message: "no tags/write", WholeKind: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, wanted := newFleet(t, 30), kv{"a": "1", "b": "1"}
+			f.refuse = on("disk", c.err)
+			responses, _ := f.pass(wanted)
+			for range 20 {
+				f.sweeps(wanted, responses, c.most)
+			}
+		})
+	}
+}

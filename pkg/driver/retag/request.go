@@ -147,6 +147,7 @@ func (r *resource) acknowledge(w write, after *driver.TagSet, known *probes) {
 		if refusal := r.rewriteOf(step); refusal != nil {
 			r.end([]ledger.Step{step}, rewritten, refusal)
 			known.doubt(r, []ledger.Step{step})
+			known.endTurn(r, []ledger.Step{step}, refusal)
 		} else {
 			r.end([]ledger.Step{step}, acknowledged, nil)
 			known.accept(r, step)
@@ -184,7 +185,7 @@ func (r *resource) refuse(w write, refusal *driver.Error, known *probes) {
 		// The removals in an atomic swap did not cause the refusal.
 		steps = where(steps, func(step ledger.Step) bool { return !step.Remove })
 	}
-	if refusal.TagRefusal {
+	if known.endTurn(r, steps, refusal); refusal.TagRefusal {
 		known.doubt(r, steps)
 	}
 	unclear := len(steps) > 1 && (refusal.TagRefusal || lacksRoom) && !known.deniesMany(r, steps[0], refusal)

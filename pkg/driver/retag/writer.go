@@ -63,8 +63,8 @@ func (g *group) weight() int {
 	return min(max(len(g.subjects), subjectsInFlight/groupsInFlight), subjectsInFlight)
 }
 
-// newWriter puts the subjects of smaller pools first. Before that counts who was refused longest ago, so that a few
-// subjects with problems of their own cannot keep a refusal alive for all.
+// newWriter puts the subjects of smaller pools first. Before that counts who was refused longest ago, since the
+// others would otherwise be tried as well (see isDue).
 func newWriter(p *place, subjects []*subject) *writer {
 	w := &writer{
 		place: p, probes: probes{refusals: p.refusals, all: map[scope]*probe{}},
@@ -155,10 +155,6 @@ func (w *writer) start(g *group) {
 			r.group = g
 		}
 		w.ready = append(w.ready, s.resources...)
-		// After the VM, the resources take turns too, or one disk's own problem could pass for its sibling's in every pass.
-		slices.SortStableFunc(w.ready[len(w.ready)-len(s.resources)+1:], func(a, b *resource) int {
-			return w.refusals.get(turnScope(a)).serial - w.refusals.get(turnScope(b)).serial
-		})
 	}
 }
 

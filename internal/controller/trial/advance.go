@@ -223,9 +223,11 @@ func (p *Pool) acceptUnneeded(machines []Machine) {
 	for _, m := range machines {
 		for _, i := range m.Items {
 			switch {
-			case i.Progress == settings.Needed, i.Progress == settings.Started, i.Progress == settings.Held:
+			case !m.runs():
+			// A VM that could not be read may lack the item too.
+			case i.Progress != settings.Done && i.Progress != settings.NotInPlace:
 				open[i.Item] = true
-			case (i.Progress == settings.NotInPlace || i.Progress == settings.Done && m.Health != "") && !slices.Contains(settled, i.Item):
+			case (i.Progress == settings.NotInPlace || m.Health != "") && !slices.Contains(settled, i.Item):
 				settled = append(settled, i.Item)
 			}
 		}

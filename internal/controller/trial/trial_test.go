@@ -104,6 +104,18 @@ func TestATrialThatGetsNowhereMovesOnOnceItsMachineHasSurvivedWhatItMayHave(t *t
 	}
 }
 
+func TestANewVMGetsAnUntriedValueOnlyIfNoRunningVMCanLackIt(t *testing.T) {
+	for progress, want := range map[string]int{"done": 0, "unknown": 1, "held": 1} {
+		p := newPool(t, "x=1:unknown")
+		p.machines[2].Launching = true
+		p.answer("a", "x=1:"+progress)
+		p.answer("b", "x=1:done")
+		if withheld := p.Withheld(map[string]string{"x": "1"}, false); len(withheld) != want {
+			t.Errorf("beside a machine on which the value is %s, %v is withheld", progress, withheld)
+		}
+	}
+}
+
 func TestARemovalKeepsItsTrialWhenTheDriverNoLongerListsIt(t *testing.T) {
 	p := newPool(t, "gone:needed")
 	p.answer("a", "gone:done")

@@ -77,6 +77,13 @@ func (m *model) land() {
 	}
 	for _, r := range m.resources() {
 		old := before[r.name].Tags
+		// A late write can wait for a running one and undo it, which the tags do not show.
+		if m.before != nil && r.Version > before[r.name].Version+1 {
+			for _, key := range keys {
+				at := place{r.name, key}
+				m.overtaken[at] = m.overtaken[at] || m.lateKeys[at]
+			}
+		}
 		if maps.Equal(old, r.Tags) {
 			continue
 		}

@@ -240,7 +240,14 @@ func (m *model) noteOutcome(change driver.Change, shown *driver.TagSet, err erro
 		r, _ := m.resourceFor(believed)
 		x := m.expect(r.identity)
 		for key, value := range change.Set {
-			if h := m.histories[place{r.name, key}]; h != nil && mayHaveLanded && value == x.tags[key] {
+			h := m.histories[place{r.name, key}]
+			if h == nil || value != x.tags[key] {
+				continue
+			}
+			if err != nil && believed.Tags[key] == value {
+				h.unconfirmed()
+			}
+			if mayHaveLanded {
 				h.replaced = h.replaced || x.source[key] == enforced && !h.mayHaveFound(nothing) && h.candidates[believed.Tags[key]]
 				h.sent()
 			}

@@ -196,6 +196,14 @@ func (h *history) sent() {
 	h.doubt(found, reported)
 }
 
+// unconfirmed notes that a precaution has failed. The driver doubts the read, so it does not count its value as in place.
+func (h *history) unconfirmed() {
+	if h.stage >= reached {
+		h.stage = unsure
+		h.doubt(drift)
+	}
+}
+
 func (h *history) restarted() {
 	if h.stage == reached {
 		h.stage = unsure

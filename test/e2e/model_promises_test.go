@@ -175,19 +175,34 @@ func (m *model) settle() {
 	})
 }
 
-// checkQuiet needs a settled pool. A ledger may still be stored, as when it is trimmed, so there are a few tries.
+// checkQuiet needs a settled pool. A ledger may still be stored, so there are a few tries. In a long run, each earlier edit is
+// trimmed off the ledgers five minutes later, so a try does not count if it leaves them shorter than ever.
 func (m *model) checkQuiet() {
 	var writes error
-	for range 4 {
+	for tries, shortest := 0, len(m.ledgers()); tries < 4; {
 		m.world.ResetCounts()
 		m.Proxy.ResetWrites()
 		m.letPass(2, driver.Synced)
 		if m.world.Counts().Of(sim.TagWrite)+len(m.ownWrites()) == 0 {
 			return
 		}
-		writes = fmt.Errorf("the cloud got %v, and Kubernetes %v", m.world.Counts().Calls, m.ownWrites())
+		ledgers := m.ledgers()
+		writes = fmt.Errorf("the cloud got %v, and Kubernetes %v; the ledgers are %s", m.world.Counts().Calls, m.ownWrites(), ledgers)
+		if len(ledgers) < shortest {
+			m.t.Logf("the ledgers were trimmed from %d to %d bytes", shortest, len(ledgers))
+			shortest = len(ledgers)
+		} else {
+			tries++
+		}
 	}
 	m.blame(quiet, writes)
+}
+
+func (m *model) ledgers() (all string) {
+	for _, machine := range m.pool.Members() {
+		all += machine.Annotations[tags.LedgerAnnotation]
+	}
+	return all
 }
 
 func (m *model) checkVMs() {

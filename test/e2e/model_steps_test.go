@@ -231,10 +231,11 @@ func (m *model) refuseRename() {
 	before, version := passes(), m.resource(full).Version
 	m.world.ResetCounts()
 	m.letPass(3, driver.PolicyDenied)
-	// A pass tries one VM, one disk and one NIC, and one may be under way at either end. Trying each resource would cost
-	// six writes or more a pass. The resources take turns, and the full one's costs a removal, a second try and a put-back.
+	// A pass tries as many resources as one machine has, and one may be under way at either end. Trying each resource would cost
+	// twice that or more. The resources take turns, and the full one's costs a removal, a second try and a put-back.
 	const swap = 3
-	if writes, sweeps := m.world.Counts().Of(sim.TagWrite), passes()-before+2; writes > 3*sweeps+swap {
+	perPass := len(m.world.Resources(m.resource(full).Machine))
+	if writes, sweeps := m.world.Counts().Of(sim.TagWrite), passes()-before+2; writes > perPass*sweeps+swap {
 		m.blame(refusedOnce, fmt.Errorf("%d writes in %d sweeps", writes, sweeps))
 	}
 	m.until(func() error {

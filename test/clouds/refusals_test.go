@@ -201,8 +201,8 @@ func TestTheFewMachinesThatMayBeTaggedAreFoundAmongTheDenied(t *testing.T) {
 			}
 			a.World().ResetCounts()
 			c.sweep()
-			// Each of the three kinds is tried again on three resources.
-			if a.writes() > 3*3 {
+			// Each of the three kinds is tried again on three resources, and at times on one that has missed its turn.
+			if a.writes() > 3*4 {
 				t.Errorf("a later sweep made %d writes", a.writes())
 			}
 		})

@@ -244,6 +244,7 @@ func (m *model) noteOutcome(change driver.Change, shown *driver.TagSet, err erro
 			if h == nil || value != x.tags[key] {
 				continue
 			}
+			// A precaution has failed, and the driver still doubts the read.
 			if err != nil && believed.Tags[key] == value {
 				h.unconfirmed()
 			}

@@ -134,9 +134,8 @@ func (h *history) edited(keptText bool) {
 		h.stage = unsure
 		h.doubt(found)
 	// Nor does the ledger say on which resources such an edit is the first for its key.
-	case h.stage >= reached && keptText:
-		h.stage = unsure
-		h.doubt(drift)
+	case keptText:
+		h.unconfirmed()
 	}
 }
 
@@ -196,7 +195,7 @@ func (h *history) sent() {
 	h.doubt(found, reported)
 }
 
-// unconfirmed notes that a precaution has failed. The driver doubts the read, so it does not count its value as in place.
+// unconfirmed notes that the driver no longer knows its value to be in place.
 func (h *history) unconfirmed() {
 	if h.stage >= reached {
 		h.stage = unsure
@@ -206,8 +205,7 @@ func (h *history) unconfirmed() {
 
 func (h *history) restarted() {
 	if h.stage == reached {
-		h.stage = unsure
-		h.doubt(drift)
+		h.unconfirmed()
 	}
 }
 
